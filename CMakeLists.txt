@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.25)
+
+file(STRINGS include/lathe/status.h version REGEX "^#define LATHE_VERSION_")
+list(TRANSFORM version REPLACE ".* " "")
+list(JOIN version . version)
+project(lathe VERSION ${version} DESCRIPTION "A GPU compute runtime for CUDA and OpenCL" LANGUAGES C)
+
+option(LATHE_BUILD_CLI "Build the lathe command and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(LATHE_BUILD_TESTS "Build the tests" OFF)
+option(LATHE_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(
+  -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wundef -Wvla -Wwrite-strings
+  "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>"
+  $<$<BOOL:${LATHE_WERROR}>:-Werror>)
+
+add_subdirectory(src)
+if(LATHE_BUILD_CLI)
+  foreach(part tensorfile cli examples)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
+      add_subdirectory(${part})
+    endif()
+  endforeach()
+endif()
+if(LATHE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

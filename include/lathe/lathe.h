@@ -1,0 +1,17 @@
+/* Lathe: a GPU compute runtime for CUDA and OpenCL devices. Start with status.h, which holds the
+ * conventions that every other header follows. */
+#ifndef LATHE_LATHE_H
+#define LATHE_LATHE_H
+
+#include <lathe/buffer.h>
+#include <lathe/device.h>
+#include <lathe/dtype.h>
+#include <lathe/graph.h>
+#include <lathe/interop.h>
+#include <lathe/launch.h>
+#include <lathe/matmul.h>
+#include <lathe/program.h>
+#include <lathe/status.h>
+#include <lathe/stream.h>
+
+#endif

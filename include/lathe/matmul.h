@@ -1,0 +1,109 @@
+/* Planned matrix products, with fused epilogues:
+ *
+ *   plain   C = act(alpha·A·Bᵀ + bias) + beta·R
+ *   gated   C = act(alpha·A·Gᵀ) ⊙ (alpha·A·Bᵀ) + beta·R
+ *
+ * A is [M,K], B and G are [N,K] or [K,N], C and R are [M,N], all row-major; bias is [N]. Sums and
+ * the epilogue are f32, rounded once into C. R is C unless the run names another buffer; with beta
+ * 0 it is never read.
+ *
+ * Making a plan compiles every kernel that it may need, so running it never does. It gives the same
+ * bits on every run with the same M, and may run on several streams at once. Freeze the weights
+ * (buffer.h) to let it load them while the kernel before is still running. */
+#ifndef LATHE_MATMUL_H
+#define LATHE_MATMUL_H
+
+#include <lathe/device.h>
+#include <lathe/dtype.h>
+#include <lathe/graph.h>
+
+typedef enum lathe_layout {
+    LATHE_LAYOUT_NK = 0, /* a row for each output, as checkpoints store weights */
+    LATHE_LAYOUT_KN = 1,
+} lathe_layout;
+
+typedef enum lathe_activation {
+    LATHE_ACTIVATION_NONE = 0,
+    LATHE_ACTIVATION_RELU = 1,
+    LATHE_ACTIVATION_GELU = 2, /* exact, with erf */
+    LATHE_ACTIVATION_GELU_TANH = 3,
+    LATHE_ACTIVATION_SILU = 4,
+} lathe_activation;
+
+enum {
+    LATHE_MATMUL_BIAS = 1 << 0,
+    LATHE_MATMUL_GATED = 1 << 1,       /* cannot go with a bias */
+    LATHE_MATMUL_OWN_KERNELS = 1 << 2, /* never the vendor's library */
+    LATHE_MATMUL_TUNE = 1 << 3,        /* time the candidates now, and store the winner */
+    LATHE_MATMUL_UNTUNED = 1 << 4,     /* ignore stored winners */
+};
+
+/* M, N and K are each 1 to 2³¹ − 1; a matrix may have more elements than that. */
+typedef struct lathe_matmul_desc {
+    size_t struct_size;
+    int64_t m, n, k;
+    lathe_dtype dtype;     /* of A, B, G and bias */
+    lathe_dtype out_dtype; /* of C and R: `dtype` (the default) or f32 */
+    lathe_layout b_layout; /* of B and G */
+    lathe_activation activation;
+    uint64_t flags; /* LATHE_MATMUL_* */
+    int64_t min_m;  /* set it to cover every M from here to `m` */
+    /* Elements from one row to the next; default: packed. G shares ldb, and ldr defaults to ldc. */
+    int64_t lda, ldb, ldc, ldr;
+    const char *kernel; /* pins a kernel, by its listed name or as a plan reports it */
+} lathe_matmul_desc;
+#define LATHE_MATMUL_DESC(...) LATHE_DESC(lathe_matmul_desc, __VA_ARGS__)
+
+/* Offsets are in bytes, and multiples of the element's size; multiples of 16 are fastest. C must
+ * not overlap an input, except that R may be exactly C. */
+typedef struct lathe_matmul_args {
+    size_t struct_size;
+    lathe_buffer *a, *b, *c;
+    lathe_buffer *bias, *gate; /* as the plan's flags say; `gate` may be the same buffer as `b` */
+    lathe_buffer *residual;
+    int64_t m; /* default: the plan's `m` */
+    size_t a_offset, b_offset, c_offset, bias_offset, gate_offset, residual_offset;
+    lathe_buffer *workspace; /* default: one that the stream or the executable keeps */
+    size_t workspace_offset; /* a multiple of 256 */
+} lathe_matmul_args;
+#define LATHE_MATMUL_ARGS(...) LATHE_DESC(lathe_matmul_args, __VA_ARGS__)
+
+/* LATHE_OK if the device can run matmuls. Otherwise the error says what is missing. */
+LATHE_API lathe_status lathe_device_check_matmul(lathe_device *device);
+
+/* The names of the kernels that a backend has; NULL past the last. */
+LATHE_API const char *lathe_matmul_kernel_name(lathe_backend backend, size_t index);
+
+LATHE_API lathe_status lathe_matmul_create(lathe_device *device, const lathe_matmul_desc *desc,
+                                           lathe_matmul **plan);
+LATHE_API lathe_matmul *lathe_matmul_retain(lathe_matmul *plan);
+LATHE_API void lathe_matmul_release(lathe_matmul *plan);
+LATHE_API lathe_device *lathe_matmul_device(const lathe_matmul *plan);
+
+typedef struct lathe_matmul_info {
+    size_t struct_size;
+    const char *kernel;     /* its name and settings, as "name:1,2,3"; lives as long as the plan */
+    size_t workspace_bytes; /* enough for every M of the plan */
+    uint32_t vendor;        /* 1 if the kernel is the vendor library's, 0 if it is Lathe's */
+    uint32_t tuned;         /* 1 if the tuner chose it */
+} lathe_matmul_info;
+
+/* What the plan runs for `m` rows; 0 means the plan's `m`. */
+LATHE_API lathe_status lathe_matmul_get_info(const lathe_matmul *plan, int64_t m,
+                                             lathe_matmul_info *info);
+
+LATHE_API lathe_status lathe_matmul_run(lathe_matmul *plan, lathe_stream *stream,
+                                        const lathe_matmul_args *args, float alpha, float beta);
+
+LATHE_API lathe_status lathe_graph_add_matmul(lathe_graph *graph, const lathe_after *after,
+                                              lathe_matmul *plan, const lathe_matmul_args *args,
+                                              float alpha, float beta, lathe_node *node);
+
+/* New operands and scalars for a node that `plan` recorded. Refused if they need another kind of
+ * launch: another kernel for their M or alignment, or weights that are no longer frozen. */
+LATHE_API lathe_status lathe_executable_update_matmul(lathe_executable *executable, lathe_node node,
+                                                      lathe_matmul *plan,
+                                                      const lathe_matmul_args *args, float alpha,
+                                                      float beta);
+
+#endif

@@ -1,0 +1,68 @@
+/* What a stream can do, in a backend's own terms. The core has checked everything in here. */
+#pragma once
+
+#include <lathe/launch.h>
+
+typedef struct backend_kernel backend_kernel;
+
+/* A place in device memory: a CUdeviceptr or a cl_mem, and bytes from its start. */
+typedef struct op_memory {
+    void *handle;
+    size_t offset;
+} op_memory;
+
+typedef struct op_arg {
+    enum { OP_ARG_VALUE, OP_ARG_MEMORY, OP_ARG_LOCAL } kind;
+    uint32_t size; /* of the value, or of the local buffer */
+    union {
+        const void *value;
+        op_memory memory;      /* a NULL handle is a null pointer */
+        uint32_t local_offset; /* where it starts in dynamic shared memory, which CUDA passes */
+    };
+} op_arg;
+
+enum { OP_MAX_ARGS = 256 };
+
+typedef struct op_launch {
+    backend_kernel *kernel;
+    uint32_t grid[3], block[3]; /* all at least 1 */
+    uint32_t cluster[3];        /* all 0 without clusters */
+    uint32_t shared_bytes;      /* dynamic, with the local buffers */
+    uint32_t flags;             /* LATHE_LAUNCH_* */
+    uint32_t arg_count;
+    const op_arg *args;
+} op_launch;
+
+/* Each side is host memory if its pointer is set. At most one is. */
+typedef struct op_copy {
+    op_memory to, from;
+    void *to_host;
+    const void *from_host;
+    size_t size;
+} op_copy;
+
+typedef struct op_fill {
+    op_memory to;
+    size_t size;
+    uint8_t pattern[4];
+    uint32_t pattern_size;
+} op_fill;
+
+/* Another library's work, which enqueues itself on the native stream. */
+typedef struct op_native {
+    lathe_status (*enqueue)(void *native_stream, const void *state, op_memory scratch);
+    const void *state; /* plain bytes: copying them copies the work */
+    size_t state_size;
+    size_t scratch_size; /* if not 0, the core sets `scratch` to memory that nothing else uses */
+    op_memory scratch;
+} op_native;
+
+typedef struct op {
+    enum { OP_LAUNCH, OP_COPY, OP_FILL, OP_NATIVE } kind;
+    union {
+        op_launch launch;
+        op_copy copy;
+        op_fill fill;
+        op_native native;
+    };
+} op;

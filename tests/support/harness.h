@@ -1,0 +1,45 @@
+/* What every test program shares. */
+#pragma once
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <lathe/lathe.h>
+
+#define assert_ok(call) expect_status(call, LATHE_OK, "", __FILE__, __LINE__)
+
+/* The call fails with `status`, and its message contains `text`. */
+#define assert_fails(call, status, text) expect_status(call, status, text, __FILE__, __LINE__)
+
+void expect_status(lathe_status got, lathe_status wanted, const char *text, const char *file,
+                   int line);
+
+/* Skips the running test, and prints why. */
+#define skip_because(...)                                                                          \
+    do {                                                                                           \
+        print_message("skipped: " __VA_ARGS__);                                                    \
+        print_message("\n");                                                                       \
+        skip();                                                                                    \
+        return;                                                                                    \
+    } while (0)
+
+/* The state of a test that runs on a device. */
+typedef struct fixture {
+    lathe_device *device;
+    lathe_stream *stream;
+    lathe_device_info info;
+} fixture;
+
+/* Runs the tests on every device found, or on the one that $LATHE_DEVICE names, each with a fixture
+ * in *state. A backend without a device counts as a skip, or as a failure if $LATHE_TEST_REQUIRE
+ * names it. Returns the exit status. */
+int run_on_every_device(const struct CMUnitTest *tests, size_t count);
+#define RUN_ON_EVERY_DEVICE(tests) run_on_every_device(tests, sizeof(tests) / sizeof *(tests))
+
+/* Seeded random numbers (SplitMix64). */
+uint64_t random_next(uint64_t *seed);
+uint64_t random_below(uint64_t *seed, uint64_t bound);
+float random_signed_unit(uint64_t *seed);
