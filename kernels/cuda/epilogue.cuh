@@ -1,0 +1,51 @@
+// From f32 sums to elements of C, as ACTIVATION, HAS_BIAS and GATED say.
+#pragma once
+
+#include "element.cuh"
+
+// A kernel's argument; the host's copy is in src/matmul/cuda_epilogue.h. None of the pointers is
+// __restrict__: the compiler could then move a load above the wait for the previous kernel.
+struct Epilogue {
+    output *c;
+    const output *residual; // null when beta is 0
+    const input *bias;
+    i64 ldr;
+    float alpha, beta;
+
+    // Everything but the residual. `gate` is ignored unless GATED, and `offset` unless HAS_BIAS.
+    // The roundings are spelled out, so that every path through a kernel gives the same bits.
+    INLINE float activated(float sum, float gate, float offset) const {
+        if (GATED)
+            return __fmul_rn(activate(__fmul_rn(alpha, gate)), __fmul_rn(alpha, sum));
+        return activate(HAS_BIAS ? fmaf(alpha, sum, offset) : __fmul_rn(alpha, sum));
+    }
+
+    INLINE float bias_at(i64 column) const { return HAS_BIAS ? widen(bias[column]) : 0; }
+
+    INLINE float residual_at(i64 row, i64 column) const {
+        return residual ? widen(residual[row * ldr + column]) : 0;
+    }
+
+    INLINE output finish(float value, float old) const {
+        return narrow<output>(residual ? fmaf(beta, old, value) : value);
+    }
+
+    INLINE void store(i64 row, i64 column, float sum, float gate) const {
+        c[row * LDC + column] =
+            finish(activated(sum, gate, bias_at(column)), residual_at(row, column));
+    }
+
+    static INLINE float activate(float x) {
+        switch (ACTIVATION) {
+        case 1: return x < 0 ? 0 : x; // keeps NaN, which fmaxf would not
+        case 2: return __fmul_rn(0.5f * x, erfcf(x * -0.70710678f));
+        case 3: return times_sigmoid(x, x * fmaf(0.07135481627f, x * x, 1.5957691216f));
+        case 4: return times_sigmoid(x, x);
+        default: return x;
+        }
+    }
+
+    static INLINE float times_sigmoid(float x, float t) {
+        return __fmul_rn(x, __frcp_rn(__fadd_rn(1, __expf(-t))));
+    }
+};
