@@ -21,28 +21,59 @@ typedef struct lathe_after {
  * capture by waiting for an event recorded in it, and must be waited for before the end. What
  * cannot be recorded is refused, and the capture goes on. */
 LATHE_API lathe_status lathe_stream_begin_capture(lathe_stream *stream);
+
+/* Called on the stream that began it. If a stream that joined was not waited for, the capture ends
+ * all the same, with an error and no graph. */
 LATHE_API lathe_status lathe_stream_end_capture(lathe_stream *stream, lathe_graph **graph);
 LATHE_API bool lathe_stream_is_capturing(lathe_stream *stream);
 
-/* The node of the command that this stream recorded last. */
+/* The node of the command that this stream recorded last, in a capture that has not ended. */
 LATHE_API lathe_status lathe_stream_last_node(lathe_stream *stream, lathe_node *node);
 
 LATHE_API lathe_status lathe_graph_create(lathe_device *device, lathe_graph **graph);
 LATHE_API lathe_graph *lathe_graph_retain(lathe_graph *graph);
 LATHE_API void lathe_graph_release(lathe_graph *graph);
+LATHE_API lathe_device *lathe_graph_device(const lathe_graph *graph);
+LATHE_API size_t lathe_graph_node_count(lathe_graph *graph);
 
-/* `node` may be NULL. */
+/* These take what lathe_kernel_launch, lathe_buffer_copy and lathe_buffer_fill take, and add to a
+ * captured graph too. `node` may be NULL. */
 LATHE_API lathe_status lathe_graph_add_launch(lathe_graph *graph, const lathe_after *after,
                                               lathe_kernel *kernel, const lathe_shape *shape,
                                               const lathe_arg *args, size_t arg_count,
                                               lathe_node *node);
+LATHE_API lathe_status lathe_graph_add_copy(lathe_graph *graph, const lathe_after *after,
+                                            lathe_buffer *to, size_t to_offset, lathe_buffer *from,
+                                            size_t from_offset, size_t size, lathe_node *node);
+LATHE_API lathe_status lathe_graph_add_fill(lathe_graph *graph, const lathe_after *after,
+                                            lathe_buffer *buffer, size_t offset, size_t size,
+                                            const void *pattern, size_t pattern_size,
+                                            lathe_node *node);
 
+/* Draws the graph in Graphviz DOT. Like snprintf, it writes at most `capacity` bytes, the NUL
+ * included, and gives the length of the whole text; `text` may be NULL if `capacity` is 0. */
+LATHE_API lathe_status lathe_graph_to_dot(lathe_graph *graph, char *text, size_t capacity,
+                                          size_t *length);
+
+/* `failed_node` may be NULL. It is set to the node at fault, or to 0 if there is none. */
 LATHE_API lathe_status lathe_graph_instantiate(lathe_graph *graph, lathe_executable **executable,
                                                lathe_node *failed_node);
 LATHE_API lathe_executable *lathe_executable_retain(lathe_executable *executable);
 LATHE_API void lathe_executable_release(lathe_executable *executable);
+LATHE_API lathe_device *lathe_executable_device(const lathe_executable *executable);
 
-/* Launches of one executable run in turn, on whichever streams. */
+/* Launches of one executable run in turn, on whichever streams. Refused during a capture. */
 LATHE_API lathe_status lathe_executable_launch(lathe_executable *executable, lathe_stream *stream);
+
+/* An update changes one node of one executable, for its later launches. A refused one changes
+ * nothing. A launch keeps its flags and its cluster size, and a copy its direction. */
+LATHE_API lathe_status lathe_executable_update_launch(lathe_executable *executable, lathe_node node,
+                                                      lathe_kernel *kernel,
+                                                      const lathe_shape *shape,
+                                                      const lathe_arg *args, size_t arg_count);
+LATHE_API lathe_status lathe_executable_update_copy(lathe_executable *executable, lathe_node node,
+                                                    lathe_buffer *to, size_t to_offset,
+                                                    lathe_buffer *from, size_t from_offset,
+                                                    size_t size);
 
 #endif
