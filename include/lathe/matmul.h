@@ -38,6 +38,24 @@ enum {
     LATHE_MATMUL_UNTUNED = 1 << 4,     /* ignore stored winners */
 };
 
+typedef enum lathe_trial_outcome {
+    LATHE_TRIAL_TIMED = 0,
+    LATHE_TRIAL_WRONG = 1,  /* its results were, so it was not timed */
+    LATHE_TRIAL_FAILED = 2, /* it could not be built or run */
+} lathe_trial_outcome;
+
+/* How one of the tuner's candidates fared. Valid during the callback. */
+typedef struct lathe_matmul_trial {
+    size_t struct_size;
+    const char *kernel;    /* as "name:1,2,3" */
+    const char *reason;    /* why it was not timed, or "" */
+    int64_t m;             /* a range is tuned at each power of two in it, and at its end */
+    double device_us;      /* a call, on cold weights */
+    uint32_t index, count; /* among the candidates for this M; the default choice comes first */
+    uint32_t vendor;
+    lathe_trial_outcome outcome;
+} lathe_matmul_trial;
+
 /* M, N and K are each 1 to 2³¹ − 1; a matrix may have more elements than that. */
 typedef struct lathe_matmul_desc {
     size_t struct_size;
@@ -51,6 +69,9 @@ typedef struct lathe_matmul_desc {
     /* Elements from one row to the next; default: packed. G shares ldb, and ldr defaults to ldc. */
     int64_t lda, ldb, ldc, ldr;
     const char *kernel; /* pins a kernel, by its listed name or as a plan reports it */
+    /* With LATHE_MATMUL_TUNE: called for each candidate, on the thread that makes the plan. */
+    void (*on_trial)(const lathe_matmul_trial *trial, void *user);
+    void *user;
 } lathe_matmul_desc;
 #define LATHE_MATMUL_DESC(...) LATHE_DESC(lathe_matmul_desc, __VA_ARGS__)
 

@@ -42,6 +42,7 @@ typedef struct matmul_encoding {
     _Alignas(64) unsigned char values[768];
     op_arg args[24];
     op op;
+    size_t values_used;
     bool loads_early; /* set if the weights are read ahead of the stream's order */
 } matmul_encoding;
 
@@ -52,29 +53,53 @@ typedef struct matmul_kernel {
     size_t workspace_bytes;
 } matmul_kernel;
 
+/* What an own family compiles; jit.h builds it. */
+typedef struct matmul_source {
+    const char *path;   /* under kernels/; it may include the files beside it by their bare names */
+    const char *entry;  /* the kernel's name; default: "matmul" */
+    const char *target; /* "sm_90a"; default: the device's own */
+    struct {
+        const char *name; /* NULL ends the list */
+        int64_t value;
+    } defines[24];
+} matmul_source;
+
 enum { MATMUL_MAX_PROPOSALS = 32 };
 
+/* All but `create` see only a description of the device, so tests can ask about one that is absent.
+ * Any thread may call any of them. */
 typedef struct matmul_family {
     const char *name;
     lathe_backend backend;
     bool vendor;
 
     /* LATHE_ERROR_UNSUPPORTED, with the reason, if it cannot run this. Loads no library. */
-    lathe_status (*check)(lathe_device *device, const matmul_problem *problem, matmul_band band);
+    lathe_status (*check)(const lathe_device_info *device, const matmul_problem *problem,
+                          matmul_band band);
 
     /* Whether to take it by default, ahead of the families after it. NULL means always. Families
      * that answer no are still the fallback when none of the others can be made. */
-    bool (*preferred)(lathe_device *device, const matmul_problem *problem, matmul_band band);
+    bool (*preferred)(const lathe_device_info *device, const matmul_problem *problem,
+                      matmul_band band);
 
-    /* At least one setting worth timing, the expected best first. Returns how many. */
-    size_t (*propose)(lathe_device *device, const matmul_problem *problem, matmul_band band,
-                      matmul_settings proposals[MATMUL_MAX_PROPOSALS]);
+    /* At least one setting worth timing, the expected best first. Returns how many. They start as
+     * zeros. */
+    size_t (*propose)(const lathe_device_info *device, const matmul_problem *problem,
+                      matmul_band band, matmul_settings proposals[MATMUL_MAX_PROPOSALS]);
 
-    /* Settings also come from users and from disk, so it checks them. */
+    /* Settings also come from users and from disk, so it checks them: LATHE_ERROR_INVALID with the
+     * rule. NULL for a vendor's library, whose `create` checks them. */
+    lathe_status (*source)(const lathe_device_info *device, const matmul_problem *problem,
+                           matmul_band band, const matmul_settings *settings,
+                           matmul_source *source);
+
+    /* NULL if jit_create() alone will do. Neighbouring bands with equal settings are joined into
+     * one if `check` and `source` accept it, so `band` may be wider than the one proposed for. */
     lathe_status (*create)(lathe_device *device, const matmul_problem *problem, matmul_band band,
                            const matmul_settings *settings, matmul_kernel **kernel);
 
-    /* Serves any element-aligned operands, and allocates nothing. */
+    /* Serves any element-aligned operands, and allocates nothing. `encoding` starts with an empty
+     * launch. */
     lathe_status (*encode)(const matmul_kernel *kernel, const matmul_call *call,
                            matmul_encoding *encoding);
 } matmul_family;

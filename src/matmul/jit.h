@@ -1,0 +1,71 @@
+/* What Lathe's own families share: building a kernel for one problem, and encoding its launch.
+ *
+ * Beside its family's defines, a source gets N, K, LDA, LDB and LDC (plain literals, so widen
+ * before multiplying), IN_TYPE and OUT_TYPE (lathe_dtype's numbers), ACTIVATION
+ * (lathe_activation's), and B_KN, HAS_BIAS and GATED (0 or 1). M is never among them. */
+#pragma once
+
+#include "matmul/family.h"
+
+#include <lathe/program.h>
+
+/* An own family's kernel, or the first member of its struct. */
+typedef struct jit_kernel {
+    matmul_kernel base;
+    lathe_program *program;
+    backend_kernel *entry;
+    matmul_problem problem;
+    matmul_band band;
+    matmul_settings settings;
+    lathe_device_info device;
+} jit_kernel;
+
+/* Builds the family's `source`, through the cache. The kernel is the start of `size` zeroed bytes;
+ * resource_release() frees them and the program. */
+lathe_status jit_create(const matmul_family *family, lathe_device *device,
+                        const matmul_problem *problem, matmul_band band,
+                        const matmul_settings *settings, size_t size, matmul_kernel **kernel);
+
+/* A source as the program builder takes it. With a target, it compiles without a device. */
+typedef struct jit_recipe {
+    lathe_program_desc desc; /* points into the rest */
+    lathe_header headers[32];
+    const char *defines[40];
+    char define_text[40][64];
+} jit_recipe;
+
+lathe_status jit_describe(const matmul_problem *problem, const matmul_source *source,
+                          jit_recipe *recipe);
+
+/* Starts a launch of `x` by `y` blocks of `threads`, with no arguments. The family may then set its
+ * other fields: shared_bytes, cluster, flags. */
+static inline op_launch *encode_launch(matmul_encoding *encoding, const jit_kernel *kernel,
+                                       uint32_t x, uint32_t y, uint32_t threads) {
+    encoding->op.kind = OP_LAUNCH;
+    encoding->op.launch = (op_launch){.kernel = kernel->entry,
+                                      .grid = {x, y, 1},
+                                      .block = {threads, 1, 1},
+                                      .args = encoding->args};
+    return &encoding->op.launch;
+}
+
+/* Appends an argument of `size` bytes, and returns where to write it. `alignment` is up to 64. */
+static inline void *encode_room(matmul_encoding *encoding, size_t size, size_t alignment) {
+    const size_t start = (encoding->values_used + alignment - 1) & ~(alignment - 1);
+    encoding->values_used = start + size;
+    encoding->args[encoding->op.launch.arg_count++] =
+        (op_arg){.kind = OP_ARG_VALUE, .size = (uint32_t)size, .value = encoding->values + start};
+    return encoding->values + start;
+}
+
+/* Appends a value of that type: ENCODE(encoding, int32_t, (int32_t)call->m). */
+#define ENCODE(encoding, type, value)                                                              \
+    (*(type *)encode_room(encoding, sizeof(type), _Alignof(type)) = (value))
+
+static inline void encode_memory(matmul_encoding *encoding, op_memory memory) {
+    encoding->args[encoding->op.launch.arg_count++] =
+        (op_arg){.kind = OP_ARG_MEMORY, .size = sizeof(void *), .memory = memory};
+}
+
+/* Appends the arguments for MATMUL_PARAMETERS (kernels/opencl/epilogue.h). */
+void encode_opencl_operands(matmul_encoding *encoding, const matmul_call *call);
