@@ -6,10 +6,12 @@
 #include <lathe/buffer.h>
 #include <lathe/device.h>
 #include <lathe/dtype.h>
+#include <lathe/energy.h>
 #include <lathe/graph.h>
 #include <lathe/interop.h>
 #include <lathe/launch.h>
 #include <lathe/matmul.h>
+#include <lathe/measure.h>
 #include <lathe/program.h>
 #include <lathe/status.h>
 #include <lathe/stream.h>
