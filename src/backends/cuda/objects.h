@@ -1,0 +1,97 @@
+/* The CUDA backend's objects, and what its files share. */
+#pragma once
+
+#include "backends/backend.h"
+#include "backends/cuda/driver.h"
+
+struct backend_device {
+    CUcontext context; /* the primary one */
+    CUdevice native;
+    const backend_entry *entry;
+};
+
+struct backend_stream {
+    CUstream native;
+    backend_device *device;
+    bool wrapped; /* the caller's own, which the caller may be capturing */
+};
+
+struct backend_event {
+    CUevent native;
+    backend_device *device;
+};
+
+struct backend_kernel {
+    CUfunction function;
+    uint32_t static_shared_bytes;
+    uint32_t max_dynamic_shared_bytes;
+};
+
+extern const backend cuda_backend;
+extern const program_backend cuda_programs;
+extern const graph_backend cuda_graphs;
+
+/* Driver calls are made between an enter and cuda_leave(), which puts back the thread's context and
+ * capture mode. Scopes nest. After a failed enter there is nothing to leave. */
+typedef struct cuda_scope {
+    CUcontext previous;
+    CUstreamCaptureMode mode;
+    bool switched, relaxed;
+} cuda_scope;
+
+/* For calls that only enqueue. */
+static inline lathe_status cuda_enter(const backend_device *device, cuda_scope *scope) {
+    scope->relaxed = false;
+    TRY(CUDA_CALL(cuCtxGetCurrent, &scope->previous));
+    scope->switched = scope->previous != device->context;
+    return scope->switched ? CUDA_CALL(cuCtxSetCurrent, device->context) : LATHE_OK;
+}
+
+/* For every other call (allocating, freeing, loading, querying, waiting): unguarded, any of them
+ * would end a global-mode capture on any thread of the process. */
+lathe_status cuda_enter_relaxed(const backend_device *device, cuda_scope *scope);
+
+/* For destructors, which have nobody to tell: it goes as far as it can, always needs cuda_leave(),
+ * and leaves the thread's message alone. */
+void cuda_enter_to_release(const backend_device *device, cuda_scope *scope);
+
+static inline void cuda_leave(cuda_scope *scope) {
+    if (scope->relaxed)
+        cuda.cuThreadExchangeStreamCaptureMode(&scope->mode);
+    if (scope->switched)
+        cuda.cuCtxSetCurrent(scope->previous);
+}
+
+static inline CUdeviceptr cuda_address(op_memory memory) {
+    return memory.handle ? (CUdeviceptr)(uintptr_t)memory.handle + memory.offset : 0;
+}
+
+/* Readies a function for any launch that the device allows: all its shared memory, and its largest
+ * clusters. Call it once, inside a relaxed scope. */
+lathe_status cuda_kernel_init(backend_kernel *kernel, const backend_device *device,
+                              CUfunction function);
+
+/* A launch's arguments as the driver takes them: `pointers` is kernelParams. It points into
+ * `values` and into the launch's own arguments. */
+typedef struct cuda_params {
+    void *pointers[OP_MAX_ARGS];
+    uint64_t values[OP_MAX_ARGS];
+} cuda_params;
+
+void cuda_params_fill(cuda_params *params, const op_launch *launch);
+
+/* The same as a kernel node, which borrows `params`. */
+CUDA_KERNEL_NODE_PARAMS cuda_kernel_node(cuda_params *params, const op_launch *launch);
+
+/* Returns how many attributes the launch has on this device. */
+enum { CUDA_MAX_LAUNCH_ATTRIBUTES = 3 };
+unsigned cuda_launch_attributes(const backend_device *device, const op_launch *launch,
+                                CUlaunchAttribute attributes[CUDA_MAX_LAUNCH_ATTRIBUTES]);
+
+/* The driver fills only whole aligned elements, so a fill at an odd address has single bytes on
+ * either side. Returns how many independent pieces there are. */
+enum { CUDA_MAX_FILL_PIECES = 5 };
+size_t cuda_fill_pieces(const op_fill *fill, CUDA_MEMSET_NODE_PARAMS pieces[CUDA_MAX_FILL_PIECES]);
+
+/* Enqueues on any stream of the device, a capturing one too. Call it inside a scope. */
+lathe_status cuda_enqueue(const backend_device *device, CUstream stream, const op *op);

@@ -1,0 +1,47 @@
+/* The OpenCL backend's objects, and what its files share. */
+#pragma once
+
+#include "backends/backend.h"
+#include "backends/opencl/driver.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+struct backend_device {
+    cl_context context;
+    cl_device_id native;
+    const backend_entry *entry;
+    cl_command_queue service; /* for backing and mapping memory, apart from the users' streams */
+    bool has_priorities, reports_free_memory;
+    atomic_uint_least64_t allocated_bytes;
+};
+
+/* OpenCL cannot ask a queue whether it is idle, so a stream counts its work and asks a marker. */
+struct backend_stream {
+    cl_command_queue native;
+    backend_device *device;
+    bool profiled;
+    atomic_uint_least64_t enqueued;
+    pthread_mutex_t lock; /* for the rest */
+    uint64_t finished, marked;
+    cl_event marker; /* stands behind the first `marked` pieces of work */
+};
+
+struct backend_kernel {
+    cl_kernel native;
+    pthread_mutex_t lock; /* a kernel's arguments are shared state until it is enqueued */
+};
+
+extern const backend opencl_backend;
+extern const program_backend opencl_programs;
+extern const graph_backend opencl_graphs;
+
+/* Takes over the reference to `native`, which opencl_kernel_destroy() releases. */
+void opencl_kernel_init(backend_kernel *kernel, cl_kernel native);
+void opencl_kernel_destroy(backend_kernel *kernel);
+
+/* Enqueues without flushing. Follow any number of these, failed or not, with opencl_flush(). */
+lathe_status opencl_enqueue(backend_stream *stream, const op *op);
+
+/* Starts what was enqueued on the stream's queue, and makes it count for stream queries. */
+lathe_status opencl_flush(backend_stream *stream);
