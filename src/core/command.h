@@ -26,5 +26,8 @@ typedef struct command {
     size_t use_count;
 } command;
 
-/* Checks the uses (device, freezing), then runs or records the command. */
+/* Refuses a resource of another device, and an access that its freezing does not allow. */
+lathe_status command_check_uses(const command *command, const lathe_device *device);
+
+/* Checks the device and the uses, then runs or records the command. */
 lathe_status stream_submit(lathe_stream *stream, const command *command);

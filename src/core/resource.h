@@ -9,15 +9,58 @@
 
 typedef struct resource resource;
 
+/* A resource's dealings with one stream. Stamps are claimed in order and never given up. */
+typedef struct stamp {
+    _Atomic(lathe_stream *) stream;
+    _Atomic uint64_t used;  /* its last use there */
+    _Atomic uint64_t ready; /* a use on any other stream must come after this */
+    _Atomic(struct stamp *) next;
+} stamp;
+
 struct resource {
     refcount references;
     lathe_device *device; /* kept alive until `destroy` has returned */
     void (*destroy)(resource *resource);
+    atomic_bool frozen;
+    /* `destroy` runs at the last release, and itself honours the stamps. For pools. */
+    bool recycled;
+    atomic_uint captures; /* uses by captures that have not ended, which forbid freezing */
+    stamp stamps[2];      /* a chain, which goes on in the heap */
+    resource *next_released;
 };
 
 /* Starts with one reference. */
 void resource_init(resource *resource, lathe_device *device, void (*destroy)(struct resource *));
-void resource_retain(resource *resource);
 
-/* Never waits and never fails. Takes NULL. */
+static inline void resource_retain(resource *resource) {
+    refcount_retain(&resource->references);
+}
+
+/* Never waits and never fails. Takes NULL. It may destroy other released resources of the device,
+ * so a `destroy` must take no lock that is held around a release. */
 void resource_release(resource *resource);
+
+static inline bool resource_is_frozen(const resource *resource) {
+    return atomic_load_explicit(&resource->frozen, memory_order_acquire);
+}
+
+/* For a resource that is stamped as a whole for its parts, as an executable is. Call the first on
+ * taking a part, so that the whole runs only after the part's creation, and the second before
+ * dropping one early, so that it outlives the whole's uses so far. Only host memory can fail them,
+ * and a failure changes nothing that matters. */
+lathe_status resource_inherit_order(resource *whole, const resource *part);
+lathe_status resource_inherit_uses(resource *part, const resource *whole);
+
+/* The stamps in use; the variable is declared by the loop. */
+#define FOR_EACH_STAMP(variable, resource)                                                         \
+    for (const stamp *(variable) = (resource)->stamps; (variable) && (variable)->stream;           \
+         (variable) = (variable)->next)
+
+/* Finds or claims the stamp for a stream. NULL if the host is out of memory. */
+stamp *resource_stamp(resource *resource, lathe_stream *stream);
+
+/* The stream of a use that is not known to have ended, other than `except`; NULL if none. */
+lathe_stream *resource_busy_on(const resource *resource, const lathe_stream *except);
+
+/* Frees the stamps that are in the heap. */
+void resource_drop_stamps(resource *resource);

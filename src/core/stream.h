@@ -1,0 +1,76 @@
+/* Streams and events. A stream numbers its commands, and knows a number up to which all have ended;
+ * core/timeline.h moves that on. The device keeps a stream's memory and numbering for a later
+ * stream, so a stamp never dangles. */
+#pragma once
+
+#include "core/command.h"
+#include "core/device.h"
+
+typedef struct allocation allocation;
+
+/* An event recorded behind the command with this number. */
+typedef struct stream_mark {
+    backend_event *event;
+    uint64_t sequence;
+} stream_mark;
+
+typedef enum stream_state {
+    STREAM_VACANT,
+    STREAM_LIVE,
+    STREAM_RELEASED, /* with work that no fence covers yet */
+    STREAM_SEALED,   /* released, and fenced: the driver's stream is not touched again */
+} stream_state;
+
+struct lathe_stream {
+    lathe_device *device;
+    backend_stream *handle;
+    refcount references;
+    _Atomic(stream_state) state;
+    /* Wrapped, or its native handle was handed out: others may enqueue on it, or capture it. */
+    atomic_bool exposed;
+    _Atomic uint64_t completed;
+
+    pthread_mutex_t lock;    /* for the commands, and the fields of this group */
+    struct capture *capture; /* Lathe's own, which takes the commands in place of the driver */
+    uint64_t submitted;
+    uint64_t last_unstamped; /* the last command that may write buffers without stamping them */
+    stream_mark fence;       /* polled, to move `completed` on */
+    stream_mark signal;      /* for other streams to wait for */
+    struct {
+        const lathe_stream *stream;
+        uint64_t sequence;
+    } awaited[8];     /* what this stream is known to be ordered after */
+    unsigned waiters; /* host threads that are blocked on it */
+    allocation *scratch, *capture_scratch;
+    uint64_t capture_scratch_id;
+
+    resource *released; /* those that wait for this stream; under the device's lock */
+    uint64_t swept;     /* `completed` when that list was last gone through */
+
+    void (*release_handle)(void *user);
+    void *release_user;
+    unsigned index;
+    lathe_stream *next;
+};
+
+struct lathe_event {
+    refcount references;
+    lathe_device *device;
+    backend_event *handle;
+    bool timing;
+
+    pthread_mutex_t lock; /* for the latest record, below */
+    enum { EVENT_UNRECORDED, EVENT_RECORDED, EVENT_CAPTURED, EVENT_CALLER_CAPTURED } state;
+    lathe_stream *stream;
+    uint64_t sequence;
+};
+
+/* Runs something other than an op, such as an executable, as one command under the stream's lock.
+ * It is ordered after all that `resource` inherited, and after the resource's previous run on any
+ * stream (the caller serialises those calls), and stamps the resource. Refused in a capture. */
+lathe_status stream_run(lathe_stream *stream, resource *resource,
+                        lathe_status (*run)(backend_stream *stream, void *context), void *context,
+                        const char *caller);
+
+/* Refuses a call that would wait for a stream that Lathe or the caller is capturing. */
+lathe_status stream_check_not_capturing(lathe_stream *stream, const char *caller);
