@@ -4,6 +4,7 @@
 #define LATHE_LATHE_H
 
 #include <lathe/buffer.h>
+#include <lathe/cache.h>
 #include <lathe/device.h>
 #include <lathe/dtype.h>
 #include <lathe/energy.h>
