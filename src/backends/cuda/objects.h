@@ -62,6 +62,27 @@ static inline void cuda_leave(cuda_scope *scope) {
         cuda.cuCtxSetCurrent(scope->previous);
 }
 
+/* One checked call in a relaxed scope of its own. */
+#define CUDA_CALL_RELAXED(device, function, ...)                                                   \
+    __extension__({                                                                                \
+        cuda_scope call_scope;                                                                     \
+        lathe_status call_status = cuda_enter_relaxed(device, &call_scope);                        \
+        if (call_status == LATHE_OK) {                                                             \
+            call_status = CUDA_CALL(function, __VA_ARGS__);                                        \
+            cuda_leave(&call_scope);                                                               \
+        }                                                                                          \
+        call_status;                                                                               \
+    })
+
+/* One call that frees something, in a scope of its own. */
+#define CUDA_RELEASE(device, function, ...)                                                        \
+    do {                                                                                           \
+        cuda_scope release_scope;                                                                  \
+        cuda_enter_to_release(device, &release_scope);                                             \
+        cuda.function(__VA_ARGS__);                                                                \
+        cuda_leave(&release_scope);                                                                \
+    } while (0)
+
 static inline CUdeviceptr cuda_address(op_memory memory) {
     return memory.handle ? (CUdeviceptr)(uintptr_t)memory.handle + memory.offset : 0;
 }

@@ -7,6 +7,12 @@
 #include "base/error.h"
 
 #include <CL/cl.h>
+#include <CL/cl_ext.h>
+
+/* What to install, as the end of a sentence. */
+#define OPENCL_DRIVERS                                                                             \
+    "an OpenCL driver: the GPU vendor's (nvidia-opencl-icd, rocm-opencl-icd, intel-opencl-icd) "   \
+    "or, for the CPU, pocl-opencl-icd"
 
 /* Required ones are OpenCL 1.2. */
 #define OPENCL_FUNCTIONS(X)                                                                        \

@@ -27,6 +27,13 @@ struct backend_stream {
     cl_event marker; /* stands behind the first `marked` pieces of work */
 };
 
+/* Each record is a new marker. */
+struct backend_event {
+    pthread_mutex_t lock;
+    cl_event marker; /* NULL before the first record */
+    bool timing;
+};
+
 struct backend_kernel {
     cl_kernel native;
     pthread_mutex_t lock; /* a kernel's arguments are shared state until it is enqueued */
@@ -45,3 +52,12 @@ lathe_status opencl_enqueue(backend_stream *stream, const op *op);
 
 /* Starts what was enqueued on the stream's queue, and makes it count for stream queries. */
 lathe_status opencl_flush(backend_stream *stream);
+
+/* LATHE_ERROR_NOT_READY until the event's command has ended. */
+lathe_status opencl_marker_query(cl_event marker);
+
+/* A device's text, which the caller frees. */
+lathe_status opencl_device_text(cl_device_id device, cl_device_info what, char **text);
+
+/* Whether a list of extensions has this one. */
+bool opencl_has_extension(const char *extensions, const char *name);

@@ -1,0 +1,154 @@
+#include "backends/cuda/table.h"
+#include "backends/fill.h"
+
+#include <string.h>
+
+static bool is_hopper_or_later(const backend_device *device) {
+    return device->entry->info.compute_capability >= 90;
+}
+
+lathe_status cuda_kernel_init(backend_kernel *kernel, const backend_device *device,
+                              CUfunction function) {
+    int fixed;
+    TRY(CUDA_CALL(cuFuncGetAttribute, &fixed, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function));
+    const int dynamic = (int)device->entry->info.max_shared_bytes - fixed;
+    TRY(CUDA_CALL(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                  dynamic));
+    if (is_hopper_or_later(device))
+        TRY(CUDA_CALL(cuFuncSetAttribute, function,
+                      CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1));
+    kernel->function = function;
+    kernel->static_shared_bytes = (uint32_t)fixed;
+    kernel->max_dynamic_shared_bytes = (uint32_t)dynamic;
+    return LATHE_OK;
+}
+
+void cuda_params_fill(cuda_params *params, const op_launch *launch) {
+    for (uint32_t i = 0; i < launch->arg_count; i++) {
+        const op_arg *arg = &launch->args[i];
+        if (arg->kind == OP_ARG_VALUE) {
+            params->pointers[i] = (void *)arg->value;
+            continue;
+        }
+        /* Little-endian, so an offset suits a parameter of 4 bytes or of 8. */
+        params->values[i] =
+            arg->kind == OP_ARG_MEMORY ? cuda_address(arg->memory) : arg->local_offset;
+        params->pointers[i] = &params->values[i];
+    }
+}
+
+CUDA_KERNEL_NODE_PARAMS cuda_kernel_node(cuda_params *params, const op_launch *launch) {
+    cuda_params_fill(params, launch);
+    return (CUDA_KERNEL_NODE_PARAMS){
+        .func = launch->kernel->function,
+        .gridDimX = launch->grid[0],
+        .gridDimY = launch->grid[1],
+        .gridDimZ = launch->grid[2],
+        .blockDimX = launch->block[0],
+        .blockDimY = launch->block[1],
+        .blockDimZ = launch->block[2],
+        .sharedMemBytes = launch->shared_bytes,
+        .kernelParams = params->pointers,
+    };
+}
+
+unsigned cuda_launch_attributes(const backend_device *device, const op_launch *launch,
+                                CUlaunchAttribute attributes[CUDA_MAX_LAUNCH_ATTRIBUTES]) {
+    unsigned count = 0;
+    if ((launch->flags & LATHE_LAUNCH_DEPENDENT) && is_hopper_or_later(device))
+        attributes[count++] =
+            (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                .value.programmaticStreamSerializationAllowed = 1};
+    if (launch->flags & LATHE_LAUNCH_COOPERATIVE)
+        attributes[count++] =
+            (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value.cooperative = 1};
+    if (launch->cluster[0])
+        attributes[count++] = (CUlaunchAttribute){
+            .id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+            .value.clusterDim = {launch->cluster[0], launch->cluster[1], launch->cluster[2]}};
+    return count;
+}
+
+static lathe_status enqueue_launch(const backend_device *device, CUstream stream,
+                                   const op_launch *launch) {
+    cuda_params params;
+    cuda_params_fill(&params, launch);
+    CUlaunchAttribute attributes[CUDA_MAX_LAUNCH_ATTRIBUTES];
+    const CUlaunchConfig config = {
+        .gridDimX = launch->grid[0],
+        .gridDimY = launch->grid[1],
+        .gridDimZ = launch->grid[2],
+        .blockDimX = launch->block[0],
+        .blockDimY = launch->block[1],
+        .blockDimZ = launch->block[2],
+        .sharedMemBytes = launch->shared_bytes,
+        .hStream = stream,
+        .attrs = attributes,
+        .numAttrs = cuda_launch_attributes(device, launch, attributes),
+    };
+    return CUDA_CALL(cuLaunchKernelEx, &config, launch->kernel->function, params.pointers, NULL);
+}
+
+static lathe_status enqueue_copy(CUstream stream, const op_copy *copy) {
+    const CUdeviceptr to = cuda_address(copy->to), from = cuda_address(copy->from);
+    if (copy->from_host)
+        return CUDA_CALL(cuMemcpyHtoDAsync, to, copy->from_host, copy->size, stream);
+    if (copy->to_host)
+        return CUDA_CALL(cuMemcpyDtoHAsync, copy->to_host, from, copy->size, stream);
+    return CUDA_CALL(cuMemcpyDtoDAsync, to, from, copy->size, stream);
+}
+
+size_t cuda_fill_pieces(const op_fill *fill, CUDA_MEMSET_NODE_PARAMS pieces[CUDA_MAX_FILL_PIECES]) {
+    const CUdeviceptr start = cuda_address(fill->to);
+    size_t count = 0;
+    for (size_t done = 0; done < fill->size; count++) {
+        const fill_piece piece = fill_piece_at(fill, start, done);
+        pieces[count] = (CUDA_MEMSET_NODE_PARAMS){.dst = start + done,
+                                                  .elementSize = piece.pattern_size,
+                                                  .width = piece.size / piece.pattern_size,
+                                                  .height = 1};
+        memcpy(&pieces[count].value, piece.pattern, sizeof piece.pattern);
+        done += piece.size;
+    }
+    return count;
+}
+
+static lathe_status enqueue_piece(CUstream stream, const CUDA_MEMSET_NODE_PARAMS *piece) {
+    switch (piece->elementSize) {
+    case 1:
+        return CUDA_CALL(cuMemsetD8Async, piece->dst, (uint8_t)piece->value, piece->width, stream);
+    case 2:
+        return CUDA_CALL(cuMemsetD16Async, piece->dst, (uint16_t)piece->value, piece->width,
+                         stream);
+    default: return CUDA_CALL(cuMemsetD32Async, piece->dst, piece->value, piece->width, stream);
+    }
+}
+
+static lathe_status enqueue_fill(CUstream stream, const op_fill *fill) {
+    CUDA_MEMSET_NODE_PARAMS pieces[CUDA_MAX_FILL_PIECES];
+    const size_t count = cuda_fill_pieces(fill, pieces);
+    for (size_t i = 0; i < count; i++)
+        TRY(enqueue_piece(stream, &pieces[i]));
+    return LATHE_OK;
+}
+
+lathe_status cuda_enqueue(const backend_device *device, CUstream stream, const op *op) {
+    switch (op->kind) {
+    case OP_LAUNCH: return enqueue_launch(device, stream, &op->launch);
+    case OP_COPY: return enqueue_copy(stream, &op->copy);
+    case OP_FILL: return enqueue_fill(stream, &op->fill);
+    case OP_NATIVE: return op->native.enqueue(stream, op->native.state, op->native.scratch);
+    }
+    __builtin_unreachable();
+}
+
+lathe_status cuda_submit(backend_stream *stream, const op *op) {
+    /* A copy of pageable memory may wait, and another library may do anything. */
+    const bool only_enqueues = op->kind == OP_LAUNCH || op->kind == OP_FILL;
+    cuda_scope scope;
+    TRY(only_enqueues ? cuda_enter(stream->device, &scope)
+                      : cuda_enter_relaxed(stream->device, &scope));
+    const lathe_status status = cuda_enqueue(stream->device, stream->native, op);
+    cuda_leave(&scope);
+    return status;
+}
