@@ -9,7 +9,7 @@
 __attribute__((cold)) void error_set(const char *format, ...) PRINTF_LIKE(1);
 
 /* `return FAIL(status, format, ...)`. A macro, so that analysers see which status comes back. */
-#define FAIL(status, ...) (error_set(__VA_ARGS__), (status))
+#define FAIL(status, ...) (error_set(__VA_ARGS__), (lathe_status)(status))
 
 #define FAIL_NO_HOST_MEMORY() FAIL(LATHE_ERROR_OUT_OF_MEMORY, "%s: out of host memory", __func__)
 

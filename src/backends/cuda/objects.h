@@ -115,4 +115,4 @@ enum { CUDA_MAX_FILL_PIECES = 5 };
 size_t cuda_fill_pieces(const op_fill *fill, CUDA_MEMSET_NODE_PARAMS pieces[CUDA_MAX_FILL_PIECES]);
 
 /* Enqueues on any stream of the device, a capturing one too. Call it inside a scope. */
-lathe_status cuda_enqueue(const backend_device *device, CUstream stream, const op *op);
+lathe_status cuda_enqueue(const backend_device *device, CUstream stream, const op *work);

@@ -132,23 +132,23 @@ static lathe_status enqueue_fill(CUstream stream, const op_fill *fill) {
     return LATHE_OK;
 }
 
-lathe_status cuda_enqueue(const backend_device *device, CUstream stream, const op *op) {
-    switch (op->kind) {
-    case OP_LAUNCH: return enqueue_launch(device, stream, &op->launch);
-    case OP_COPY: return enqueue_copy(stream, &op->copy);
-    case OP_FILL: return enqueue_fill(stream, &op->fill);
-    case OP_NATIVE: return op->native.enqueue(stream, op->native.state, op->native.scratch);
+lathe_status cuda_enqueue(const backend_device *device, CUstream stream, const op *work) {
+    switch (work->kind) {
+    case OP_LAUNCH: return enqueue_launch(device, stream, &work->launch);
+    case OP_COPY: return enqueue_copy(stream, &work->copy);
+    case OP_FILL: return enqueue_fill(stream, &work->fill);
+    case OP_NATIVE: return work->native.enqueue(stream, work->native.state, work->native.scratch);
     }
     __builtin_unreachable();
 }
 
-lathe_status cuda_submit(backend_stream *stream, const op *op) {
+lathe_status cuda_submit(backend_stream *stream, const op *work) {
     /* A copy of pageable memory may wait, and another library may do anything. */
-    const bool only_enqueues = op->kind == OP_LAUNCH || op->kind == OP_FILL;
+    const bool only_enqueues = work->kind == OP_LAUNCH || work->kind == OP_FILL;
     cuda_scope scope;
     TRY(only_enqueues ? cuda_enter(stream->device, &scope)
                       : cuda_enter_relaxed(stream->device, &scope));
-    const lathe_status status = cuda_enqueue(stream->device, stream->native, op);
+    const lathe_status status = cuda_enqueue(stream->device, stream->native, work);
     cuda_leave(&scope);
     return status;
 }

@@ -17,7 +17,7 @@ void *cuda_stream_native(backend_stream *stream);
 lathe_status cuda_stream_synchronize(backend_stream *stream);
 lathe_status cuda_stream_query(backend_stream *stream);
 lathe_status cuda_stream_wait(backend_stream *stream, backend_event *event);
-lathe_status cuda_submit(backend_stream *stream, const op *op);
+lathe_status cuda_submit(backend_stream *stream, const op *work);
 
 lathe_status cuda_event_create(backend_device *device, bool timing, backend_event **event);
 void cuda_event_destroy(backend_event *event);

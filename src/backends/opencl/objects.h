@@ -48,7 +48,7 @@ void opencl_kernel_init(backend_kernel *kernel, cl_kernel native);
 void opencl_kernel_destroy(backend_kernel *kernel);
 
 /* Enqueues without flushing. Follow any number of these, failed or not, with opencl_flush(). */
-lathe_status opencl_enqueue(backend_stream *stream, const op *op);
+lathe_status opencl_enqueue(backend_stream *stream, const op *work);
 
 /* Starts what was enqueued on the stream's queue, and makes it count for stream queries. */
 lathe_status opencl_flush(backend_stream *stream);

@@ -104,18 +104,19 @@ static lathe_status enqueue_fill(cl_command_queue queue, const op_fill *fill) {
     return LATHE_OK;
 }
 
-lathe_status opencl_enqueue(backend_stream *stream, const op *op) {
-    switch (op->kind) {
-    case OP_LAUNCH: return enqueue_launch(stream->native, &op->launch);
-    case OP_COPY: return enqueue_copy(stream->native, &op->copy);
-    case OP_FILL: return enqueue_fill(stream->native, &op->fill);
-    case OP_NATIVE: return op->native.enqueue(stream->native, op->native.state, op->native.scratch);
+lathe_status opencl_enqueue(backend_stream *stream, const op *work) {
+    switch (work->kind) {
+    case OP_LAUNCH: return enqueue_launch(stream->native, &work->launch);
+    case OP_COPY: return enqueue_copy(stream->native, &work->copy);
+    case OP_FILL: return enqueue_fill(stream->native, &work->fill);
+    case OP_NATIVE:
+        return work->native.enqueue(stream->native, work->native.state, work->native.scratch);
     }
     __builtin_unreachable();
 }
 
-lathe_status opencl_submit(backend_stream *stream, const op *op) {
-    const lathe_status status = opencl_enqueue(stream, op);
+lathe_status opencl_submit(backend_stream *stream, const op *work) {
+    const lathe_status status = opencl_enqueue(stream, work);
     if (status == LATHE_OK)
         return opencl_flush(stream);
     /* Part of it may be on the queue. */

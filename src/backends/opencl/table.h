@@ -18,7 +18,7 @@ void *opencl_stream_native(backend_stream *stream);
 lathe_status opencl_stream_synchronize(backend_stream *stream);
 lathe_status opencl_stream_query(backend_stream *stream);
 lathe_status opencl_stream_wait(backend_stream *stream, backend_event *event);
-lathe_status opencl_submit(backend_stream *stream, const op *op);
+lathe_status opencl_submit(backend_stream *stream, const op *work);
 
 lathe_status opencl_event_create(backend_device *device, bool timing, backend_event **event);
 void opencl_event_destroy(backend_event *event);
