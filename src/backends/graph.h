@@ -18,7 +18,7 @@ struct graph_backend {
     lathe_status (*create)(backend_device *device, const graph_step *steps, size_t count,
                            backend_graph **graph, size_t *failed_step);
     void (*destroy)(backend_graph *graph);
-    /* Runs after the graph's earlier launches. */
+    /* The core has ordered the stream after the graph's earlier launches. */
     lathe_status (*launch)(backend_graph *graph, backend_stream *stream);
     /* The operation is of the step's kind. A failure changes nothing. */
     lathe_status (*update)(backend_graph *graph, size_t step, const op *op);

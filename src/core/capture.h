@@ -24,7 +24,8 @@ static inline bool capture_is_active(const capture_point *point) {
     return point->capture && !capture_has_ended(point->capture);
 }
 
-/* In place of running a checked command, while the stream is recording. Scratch is left unset. */
+/* In place of running a command, while the stream is recording. Scratch is left unset. Each use
+ * counts in its resource's `captures` until the capture ends. */
 lathe_status capture_record(capture_point *stream, const command *command);
 
 /* In place of recording an event, while the stream is recording. */
@@ -37,6 +38,3 @@ lathe_status capture_wait(capture_point *stream, const capture_point *event);
 /* For an event that is recorded outside a capture, and for a stream or an event that is destroyed.
  * A capture that the stream began is abandoned, which releases the resources that it recorded. */
 void capture_point_clear(capture_point *point);
-
-/* Whether a capture that has not ended has recorded a use of the resource. */
-bool capture_uses(const resource *resource);

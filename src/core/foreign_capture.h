@@ -9,7 +9,7 @@
 lathe_status foreign_capture_query(const backend *backend, backend_stream *stream, bool *capturing);
 
 /* Before the command is submitted: keeps its resources, and `scratch` unless that is NULL, alive as
- * long as the caller's graph and its executables. Refuses what the driver cannot capture. */
+ * long as the caller's graph and its executables. */
 lathe_status foreign_capture_pin(const backend *backend, backend_stream *stream,
                                  const command *command, resource *scratch);
 

@@ -3,7 +3,7 @@
  * stream, so a stamp never dangles. */
 #pragma once
 
-#include "core/command.h"
+#include "core/capture.h"
 #include "core/device.h"
 
 typedef struct allocation allocation;
@@ -30,8 +30,8 @@ struct lathe_stream {
     atomic_bool exposed;
     _Atomic uint64_t completed;
 
-    pthread_mutex_t lock;    /* for the commands, and the fields of this group */
-    struct capture *capture; /* Lathe's own, which takes the commands in place of the driver */
+    pthread_mutex_t lock;  /* for the commands, and the fields of this group */
+    capture_point capture; /* Lathe's own, which takes the commands in place of the driver */
     uint64_t submitted;
     uint64_t last_unstamped; /* the last command that may write buffers without stamping them */
     stream_mark fence;       /* polled, to move `completed` on */

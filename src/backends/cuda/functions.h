@@ -123,6 +123,16 @@
     X(REQUIRED, CUresult, cuGraphGetNodes, "cuGraphGetNodes", (CUgraph, CUgraphNode *, size_t *))  \
     X(REQUIRED, CUresult, cuGraphNodeGetType, "cuGraphNodeGetType",                                \
       (CUgraphNode, CUgraphNodeType *))                                                            \
+    X(REQUIRED, CUresult, cuGraphNodeGetDependencies, "cuGraphNodeGetDependencies",                \
+      (CUgraphNode, CUgraphNode *, size_t *))                                                      \
+    X(OPTIONAL, CUresult, cuGraphNodeGetDependencies_v2, "cuGraphNodeGetDependencies_v2",          \
+      (CUgraphNode, CUgraphNode *, CUgraphEdgeData *, size_t *))                                   \
+    X(REQUIRED, CUresult, cuGraphKernelNodeGetAttribute, "cuGraphKernelNodeGetAttribute",          \
+      (CUgraphNode, CUlaunchAttributeID, CUlaunchAttributeValue *))                                \
+    X(REQUIRED, CUresult, cuGraphMemsetNodeGetParams, "cuGraphMemsetNodeGetParams",                \
+      (CUgraphNode, CUDA_MEMSET_NODE_PARAMS *))                                                    \
+    X(REQUIRED, CUresult, cuGraphMemcpyNodeGetParams, "cuGraphMemcpyNodeGetParams",                \
+      (CUgraphNode, CUDA_MEMCPY3D *))                                                              \
     X(REQUIRED, CUresult, cuGraphAddKernelNode, "cuGraphAddKernelNode_v2",                         \
       (CUgraphNode *, CUgraph, const CUgraphNode *, size_t, const CUDA_KERNEL_NODE_PARAMS *))      \
     X(REQUIRED, CUresult, cuGraphAddMemcpyNode, "cuGraphAddMemcpyNode",                            \
