@@ -16,7 +16,8 @@ set(CMAKE_C_STANDARD 11)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(
-  -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wundef -Wvla -Wwrite-strings
+  -Wall -Wextra -Wconversion -Wformat=2 -Wundef -Wvla -Wwrite-strings
+  $<IF:$<C_COMPILER_ID:GNU>,-Wshadow=local,-Wshadow> # a variable may be named after its type
   "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>"
   $<$<BOOL:${LATHE_WERROR}>:-Werror>)
 
