@@ -5,15 +5,19 @@ list(TRANSFORM version REPLACE ".* " "")
 list(JOIN version . version)
 project(lathe VERSION ${version} DESCRIPTION "A GPU compute runtime for CUDA and OpenCL" LANGUAGES C)
 
+# Inside another project only the libraries are built, and nothing set here reaches that project.
 option(LATHE_BUILD_CLI "Build the lathe command and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(LATHE_BUILD_TESTS "Build the tests" OFF)
+option(LATHE_INSTALL "Install Lathe" ${PROJECT_IS_TOP_LEVEL})
 option(LATHE_WERROR "Treat warnings as errors" OFF)
 
-if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+  endif()
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 endif()
 set(CMAKE_C_STANDARD 11)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(
   -Wall -Wextra -Wconversion -Wformat=2 -Wundef -Wvla -Wwrite-strings
@@ -21,13 +25,17 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>"
   $<$<BOOL:${LATHE_WERROR}>:-Werror>)
 
+include(cmake/dependencies.cmake)
 add_subdirectory(src)
-if(LATHE_BUILD_CLI)
-  foreach(part tensorfile cli examples)
+if(LATHE_BUILD_CLI OR LATHE_BUILD_TESTS)
+  foreach(part tensorfile cli examples benchmarks)
     if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
       add_subdirectory(${part})
     endif()
   endforeach()
+endif()
+if(LATHE_INSTALL)
+  include(cmake/install.cmake)
 endif()
 if(LATHE_BUILD_TESTS)
   enable_testing()

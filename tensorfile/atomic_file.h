@@ -19,5 +19,8 @@ bool atomic_file_open(atomic_file *file, const char *path);
 bool atomic_file_commit(atomic_file *file);
 void atomic_file_discard(atomic_file *file);
 
+/* Whether atomic_file_open() is likely to succeed. It leaves nothing behind. */
+bool atomic_file_check(const char *path);
+
 /* Open, write and commit. */
 bool atomic_file_write(const char *path, const void *data, size_t size);

@@ -78,6 +78,9 @@ const tensor *tensorfile_find(const tensorfile *file, const char *name);
 const tensor *tensor_open(const char *spec);
 void tensor_close(const tensor *opened); /* closes its file; takes NULL */
 
+/* Whether its type is one that tensor_read() takes. */
+bool tensor_check_readable(const tensor *source);
+
 /* Reads the elements in row-major order and the host's byte order. `as` is the tensor's own type,
  * or f32, f16 or bf16 to convert (rounding to nearest even). */
 bool tensor_read(const tensor *source, tensor_type as, void *data);
@@ -90,6 +93,9 @@ void *tensor_load(const tensor *source, tensor_type as);
  * replaced. */
 bool tensor_write(const char *spec, const char *default_name, tensor_type type,
                   const tensor_shape *shape, const void *data);
+
+/* Whether it ends as one of the two formats does. This looks at no file. */
+bool tensor_destination_has_format(const char *spec);
 
 /* Whether tensor_write() would accept the destination: for refusing it before the work is done. */
 bool tensor_check_destination(const char *spec, const char *default_name);

@@ -1,0 +1,20 @@
+# Everything but main(), so that tests can call the parsers.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.c)
+add_library(lathe_cli STATIC ${sources})
+target_include_directories(lathe_cli PUBLIC .)
+target_link_libraries(lathe_cli PUBLIC tensorfile m)
+
+add_executable(lathe main.c)
+target_link_libraries(lathe PRIVATE lathe_cli lathe_static)
+set_target_properties(lathe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_link_options(lathe PRIVATE LINKER:--gc-sections)
+
+if(NOT CMAKE_CROSSCOMPILING)
+  add_custom_command(
+    OUTPUT lathe.1 lathe.bash
+    COMMAND lathe help --man > lathe.1
+    COMMAND lathe help --bash-completion > lathe.bash
+    DEPENDS lathe)
+  add_custom_target(lathe_manual ALL DEPENDS lathe.1 lathe.bash)
+endif()
