@@ -11,6 +11,7 @@
 typedef struct backend_device backend_device;
 typedef struct backend_stream backend_stream;
 typedef struct backend_event backend_event;
+typedef struct backend_gate backend_gate;
 
 /* Parts of the table that have their own headers. */
 typedef struct program_backend program_backend;
@@ -56,6 +57,10 @@ typedef struct backend {
     lathe_status (*stream_wait)(backend_stream *stream, backend_event *event);
     /* Enqueues, and sees that the work starts without a further call. */
     lathe_status (*submit)(backend_stream *stream, const op *op);
+    /* A stream runs nothing past a gate until it is opened, which any thread may do, once. For
+     * timing; NULL where one call launches a whole graph. */
+    lathe_status (*gate_close)(backend_stream *stream, backend_gate **gate);
+    lathe_status (*gate_open)(backend_gate *gate);
 
     lathe_status (*event_create)(backend_device *device, bool timing, backend_event **event);
     void (*event_destroy)(backend_event *event);
