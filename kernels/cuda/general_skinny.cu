@@ -1,17 +1,17 @@
-// Matmul for a few rows, on any card, with plain FMAs. A block owns ROWS rows by 32 columns of C.
+// Matmul for a few rows, on any card, with plain FMAs. A block owns TILE_M rows by 32 columns of C.
 // Its threads form 8 groups of 4 columns by 32 shares of K, laid out so that a warp reads along B's
 // rows, and the shares are added up in shared memory.
 #include "epilogue.cuh"
 #include "run.cuh"
 
 constexpr int groups = 8, shares = 32, width = 4, matrices = 1 + GATED;
-constexpr int block_n = groups * width;
+static_assert(TILE_N == groups * width, "a column for each lane");
 constexpr int depth = 16 / sizeof(input); // of K, that a thread takes at a step
-constexpr int unrolled = ROWS * matrices <= 2 ? 4 : 2;
+constexpr int unrolled = TILE_M * matrices <= 2 ? 4 : 2;
 
 using RunOfA = Run<depth>;
 using RunOfB = Run<B_KN ? width : depth>;
-using Sums = float[matrices][ROWS][width];
+using Sums = float[matrices][TILE_M][width];
 
 // Adds one step's products. `whole` promises that every run is aligned and inside its matrix.
 template <bool whole>
@@ -23,13 +23,14 @@ INLINE void add_step(Sums &sums, const input *a, const input *const (&weights)[2
     for (int w = 0; w < matrices; w++) {
 #pragma unroll
         for (int i = 0; i < runs; i++) {
-            const input *from = weights[w] + (B_KN ? (k + i) * LDB + column : (column + i) * LDB + k);
+            const input *from =
+                weights[w] + (B_KN ? (k + i) * LDB + column : (column + i) * LDB + k);
             const i64 count = B_KN ? (k + i < K ? N - column : 0) : (column + i < N ? K - k : 0);
             patch[w][i] = whole ? RunOfB::load_aligned(from) : RunOfB::load(from, count);
         }
     }
 #pragma unroll
-    for (int row = 0; row < ROWS; row++) {
+    for (int row = 0; row < TILE_M; row++) {
         const input *from = a + i64(min(row, rows - 1)) * LDA + k;
         const RunOfA x = whole ? RunOfA::load_aligned(from) : RunOfA::load(from, K - k);
 #pragma unroll
@@ -45,9 +46,9 @@ INLINE void add_step(Sums &sums, const input *a, const input *const (&weights)[2
 
 extern "C" __global__ void __launch_bounds__(groups *shares)
     matmul(const input *a, const input *b, const input *gate, Epilogue epilogue, int m) {
-    const u32 row_blocks = ceil_div<u32>(m, ROWS);
-    const int first_row = blockIdx.x % row_blocks * ROWS, rows = min(m - first_row, ROWS);
-    const i64 first_column = i64(blockIdx.x / row_blocks) * block_n;
+    const u32 row_blocks = ceil_div<u32>(m, TILE_M);
+    const int first_row = blockIdx.x % row_blocks * TILE_M, rows = min(m - first_row, TILE_M);
+    const i64 first_column = i64(blockIdx.x / row_blocks) * TILE_N;
     const int group = B_KN ? threadIdx.x % groups : threadIdx.x / shares;
     const int share = B_KN ? threadIdx.x / groups : threadIdx.x % shares;
     const i64 column = first_column + group * width;
@@ -66,15 +67,15 @@ extern "C" __global__ void __launch_bounds__(groups *shares)
     for (; k < K; k += shares * depth)
         add_step<false>(sums, a, weights, rows, column, k);
 
-    __shared__ float parts[ROWS][block_n][shares + 1];
-    const int my_row = threadIdx.x / block_n, my_column = threadIdx.x % block_n;
+    __shared__ float parts[TILE_M][TILE_N][shares + 1];
+    const int my_row = threadIdx.x / TILE_N, my_column = threadIdx.x % TILE_N;
     float totals[2] = {};
 #pragma unroll
     for (int w = 0; w < matrices; w++) {
         if (w > 0)
             __syncthreads();
 #pragma unroll
-        for (int i = 0; i < ROWS * width; i++)
+        for (int i = 0; i < TILE_M * width; i++)
             parts[i / width][group * width + i % width][share] = sums[w][i / width][i % width];
         __syncthreads();
         if (my_row < rows)

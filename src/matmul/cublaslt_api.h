@@ -7,18 +7,17 @@
 
 typedef struct lt_context *lt_handle;
 
-/* Descriptors live in the caller's memory. The library refuses room that is too small, and these
- * have some to spare for later releases. */
+/* Descriptors live in the caller's memory, and are told how large it is. */
 typedef struct lt_operation {
-    uint64_t data[64];
+    uint64_t data[32];
 } lt_operation;
 
 typedef struct lt_layout {
-    uint64_t data[16];
+    uint64_t data[8];
 } lt_layout;
 
 typedef struct lt_preference {
-    uint64_t data[16];
+    uint64_t data[8];
 } lt_preference;
 
 typedef struct lt_algorithm {

@@ -2,6 +2,7 @@
  * the default choice, the tuner, the tests and the benchmark. */
 #pragma once
 
+#include "base/hash.h"
 #include "core/command.h"
 
 #include <lathe/matmul.h>
@@ -72,6 +73,10 @@ typedef struct matmul_family {
     const char *name;
     lathe_backend backend;
     bool vendor;
+
+    /* For a vendor's library: finds it without loading it, and folds its release into `identity`.
+     */
+    lathe_status (*locate)(hash128 *identity);
 
     /* LATHE_ERROR_UNSUPPORTED, with the reason, if it cannot run this. Loads no library. */
     lathe_status (*check)(const lathe_device_info *device, const matmul_problem *problem,

@@ -26,16 +26,16 @@ lathe_status jit_create(const matmul_family *family, lathe_device *device,
                         const matmul_problem *problem, matmul_band band,
                         const matmul_settings *settings, size_t size, matmul_kernel **kernel);
 
-/* A source as the program builder takes it. With a target, it compiles without a device. */
-typedef struct jit_recipe {
-    lathe_program_desc desc; /* points into the rest */
-    lathe_header headers[32];
-    const char *defines[40];
-    char define_text[40][64];
-} jit_recipe;
+/* Builds a source into a program that the caller releases. Without a device it compiles for
+ * source->target. */
+lathe_status jit_build(lathe_device *device, const matmul_problem *problem,
+                       const matmul_source *source, lathe_program **program, lathe_kernel **entry);
 
-lathe_status jit_describe(const matmul_problem *problem, const matmul_source *source,
-                          jit_recipe *recipe);
+/* For `propose`: whether the one at `index` differs from all before it. */
+bool is_new_proposal(const matmul_settings *proposals, size_t index);
+
+/* For `source`: whether any setting is set beyond the `count` that the family has. */
+bool has_settings_past(const matmul_settings *settings, size_t count);
 
 /* Starts a launch of `x` by `y` blocks of `threads`, with no arguments. The family may then set its
  * other fields: shared_bytes, cluster, flags. */

@@ -1,0 +1,45 @@
+/* The list of families. */
+#include "matmul/family.h"
+
+#include "core/device.h"
+
+#include <lathe/program.h>
+
+#include <stdio.h>
+
+extern const matmul_family cublaslt_family;
+extern const matmul_family cuda_general_family;
+extern const matmul_family opencl_cpu_family;
+
+const matmul_family *const matmul_families[] = {
+    &cublaslt_family,
+    &cuda_general_family,
+    &opencl_cpu_family,
+    NULL,
+};
+
+const char *lathe_matmul_kernel_name(lathe_backend backend, size_t index) {
+    for (const matmul_family *const *family = matmul_families; *family; family++)
+        if ((backend == LATHE_BACKEND_ANY || (*family)->backend == backend) && index-- == 0)
+            return (*family)->name;
+    return NULL;
+}
+
+lathe_status lathe_device_check_matmul(lathe_device *device) {
+    REQUIRE(device);
+    const lathe_status status = lathe_device_check_compiler(device);
+    if (status != LATHE_ERROR_UNSUPPORTED)
+        return status;
+    char reasons[2048];
+    snprintf(reasons, sizeof reasons, "%s", lathe_last_error());
+    for (const matmul_family *const *family = matmul_families; *family; family++) {
+        if ((*family)->backend != device->info->backend || !(*family)->locate)
+            continue;
+        const lathe_status located = (*family)->locate(&(hash128){0});
+        if (located != LATHE_ERROR_UNSUPPORTED)
+            return located;
+        return FAIL(status, "a matmul on %s needs a compiler or the vendor's library:\n  %s\n  %s",
+                    device->info->selector, reasons, lathe_last_error());
+    }
+    return status;
+}
