@@ -34,13 +34,13 @@ static bool parse_settings(const char *cursor, matmul_settings *settings) {
     return false;
 }
 
-static lathe_status report_unknown(const matmul_family *const *families, lathe_backend backend,
+static lathe_status report_unknown(const matmul_family *const *families, lathe_backend backend_id,
                                    const char *name) {
     error_set("no matmul kernel \"%.100s\" on %s devices, which have", name,
-              lathe_backend_name(backend));
+              lathe_backend_name(backend_id));
     const char *separator = "";
     for (; *families; families++) {
-        if ((*families)->backend != backend)
+        if ((*families)->backend != backend_id)
             continue;
         error_set("%s%s %s", lathe_last_error(), separator, (*families)->name);
         separator = ",";
@@ -48,16 +48,16 @@ static lathe_status report_unknown(const matmul_family *const *families, lathe_b
     return LATHE_ERROR_NOT_FOUND;
 }
 
-lathe_status choice_parse(const matmul_family *const *families, lathe_backend backend,
+lathe_status choice_parse(const matmul_family *const *families, lathe_backend backend_id,
                           const char *name, matmul_choice *choice, bool *has_settings) {
     const size_t length = strcspn(name, ":");
     *choice = (matmul_choice){0};
     for (const matmul_family *const *family = families; *family; family++)
-        if ((*family)->backend == backend && strlen((*family)->name) == length &&
+        if ((*family)->backend == backend_id && strlen((*family)->name) == length &&
             memcmp((*family)->name, name, length) == 0)
             choice->family = *family;
     if (!choice->family)
-        return report_unknown(families, backend, name);
+        return report_unknown(families, backend_id, name);
     *has_settings = name[length] == ':';
     if (*has_settings && !parse_settings(name + length, &choice->settings))
         return FAIL(LATHE_ERROR_INVALID,

@@ -14,7 +14,7 @@ enum { CHOICE_NAME_SIZE = 128 };
 void choice_format(const matmul_choice *choice, char name[CHOICE_NAME_SIZE]);
 
 /* Reads a name, with or without settings. A miss lists the backend's families. */
-lathe_status choice_parse(const matmul_family *const *families, lathe_backend backend,
+lathe_status choice_parse(const matmul_family *const *families, lathe_backend backend_id,
                           const char *name, matmul_choice *choice, bool *has_settings);
 
 bool choice_equal(const matmul_choice *a, const matmul_choice *b);

@@ -136,8 +136,8 @@ static lathe_status choose_algorithms(cublaslt_kernel *kernel, const lathe_devic
     return LATHE_OK;
 }
 
-static void destroy(resource *resource) {
-    free(CONTAINER_OF(resource, cublaslt_kernel, base.resource));
+static void destroy(resource *self) {
+    free(CONTAINER_OF(self, cublaslt_kernel, base.resource));
 }
 
 static lathe_status create(lathe_device *device, const matmul_problem *problem, matmul_band band,

@@ -1,7 +1,7 @@
 /* The list of families. */
 #include "matmul/family.h"
 
-#include "core/device.h"
+#include "base/error.h"
 
 #include <lathe/program.h>
 
@@ -30,16 +30,18 @@ lathe_status lathe_device_check_matmul(lathe_device *device) {
     const lathe_status status = lathe_device_check_compiler(device);
     if (status != LATHE_ERROR_UNSUPPORTED)
         return status;
+    lathe_device_info info = {.struct_size = sizeof info};
     char reasons[2048];
     snprintf(reasons, sizeof reasons, "%s", lathe_last_error());
+    TRY(lathe_device_get_info(device, &info));
     for (const matmul_family *const *family = matmul_families; *family; family++) {
-        if ((*family)->backend != device->info->backend || !(*family)->locate)
+        if ((*family)->backend != info.backend || !(*family)->locate)
             continue;
         const lathe_status located = (*family)->locate(&(hash128){0});
         if (located != LATHE_ERROR_UNSUPPORTED)
             return located;
         return FAIL(status, "a matmul on %s needs a compiler or the vendor's library:\n  %s\n  %s",
-                    device->info->selector, reasons, lathe_last_error());
+                    info.selector, reasons, lathe_last_error());
     }
     return status;
 }

@@ -50,8 +50,8 @@ lathe_status jit_build(lathe_device *device, const matmul_problem *problem,
     return status;
 }
 
-static void destroy(resource *resource) {
-    jit_kernel *kernel = CONTAINER_OF(resource, jit_kernel, base.resource);
+static void destroy(resource *self) {
+    jit_kernel *kernel = CONTAINER_OF(self, jit_kernel, base.resource);
     lathe_program_release(kernel->program);
     free(kernel);
 }

@@ -9,8 +9,8 @@
 
 #include <stdlib.h>
 
-static void destroy(resource *resource) {
-    lathe_matmul *plan = CONTAINER_OF(resource, lathe_matmul, resource);
+static void destroy(resource *self) {
+    lathe_matmul *plan = CONTAINER_OF(self, lathe_matmul, resource);
     for (size_t i = 0; i < plan->band_count; i++)
         if (plan->bands[i].kernel)
             resource_release(&plan->bands[i].kernel->resource);

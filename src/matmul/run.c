@@ -3,6 +3,7 @@
 #include "base/sized.h"
 #include "core/buffer.h"
 #include "core/graph.h"
+#include "core/stream.h"
 #include "matmul/plan.h"
 
 /* A matrix in device memory. Sizes are in bytes. */
@@ -190,8 +191,7 @@ lathe_status lathe_matmul_run(lathe_matmul *plan, lathe_stream *stream,
     REQUIRE(plan);
     REQUIRE(stream);
     REQUIRE(args);
-    TRY(device_check_same(lathe_stream_device(stream), plan->resource.device, "the plan",
-                          __func__));
+    TRY(device_check_same(stream->device, plan->resource.device, "the plan", __func__));
     matmul_run run;
     TRY(prepare(&run, plan, args, alpha, beta, __func__));
     return stream_submit(stream, &run.command);
