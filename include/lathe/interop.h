@@ -50,9 +50,9 @@ typedef struct lathe_native_desc {
      * once or, when recorded in a graph, for each executable (CUDA, under the driver's capture) or
      * each launch (OpenCL). It must not wait, or call Lathe. */
     lathe_status (*enqueue)(void *native_stream, const void *state);
-    const void *state; /* copied when recorded */
+    const void *state; /* copied; at most 4096 bytes */
     size_t state_size;
-    lathe_buffer *const *uses; /* kept alive for it */
+    lathe_buffer *const *uses; /* kept alive for it; at most 256 */
     size_t use_count;
 } lathe_native_desc;
 #define LATHE_NATIVE_DESC(...) LATHE_DESC(lathe_native_desc, __VA_ARGS__)

@@ -24,7 +24,6 @@ struct resource {
     atomic_bool frozen;
     /* `destroy` runs at the last release, and itself honours the stamps. For pools. */
     bool recycled;
-    atomic_uint captures; /* uses by captures that have not ended, which forbid freezing */
     stamp stamps[2];      /* a chain, which goes on in the heap */
     resource *next_released;
 };
@@ -51,10 +50,11 @@ static inline bool resource_is_frozen(const resource *resource) {
 lathe_status resource_inherit_order(resource *whole, const resource *part);
 lathe_status resource_inherit_uses(resource *part, const resource *whole);
 
-/* The stamps in use; the variable is declared by the loop. */
-#define FOR_EACH_STAMP(variable, resource)                                                         \
-    for (const stamp *(variable) = (resource)->stamps; (variable) && (variable)->stream;           \
-         (variable) = (variable)->next)
+/* Goes through the stamps in use. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are a type and a declarator */
+#define FOR_EACH_STAMP(type, it, resource) \
+    for (type *it = (resource)->stamps; it && it->stream; it = it->next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Finds or claims the stamp for a stream. NULL if the host is out of memory. */
 stamp *resource_stamp(resource *resource, lathe_stream *stream);

@@ -39,6 +39,10 @@ typedef struct fixture {
 int run_on_every_device(const struct CMUnitTest *tests, size_t count);
 #define RUN_ON_EVERY_DEVICE(tests) run_on_every_device(tests, sizeof(tests) / sizeof *(tests))
 
+/* Points $LATHE_CACHE_DIR, unless it is set, at a folder beside the test binaries.
+ * run_on_every_device() and run_lathe() call it. */
+void use_test_cache(void);
+
 /* Seeded random numbers (SplitMix64). */
 uint64_t random_next(uint64_t *seed);
 uint64_t random_below(uint64_t *seed, uint64_t bound);
