@@ -23,7 +23,8 @@ typedef struct lathe_buffer_desc {
 
 /* Allocates in the order of `stream`, so memory that was released after use on that stream is
  * reused at once. Any stream of the device may use the buffer: Lathe orders it after the creation.
- * Out of memory is reported here, never at first use, and only after a trim and a retry. */
+ * Out of memory is reported here, never at first use, and only after a trim and a retry.
+ * During a capture it is an ordinary allocation, whose contents are set once, at the call. */
 LATHE_API lathe_status lathe_buffer_create(lathe_stream *stream, const lathe_buffer_desc *desc,
                                            lathe_buffer **buffer);
 
@@ -53,7 +54,8 @@ LATHE_API lathe_status lathe_buffer_write(lathe_stream *stream, lathe_buffer *bu
 LATHE_API lathe_status lathe_buffer_read(lathe_stream *stream, lathe_buffer *buffer, size_t offset,
                                          void *data, size_t size);
 
-/* These borrow `data` until the stream has passed them. A driver may block unless it is pinned. */
+/* These borrow `data` until the stream has passed them. A driver may block unless it is pinned.
+ * They cannot be captured: use lathe_buffer_copy() with a pinned buffer there. */
 LATHE_API lathe_status lathe_buffer_write_async(lathe_stream *stream, lathe_buffer *buffer,
                                                 size_t offset, const void *data, size_t size);
 LATHE_API lathe_status lathe_buffer_read_async(lathe_stream *stream, lathe_buffer *buffer,
@@ -100,7 +102,8 @@ LATHE_API lathe_pool *lathe_pool_retain(lathe_pool *pool);
 LATHE_API void lathe_pool_release(lathe_pool *pool);
 LATHE_API lathe_status lathe_pool_set_release_threshold(lathe_pool *pool, uint64_t bytes);
 
-/* Gives idle memory back to the driver until at most `keep_bytes` of it remain. */
+/* Gives idle memory back to the driver until at most `keep_bytes` of it remain. Released
+ * memory that a stream is still using stays: synchronise first to include it. */
 LATHE_API lathe_status lathe_pool_trim(lathe_pool *pool, uint64_t keep_bytes);
 LATHE_API lathe_status lathe_pool_get_stats(lathe_pool *pool, lathe_pool_stats *stats);
 

@@ -112,7 +112,8 @@ LATHE_API lathe_status lathe_device_describe(const lathe_device_filter *filter, 
 LATHE_API lathe_status lathe_device_open(const char *selector, lathe_device **device);
 LATHE_API lathe_device *lathe_device_retain(lathe_device *device);
 
-/* Whichever release frees a device's last object waits for the device's outstanding work. */
+/* Once a device and all its streams have been released, whichever release came last waits for the
+ * outstanding work. No other release waits. */
 LATHE_API void lathe_device_release(lathe_device *device);
 
 LATHE_API lathe_status lathe_device_get_info(const lathe_device *device, lathe_device_info *info);
@@ -120,7 +121,7 @@ LATHE_API lathe_status lathe_device_get_info(const lathe_device *device, lathe_d
 /* What the driver has not handed out. LATHE_ERROR_UNSUPPORTED where it does not say. */
 LATHE_API lathe_status lathe_device_free_memory(lathe_device *device, uint64_t *bytes);
 
-/* Waits for every stream of this device. */
+/* Waits for every stream of this device. Refused while the caller's own CUDA capture has one. */
 LATHE_API lathe_status lathe_device_synchronize(lathe_device *device);
 
 #endif

@@ -25,6 +25,8 @@ struct graph_backend {
 
     /* Whether a wrapped stream is in its owner's capture. NULL if the driver has no such thing. */
     lathe_status (*is_capturing)(backend_stream *stream, bool *capturing);
+    /* Tells that capture from every other of the process. */
+    lathe_status (*capture_id)(backend_stream *stream, uint64_t *id);
     /* Has `finished` called, on any thread, once the graph that the stream is capturing is gone. It
      * must not call the driver. It is called after a failure too. */
     lathe_status (*watch_capture)(backend_stream *stream, void (*finished)(void *), void *user);

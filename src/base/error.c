@@ -31,6 +31,10 @@ void error_unmute(void) {
     mutes--;
 }
 
+bool error_is_muted(void) {
+    return mutes;
+}
+
 const char *lathe_last_error(void) {
     return message;
 }

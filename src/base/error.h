@@ -37,3 +37,4 @@ __attribute__((cold)) void error_set(const char *format, ...) PRINTF_LIKE(1);
 /* Between these, failures leave the message alone: for cleaning up after the one that matters. */
 void error_mute(void);
 void error_unmute(void);
+bool error_is_muted(void);

@@ -20,8 +20,9 @@ lathe_status buffer_check_range(const lathe_buffer *buffer, const lathe_device *
         return FAIL(LATHE_ERROR_INVALID, "%s: %s is NULL", caller, what);
     TRY(device_check_same(device, buffer_resource(buffer)->device, what, caller));
     if (offset > buffer->size || size > buffer->size - offset)
-        return FAIL(LATHE_ERROR_INVALID, "%s: %zu bytes at offset %zu do not fit in %s, which has %zu bytes",
-                    caller, size, offset, what, buffer->size);
+        return FAIL(LATHE_ERROR_INVALID,
+                    "%s: %zu bytes at offset %zu do not fit in %s, which has %zu bytes", caller,
+                    size, offset, what, buffer->size);
     return LATHE_OK;
 }
 
@@ -45,7 +46,8 @@ bool memory_overlaps(const lathe_device *device, op_memory a, size_t a_size, op_
                      size_t b_size) {
     if (!device->backend->memory_is_addressed && a.handle != b.handle)
         return false;
-    const uintptr_t a_start = (uintptr_t)a.handle + a.offset, b_start = (uintptr_t)b.handle + b.offset;
+    const uintptr_t a_start = (uintptr_t)a.handle + a.offset,
+                    b_start = (uintptr_t)b.handle + b.offset;
     return a_size && b_size && (a_start - b_start < b_size || b_start - a_start < a_size);
 }
 
@@ -71,17 +73,20 @@ lathe_status buffer_borrow(resource *owner, void *handle, size_t size, lathe_buf
     return LATHE_OK;
 }
 
-lathe_status lathe_buffer_view(lathe_buffer *buffer, size_t offset, size_t size, lathe_buffer **view) {
+lathe_status lathe_buffer_view(lathe_buffer *buffer, size_t offset, size_t size,
+                               lathe_buffer **view) {
     REQUIRE_OUTPUT(view);
     REQUIRE(buffer);
     TRY(fork_check(__func__));
-    TRY(buffer_check_range(buffer, lathe_buffer_device(buffer), offset, size, "the buffer", __func__));
+    TRY(buffer_check_range(buffer, lathe_buffer_device(buffer), offset, size, "the buffer",
+                           __func__));
     if (!size)
         return FAIL(LATHE_ERROR_INVALID, "%s: size is 0; a buffer has at least 1 byte", __func__);
     lathe_buffer *part = malloc(sizeof *part);
     if (!part)
         return FAIL_NO_HOST_MEMORY();
-    *part = (lathe_buffer){.allocation = buffer->allocation, .offset = buffer->offset + offset, .size = size};
+    *part = (lathe_buffer){
+        .allocation = buffer->allocation, .offset = buffer->offset + offset, .size = size};
     refcount_init(&part->references);
     resource_retain(buffer_resource(buffer));
     *view = part;
@@ -132,10 +137,11 @@ static lathe_status wait_for_unstamped_work(lathe_stream *stream, const char *ca
 static lathe_status set_frozen(resource *memory, bool frozen, const char *caller) {
     lathe_device *device = memory->device;
     TRY(device_check(device, caller));
-    if (capture_uses(memory))
-        return FAIL(LATHE_ERROR_INVALID,
-                    "%s: a capture in progress uses the buffer; call it before or after the capture",
-                    caller);
+    if (memory->captures)
+        return FAIL(
+            LATHE_ERROR_INVALID,
+            "%s: a capture in progress uses the buffer; call it before or after the capture",
+            caller);
     if (resource_is_frozen(memory) == frozen)
         return LATHE_OK;
     if (frozen) {

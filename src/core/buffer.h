@@ -4,6 +4,8 @@
 #include "core/command.h"
 #include "core/device.h"
 
+#include <lathe/buffer.h>
+
 typedef struct allocation allocation;
 
 struct lathe_buffer {
@@ -41,12 +43,22 @@ static inline resource *buffer_resource(const lathe_buffer *buffer) {
 bool memory_overlaps(const lathe_device *device, op_memory a, size_t a_size, op_memory b,
                      size_t b_size);
 
+/* Refuses a NULL buffer, one of another device, and a range that does not fit. */
+lathe_status buffer_check_range(const lathe_buffer *buffer, const lathe_device *device,
+                                size_t offset, size_t size, const char *what, const char *caller);
+
+/* The first buffer of an allocation, which takes over a reference to it. */
+lathe_buffer *buffer_init(allocation *memory, size_t size);
+
 /* A buffer over memory that `owner` holds and that keeps it alive, such as a module's global. */
 lathe_status buffer_borrow(resource *owner, void *handle, size_t size, lathe_buffer **buffer);
 
 /* Device memory outside the caller's pools, such as an executable's scratch. No earlier use of it
  * is outstanding. Release its resource. */
 lathe_status scratch_allocate(lathe_device *device, size_t size, allocation **scratch);
+
+/* The same from the reserve, for a command in a caller's capture. */
+lathe_status scratch_take_reserved(lathe_device *device, size_t size, allocation **scratch);
 
 /* A copy or a fill with room for its uses. It points into itself, so it must not be moved. */
 typedef struct transfer {

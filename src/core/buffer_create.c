@@ -22,7 +22,8 @@ static lathe_status read_desc(const lathe_stream *stream, const lathe_buffer_des
         return FAIL(LATHE_ERROR_INVALID, "%s: give data or LATHE_BUFFER_ZEROED, not both", caller);
     const bool pinned = desc->flags & LATHE_BUFFER_PINNED;
     if (pinned && desc->pool)
-        return FAIL(LATHE_ERROR_INVALID, "%s: a pinned buffer cannot come from a pool of device memory", caller);
+        return FAIL(LATHE_ERROR_INVALID,
+                    "%s: a pinned buffer cannot come from a pool of device memory", caller);
     if (desc->pool)
         return device_check_same(device, pool_device(desc->pool), "the pool", caller);
     desc->pool = pinned ? device->pinned_pool : device->default_pool;
@@ -67,10 +68,12 @@ static lathe_status set_contents(lathe_stream *stream, allocation *memory,
     const command_use use = {&memory->resource, ACCESS_WRITE};
     command work = {.name = caller, .uses = &use, .use_count = 1};
     if (desc->data)
-        work.op = (op){.kind = OP_COPY, .copy = {.to = start, .from_host = desc->data, .size = desc->size}};
+        work.op = (op){.kind = OP_COPY,
+                       .copy = {.to = start, .from_host = desc->data, .size = desc->size}};
     else
-        work.op = (op){.kind = OP_FILL,
-                       .fill = {.to = start, .size = desc->size, .pattern_size = desc->size % 4 ? 1 : 4}};
+        work.op =
+            (op){.kind = OP_FILL,
+                 .fill = {.to = start, .size = desc->size, .pattern_size = desc->size % 4 ? 1 : 4}};
     TRY(stream_submit_now(stream, &work, "another thread began the capture during the call"));
     if (stream == stream->device->private_stream)
         return timeline_wait(stream, caller);
@@ -97,7 +100,8 @@ lathe_status lathe_buffer_create(lathe_stream *stream, const lathe_buffer_desc *
     TRY(read_desc(stream, desc, __func__, &options));
     TRY(choose_stream(stream, &options, &stream));
     allocation *memory;
-    TRY(pool_allocate(options.pool, (pool_request){options.size, stream, .may_queue = true}, &memory));
+    TRY(pool_allocate(options.pool, (pool_request){options.size, stream, .may_queue = true},
+                      &memory));
     return finish(stream, memory, &options, __func__, buffer);
 }
 
@@ -126,8 +130,8 @@ static lathe_status try_size(const lathe_buffer_desc *desc, size_t headroom, all
     return status;
 }
 
-/* Finds the most multiples that fit, of at most `count`. It steps down in growing strides, since the
- * answer is usually just below, and then halves the gap to within a driver's page. */
+/* Finds the most multiples that fit, of at most `count`. It steps down in growing strides, since
+ * the answer is usually just below, and then halves the gap to within a driver's page. */
 static lathe_status search_largest(lathe_buffer_desc *desc, size_t multiple, size_t count,
                                    size_t headroom, allocation **memory) {
     const size_t page = CEIL_DIV((size_t)2 << 20, multiple);
@@ -180,7 +184,8 @@ lathe_status lathe_buffer_create_largest(lathe_stream *stream, const lathe_buffe
     }
     const uint64_t room = free_bytes - MIN(headroom, free_bytes);
     allocation *memory;
-    const lathe_status status = search_largest(&options, multiple, MIN(room, wanted) / multiple, headroom, &memory);
+    const lathe_status status =
+        search_largest(&options, multiple, MIN(room, wanted) / multiple, headroom, &memory);
     if (status == LATHE_ERROR_OUT_OF_MEMORY)
         return FAIL(status,
                     "%s: not even %zu bytes fit on %s with %zu to spare: %" PRIu64

@@ -180,8 +180,9 @@ static lathe_status gather_filtered(const lathe_device_filter *given, const char
     TRY(check_backend_id(filter.backend, caller));
     if ((unsigned)filter.vendor > LATHE_VENDOR_OTHER || (unsigned)filter.kind > LATHE_KIND_OTHER ||
         filter.flags & ~(uint32_t)LATHE_FILTER_ONE_PER_CARD)
-        return FAIL(LATHE_ERROR_INVALID, "%s: the filter's vendor (%d), kind (%d) or flags (%#x) are unknown",
-                    caller, (int)filter.vendor, (int)filter.kind, filter.flags);
+        return FAIL(LATHE_ERROR_INVALID,
+                    "%s: the filter's vendor (%d), kind (%d) or flags (%#x) are unknown", caller,
+                    (int)filter.vendor, (int)filter.kind, filter.flags);
     TRY(gather(filter.backend, false, all));
     all->count = filter_devices(&filter, all->devices, all->count);
     return LATHE_OK;
@@ -201,7 +202,8 @@ lathe_status lathe_device_describe(const lathe_device_filter *filter, size_t ind
     device_list all;
     TRY(gather_filtered(filter, __func__, &all));
     if (index >= all.count)
-        return FAIL(LATHE_ERROR_NOT_FOUND, "%s: index %zu is past the %zu devices that pass the filter",
-                    __func__, index, all.count);
+        return FAIL(LATHE_ERROR_NOT_FOUND,
+                    "%s: index %zu is past the %zu devices that pass the filter", __func__, index,
+                    all.count);
     return SIZED_WRITE(info, all.devices[index]);
 }

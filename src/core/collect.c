@@ -15,7 +15,8 @@ static void file_released(lathe_device *device, resource *released) {
     }
 }
 
-/* Only when the stream has moved, so a long queue behind slow work costs nothing. Needs the lock. */
+/* Only when the stream has moved, so a long queue behind slow work costs nothing. Needs the lock.
+ */
 static void sweep(lathe_stream *stream) {
     const uint64_t completed = stream->completed;
     if (!stream->released || (completed == stream->swept && !stream->device->lost))

@@ -2,6 +2,7 @@
  * records an event. */
 #include "core/command.h"
 
+#include "backends/graph.h"
 #include "core/buffer.h"
 #include "core/timeline.h"
 
@@ -10,13 +11,15 @@ lathe_status command_check_uses(const command *work, const lathe_device *device)
         const command_use *use = &work->uses[i];
         TRY(device_check_same(device, use->resource->device, "an object that it uses", work->name));
         if (use->access == ACCESS_WRITE && resource_is_frozen(use->resource))
-            return FAIL(LATHE_ERROR_INVALID,
-                        "%s: the buffer to write is frozen; lathe_buffer_thaw() allows writes again",
-                        work->name);
+            return FAIL(
+                LATHE_ERROR_INVALID,
+                "%s: the buffer to write is frozen; lathe_buffer_thaw() allows writes again",
+                work->name);
         if (use->access == ACCESS_EARLY && !resource_is_frozen(use->resource))
-            return FAIL(LATHE_ERROR_INVALID,
-                        "%s: a buffer that it loads early is not frozen; call lathe_buffer_freeze()",
-                        work->name);
+            return FAIL(
+                LATHE_ERROR_INVALID,
+                "%s: a buffer that it loads early is not frozen; call lathe_buffer_freeze()",
+                work->name);
     }
     return LATHE_OK;
 }
@@ -67,7 +70,8 @@ static lathe_status run_pinned(lathe_stream *stream, const command *work) {
     return enqueue(stream, work, scratch);
 }
 
-/* A graph may run beside the stream and beside other graphs, so each capture has its own scratch. */
+/* A graph may run beside the stream and beside other graphs, so each capture has its own scratch.
+ */
 static lathe_status forget_earlier_capture(lathe_stream *stream) {
     uint64_t id;
     TRY(stream->device->backend->graphs->capture_id(stream->handle, &id));

@@ -20,8 +20,9 @@ void device_mark_lost(lathe_device *device) {
 
 lathe_status device_report_lost(lathe_device *device, const char *caller) {
     atomic_load(&device->lost); /* makes the reason visible */
-    return FAIL(LATHE_ERROR_DEVICE_LOST, "%s: device %s is lost, and only releasing still works: %s",
-                caller, device->info->selector, device->lost_reason);
+    return FAIL(LATHE_ERROR_DEVICE_LOST,
+                "%s: device %s is lost, and only releasing still works: %s", caller,
+                device->info->selector, device->lost_reason);
 }
 
 lathe_status device_report_mixed(const lathe_device *device, const lathe_device *other,
@@ -91,7 +92,8 @@ lathe_status lathe_device_open(const char *selector, lathe_device **device) {
     TRY(fork_check(__func__));
     const backend_entry *entry;
     TRY(catalog_select(selector, &entry));
-    const lathe_status status = device_open(catalog_backend(entry->info.backend), entry, NULL, device);
+    const lathe_status status =
+        device_open(catalog_backend(entry->info.backend), entry, NULL, device);
     if (status != LATHE_OK)
         return FAIL(status, "cannot open %s (%s): %s", entry->info.selector, entry->info.name,
                     lathe_last_error());

@@ -1,6 +1,6 @@
 /* An open device. Wherever a function takes `caller`, that is the public call's name, for messages.
  *
- * Locks, outermost first: an executable's, streams' (by address), an event's or a capture's, then
+ * Locks, outermost first: an executable's, streams' (by index), an event's or a capture's, then
  * the device's two. A stream's lock is only tried, never waited for, on the way of a release. */
 #pragma once
 
@@ -34,7 +34,8 @@ struct lathe_device {
     pthread_mutex_t pool_lock; /* for all that is in the pools */
     lathe_pool *pools;
     lathe_pool *default_pool, *pinned_pool, *scratch_pool;
-    atomic_size_t scratch_size;
+    lathe_pool *reserve_pool; /* scratch for callers' captures */
+    atomic_size_t reserve_size;
 
     void (*release_context)(void *user);
     void *release_user;

@@ -18,7 +18,8 @@ lathe_status lathe_event_create(lathe_device *device, const lathe_event_desc *de
     if (!event)
         return FAIL_NO_HOST_MEMORY();
     event->timing = options.flags & LATHE_EVENT_TIMING;
-    const lathe_status status = device->backend->event_create(device->handle, event->timing, &event->handle);
+    const lathe_status status =
+        device->backend->event_create(device->handle, event->timing, &event->handle);
     if (status != LATHE_OK) {
         free(event);
         return device_note(device, status);
@@ -135,7 +136,8 @@ static lathe_status observe(lathe_event *event, bool wait, const char *caller) {
     if (!place.stream)
         return LATHE_OK;
     const backend *driver = event->device->backend;
-    const lathe_status status = (wait ? driver->event_synchronize : driver->event_query)(event->handle);
+    const lathe_status status =
+        (wait ? driver->event_synchronize : driver->event_query)(event->handle);
     if (status == LATHE_ERROR_NOT_READY)
         return FAIL(status, "%s: the work before the event is still running", caller);
     TRY(device_note(event->device, status));
@@ -174,7 +176,8 @@ lathe_status lathe_event_elapsed(lathe_event *start, lathe_event *end, double *m
     TRY(device_check_same(device, end->device, "the end event", __func__));
     TRY(check_timed(start, "start", __func__));
     TRY(check_timed(end, "end", __func__));
-    const lathe_status status = device->backend->event_elapsed(start->handle, end->handle, microseconds);
+    const lathe_status status =
+        device->backend->event_elapsed(start->handle, end->handle, microseconds);
     if (status == LATHE_ERROR_NOT_READY)
         return FAIL(status, "%s: the work before the events is still running", __func__);
     return device_note(device, status);

@@ -69,12 +69,14 @@ lathe_status lathe_buffer_wrap(lathe_device *device, const lathe_wrap_desc *desc
     TRY(SIZED_READ(&wrap, desc));
     if (!wrap.handle || !wrap.size)
         return FAIL(LATHE_ERROR_INVALID, "%s: %s", __func__,
-                    wrap.handle ? "size is 0; give the buffer's size in bytes" : "the handle is NULL");
+                    wrap.handle ? "size is 0; give the buffer's size in bytes"
+                                : "the handle is NULL");
     TRY(device_check(device, __func__));
     wrapped_memory *wrapped = malloc(sizeof *wrapped);
     if (!wrapped)
         return FAIL_NO_HOST_MEMORY();
-    const lathe_status status = device->backend->memory_wrap(device->handle, wrap.handle, wrap.size);
+    const lathe_status status =
+        device->backend->memory_wrap(device->handle, wrap.handle, wrap.size);
     if (status != LATHE_OK) {
         free(wrapped);
         return device_note(device, status);
@@ -136,8 +138,9 @@ lathe_status lathe_buffer_native(lathe_buffer *buffer, void **handle, size_t *of
     if (device->backend->memory_is_addressed)
         place = (op_memory){.handle = (void *)((uintptr_t)place.handle + place.offset)};
     if (place.offset && !offset)
-        return FAIL(LATHE_ERROR_INVALID, "%s: the buffer starts %zu bytes into its handle, and offset is NULL",
-                    __func__, place.offset);
+        return FAIL(LATHE_ERROR_INVALID,
+                    "%s: the buffer starts %zu bytes into its handle, and offset is NULL", __func__,
+                    place.offset);
     *handle = place.handle;
     if (offset)
         *offset = place.offset;
@@ -158,7 +161,8 @@ static lathe_status call_native(void *native_stream, const void *state, op_memor
     const native_call *call = state;
     const lathe_status status = call->enqueue(native_stream, call->state);
     if (status != LATHE_OK)
-        return FAIL(status, "%s: its enqueue function returned \"%s\"", call->name, lathe_status_name(status));
+        return FAIL(status, "%s: its enqueue function returned \"%s\"", call->name,
+                    lathe_status_name(status));
     return LATHE_OK;
 }
 
@@ -169,8 +173,9 @@ lathe_status lathe_stream_enqueue_native(lathe_stream *stream, const lathe_nativ
     REQUIRE(native.enqueue);
     TRY(device_check(stream->device, __func__));
     if (native.state_size > MAX_NATIVE_STATE || native.use_count > MAX_NATIVE_USES)
-        return FAIL(LATHE_ERROR_INVALID, "%s: %zu bytes of state and %zu buffers; the limits are %d and %d",
-                    __func__, native.state_size, native.use_count, MAX_NATIVE_STATE, MAX_NATIVE_USES);
+        return FAIL(LATHE_ERROR_INVALID,
+                    "%s: %zu bytes of state and %zu buffers; the limits are %d and %d", __func__,
+                    native.state_size, native.use_count, MAX_NATIVE_STATE, MAX_NATIVE_USES);
     if (native.use_count)
         REQUIRE(native.uses);
     command_use uses[MAX_NATIVE_USES];
@@ -185,8 +190,11 @@ lathe_status lathe_stream_enqueue_native(lathe_stream *stream, const lathe_nativ
         REQUIRE(native.state);
         memcpy(call.state, native.state, native.state_size);
     }
-    const op_native work = {.enqueue = call_native, .state = &call,
+    const op_native work = {.enqueue = call_native,
+                            .state = &call,
                             .state_size = offsetof(native_call, state) + native.state_size};
     return stream_submit(stream, &(command){.op = {.kind = OP_NATIVE, .native = work},
-                                            .name = call.name, .uses = uses, .use_count = native.use_count});
+                                            .name = call.name,
+                                            .uses = uses,
+                                            .use_count = native.use_count});
 }

@@ -28,7 +28,7 @@ enum {
 typedef struct block {
     allocation memory;
     lathe_pool *pool;
-    size_t size;               /* that was asked for */
+    size_t size;                /* that was asked for */
     list_link in_class, by_age; /* while idle */
 } block;
 
@@ -45,7 +45,8 @@ struct lathe_pool {
 };
 
 static size_t class_shift(size_t size) {
-    return (size_t)(63 - __builtin_clzll((MAX(size, GRANULE) - 1) | GRANULE << CLASS_BITS)) - CLASS_BITS;
+    return (size_t)(63 - __builtin_clzll((MAX(size, GRANULE) - 1) | GRANULE << CLASS_BITS)) -
+           CLASS_BITS;
 }
 
 /* Up to 16 granules, classes are a granule apart; then the step doubles every eight. */
@@ -146,7 +147,8 @@ static void free_blocks(lathe_device *device, const list *doomed) {
         block *idle = CONTAINER_OF(link, block, by_age);
         allocation *memory = &idle->memory;
         if (memory->host)
-            device->backend->pinned_free(device->handle, (backend_pinned){memory->host, memory->handle});
+            device->backend->pinned_free(device->handle,
+                                         (backend_pinned){memory->host, memory->handle});
         else
             device->backend->memory_free(device->handle, memory->handle);
         resource_drop_stamps(&memory->resource);
@@ -191,7 +193,8 @@ void pools_trim(lathe_device *device, trim_goal goal) {
     list doomed = {0};
     pthread_mutex_lock(&device->pool_lock);
     for (lathe_pool *pool = device->pools; pool; pool = pool->next)
-        evict(pool, bytes_to_keep(pool, goal), goal == TRIM_ALL ? SIZE_MAX : TRIM_SEARCH_LIMIT, &doomed);
+        evict(pool, bytes_to_keep(pool, goal), goal == TRIM_ALL ? SIZE_MAX : TRIM_SEARCH_LIMIT,
+              &doomed);
     remove_empty_pools(device);
     pthread_mutex_unlock(&device->pool_lock);
     free_blocks(device, &doomed);
@@ -306,7 +309,8 @@ lathe_status pools_open(lathe_device *device) {
     device->pinned_pool = add_pool(device, 64 * MIB, true);
     device->scratch_pool = add_pool(device, 0, true);
     device->reserve_pool = add_pool(device, 0, true);
-    if (!device->default_pool || !device->pinned_pool || !device->scratch_pool || !device->reserve_pool)
+    if (!device->default_pool || !device->pinned_pool || !device->scratch_pool ||
+        !device->reserve_pool)
         return FAIL_NO_HOST_MEMORY();
     device->pinned_pool->pinned = true;
     return LATHE_OK;
@@ -328,7 +332,8 @@ lathe_pool *lathe_device_pool(lathe_device *device) {
     return device ? device->default_pool : NULL;
 }
 
-lathe_status lathe_pool_create(lathe_device *device, uint64_t release_threshold, lathe_pool **pool) {
+lathe_status lathe_pool_create(lathe_device *device, uint64_t release_threshold,
+                               lathe_pool **pool) {
     REQUIRE_OUTPUT(pool);
     REQUIRE(device);
     TRY(device_check(device, __func__));
@@ -373,7 +378,8 @@ lathe_status lathe_pool_trim(lathe_pool *pool, uint64_t keep_bytes) {
     TRY(device_check(device, __func__));
     if (device_has_foreign_capture(device))
         return FAIL(LATHE_ERROR_INVALID,
-                    "%s: freeing memory could end the caller's own capture; trim after it", __func__);
+                    "%s: freeing memory could end the caller's own capture; trim after it",
+                    __func__);
     /* The first round may bring blocks back, which the second then polls for. */
     catch_up(device);
     catch_up(device);

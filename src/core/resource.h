@@ -24,6 +24,7 @@ struct resource {
     atomic_bool frozen;
     /* `destroy` runs at the last release, and itself honours the stamps. For pools. */
     bool recycled;
+    atomic_uint captures; /* uses by captures that have not ended, which forbid freezing */
     stamp stamps[2];      /* a chain, which goes on in the heap */
     resource *next_released;
 };
@@ -52,7 +53,7 @@ lathe_status resource_inherit_uses(resource *part, const resource *whole);
 
 /* Goes through the stamps in use. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are a type and a declarator */
-#define FOR_EACH_STAMP(type, it, resource) \
+#define FOR_EACH_STAMP(type, it, resource)                                                         \
     for (type *it = (resource)->stamps; it && it->stream; it = it->next)
 /* NOLINTEND(bugprone-macro-parentheses) */
 

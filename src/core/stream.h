@@ -5,6 +5,9 @@
 
 #include "core/capture.h"
 #include "core/device.h"
+#include "core/foreign_capture.h"
+
+#include <lathe/stream.h>
 
 typedef struct allocation allocation;
 
@@ -44,8 +47,8 @@ struct lathe_stream {
     allocation *scratch, *capture_scratch;
     uint64_t capture_scratch_id;
 
-    resource *released; /* those that wait for this stream; under the device's lock */
-    uint64_t swept;     /* `completed` when that list was last gone through */
+    _Atomic(resource *) released; /* those that wait for this stream; under the device's lock */
+    uint64_t swept;               /* `completed` when that list was last gone through */
 
     void (*release_handle)(void *user);
     void *release_user;
@@ -60,7 +63,8 @@ struct lathe_event {
     bool timing;
 
     pthread_mutex_t lock; /* for the latest record, below */
-    enum { EVENT_UNRECORDED, EVENT_RECORDED, EVENT_CAPTURED, EVENT_CALLER_CAPTURED } state;
+    enum { EVENT_UNRECORDED, EVENT_RECORDED, EVENT_CAPTURED, EVENT_FOREIGN } state;
+    capture_point capture;
     lathe_stream *stream;
     uint64_t sequence;
 };
@@ -74,3 +78,26 @@ lathe_status stream_run(lathe_stream *stream, resource *resource,
 
 /* Refuses a call that would wait for a stream that Lathe or the caller is capturing. */
 lathe_status stream_check_not_capturing(lathe_stream *stream, const char *caller);
+
+/* The same for a stream whose lock is held. */
+lathe_status stream_check_not_capturing_locked(lathe_stream *stream, const char *caller);
+
+/* Whether the caller's own driver capture has the stream. Hold its lock, or the device's. */
+static inline lathe_status stream_query_foreign(const lathe_stream *stream, bool *capturing) {
+    *capturing = false;
+    if (!atomic_load_explicit(&stream->exposed, memory_order_relaxed))
+        return LATHE_OK;
+    return foreign_capture_query(stream->device->backend, stream->handle, capturing);
+}
+
+/* Like stream_submit(), for a command that no capture can take, because of `reason`. */
+lathe_status stream_submit_now(lathe_stream *stream, const command *command, const char *reason);
+
+/* Puts a driver's stream into the device's list, or destroys it. It does not hold the device. */
+lathe_status stream_install(lathe_device *device, backend_stream *handle, lathe_stream **stream);
+
+/* The same, for a stream that goes to the caller, and so owns the device. */
+lathe_status stream_adopt(lathe_device *device, backend_stream *handle, lathe_stream **stream);
+
+/* For a device that is closing: frees a stream whose driver's stream is gone. */
+void stream_free(lathe_stream *stream);

@@ -101,8 +101,9 @@ static lathe_status wait_locked(lathe_stream *stream, const char *caller) {
     const backend *driver = stream->device->backend;
     stream->waiters++;
     pthread_mutex_unlock(&stream->lock);
-    const lathe_status status = state == STREAM_SEALED ? driver->event_synchronize(stream->fence.event)
-                                                       : driver->stream_synchronize(stream->handle);
+    const lathe_status status = state == STREAM_SEALED
+                                    ? driver->event_synchronize(stream->fence.event)
+                                    : driver->stream_synchronize(stream->handle);
     pthread_mutex_lock(&stream->lock);
     stream->waiters--;
     if (status == LATHE_OK)
@@ -176,7 +177,8 @@ lathe_status timeline_order(lathe_stream *stream, const resource *used, const ch
     return LATHE_OK;
 }
 
-/* Earlier work on the captured streams themselves is the caller's to order, as all of its own is. */
+/* Earlier work on the captured streams themselves is the caller's to order, as all of its own is.
+ */
 lathe_status timeline_order_on_host(const resource *used, const char *caller) {
     FOR_EACH_STAMP (const stamp, it, used) {
         lathe_stream *other = it->stream;

@@ -27,15 +27,20 @@ lathe_status transfer_copy(const lathe_device *device, lathe_buffer *to, size_t 
                             .from_host = host_place_in(from, from_offset),
                             .size = size};
     if (places.to_host && places.from_host)
-        return FAIL(LATHE_ERROR_INVALID, "%s: both buffers are pinned; use memcpy() on lathe_buffer_host()", caller);
-    if (!places.to_host && !places.from_host && memory_overlaps(device, places.to, size, places.from, size))
+        return FAIL(LATHE_ERROR_INVALID,
+                    "%s: both buffers are pinned; use memcpy() on lathe_buffer_host()", caller);
+    if (!places.to_host && !places.from_host &&
+        memory_overlaps(device, places.to, size, places.from, size))
         return FAIL(LATHE_ERROR_INVALID,
                     "%s: the source and the destination overlap (%zu bytes, from offset %zu to "
                     "offset %zu)",
                     caller, size, from_offset, to_offset);
     copy->uses[0] = (command_use){buffer_resource(to), ACCESS_WRITE};
     copy->uses[1] = (command_use){buffer_resource(from), ACCESS_ANY};
-    copy->command = (command){.op = {.kind = OP_COPY, .copy = places}, .name = "copy", .uses = copy->uses, .use_count = 2};
+    copy->command = (command){.op = {.kind = OP_COPY, .copy = places},
+                              .name = "copy",
+                              .uses = copy->uses,
+                              .use_count = 2};
     return LATHE_OK;
 }
 
@@ -47,14 +52,19 @@ lathe_status transfer_fill(const lathe_device *device, lathe_buffer *buffer, siz
     if (!pattern)
         return FAIL(LATHE_ERROR_INVALID, "%s: pattern is NULL", caller);
     if (pattern_size != 1 && pattern_size != 2 && pattern_size != 4)
-        return FAIL(LATHE_ERROR_INVALID, "%s: the pattern has %zu bytes, not 1, 2 or 4", caller, pattern_size);
+        return FAIL(LATHE_ERROR_INVALID, "%s: the pattern has %zu bytes, not 1, 2 or 4", caller,
+                    pattern_size);
     if (size % pattern_size)
-        return FAIL(LATHE_ERROR_INVALID, "%s: size %zu is not a multiple of the pattern's %zu bytes",
-                    caller, size, pattern_size);
+        return FAIL(LATHE_ERROR_INVALID,
+                    "%s: size %zu is not a multiple of the pattern's %zu bytes", caller, size,
+                    pattern_size);
     op_fill filling = {.to = range.memory, .size = size, .pattern_size = (uint32_t)pattern_size};
     memcpy(filling.pattern, pattern, pattern_size);
     fill->uses[0] = (command_use){range.resource, ACCESS_WRITE};
-    fill->command = (command){.op = {.kind = OP_FILL, .fill = filling}, .name = "fill", .uses = fill->uses, .use_count = 1};
+    fill->command = (command){.op = {.kind = OP_FILL, .fill = filling},
+                              .name = "fill",
+                              .uses = fill->uses,
+                              .use_count = 1};
     return LATHE_OK;
 }
 
@@ -72,7 +82,8 @@ lathe_status lathe_buffer_fill(lathe_stream *stream, lathe_buffer *buffer, size_
     REQUIRE(stream);
     TRY(device_check(stream->device, __func__));
     transfer fill;
-    TRY(transfer_fill(stream->device, buffer, offset, size, pattern, pattern_size, __func__, &fill));
+    TRY(transfer_fill(stream->device, buffer, offset, size, pattern, pattern_size, __func__,
+                      &fill));
     return size ? stream_submit(stream, &fill.command) : LATHE_OK;
 }
 
@@ -92,11 +103,14 @@ static lathe_status copy_with_host(lathe_stream *stream, lathe_buffer *buffer, s
         return FAIL(LATHE_ERROR_INVALID, "%s: data is NULL", caller);
     *(copy.from_host ? &copy.to : &copy.from) = range.memory;
     const command_use use = {range.resource, copy.from_host ? ACCESS_WRITE : ACCESS_ANY};
-    const command work = {.op = {.kind = OP_COPY, .copy = copy}, .name = caller, .uses = &use, .use_count = 1};
-    TRY(stream_submit_now(stream, &work,
-                          mode == HOST_BLOCKING
-                              ? "it waits for the stream, which is capturing; use lathe_buffer_copy() with a pinned buffer"
-                              : "a graph cannot borrow host memory; use lathe_buffer_copy() with a pinned buffer"));
+    const command work = {
+        .op = {.kind = OP_COPY, .copy = copy}, .name = caller, .uses = &use, .use_count = 1};
+    TRY(stream_submit_now(
+        stream, &work,
+        mode == HOST_BLOCKING
+            ? "it waits for the stream, which is capturing; use lathe_buffer_copy() with a pinned "
+              "buffer"
+            : "a graph cannot borrow host memory; use lathe_buffer_copy() with a pinned buffer"));
     if (mode == HOST_BLOCKING) {
         TRY(timeline_wait(stream, caller));
         device_collect(stream->device);
@@ -110,8 +124,8 @@ lathe_status lathe_buffer_write(lathe_stream *stream, lathe_buffer *buffer, size
     return copy_with_host(stream, buffer, offset, copy, HOST_BLOCKING, __func__);
 }
 
-lathe_status lathe_buffer_read(lathe_stream *stream, lathe_buffer *buffer, size_t offset, void *data,
-                               size_t size) {
+lathe_status lathe_buffer_read(lathe_stream *stream, lathe_buffer *buffer, size_t offset,
+                               void *data, size_t size) {
     const op_copy copy = {.to_host = data, .size = size};
     return copy_with_host(stream, buffer, offset, copy, HOST_BLOCKING, __func__);
 }

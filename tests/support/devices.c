@@ -76,7 +76,8 @@ int run_on_every_device(const struct CMUnitTest *tests, size_t count) {
         if (!index) {
             const struct CMUnitTest absent[] = {cmocka_unit_test(backend_has_a_device)};
             absent_backend = backend;
-            failed |= cmocka_run_group_tests_name(lathe_backend_name(backend), absent, NULL, NULL) != 0;
+            failed |=
+                cmocka_run_group_tests_name(lathe_backend_name(backend), absent, NULL, NULL) != 0;
         }
     }
     return failed;

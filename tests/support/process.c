@@ -136,7 +136,8 @@ static size_t length_of(const char *const *list) {
 /* The caller frees the list, but not its strings. */
 static const char **environment_with(const char *const *changes) {
     const size_t change_count = length_of(changes);
-    const char **list = calloc(length_of((const char *const *)environ) + change_count + 1, sizeof *list);
+    const char **list =
+        calloc(length_of((const char *const *)environ) + change_count + 1, sizeof *list);
     if (!list)
         abort();
     size_t count = 0;
@@ -166,13 +167,15 @@ process_result run_process(const char *const *argv, const process_options *optio
         posix_spawn_file_actions_adddup2(&actions, files[i], i);
     }
     if (given.input)
-        assert_int_equal(pwrite(files[0], given.input, strlen(given.input), 0), strlen(given.input));
+        assert_int_equal(pwrite(files[0], given.input, strlen(given.input), 0),
+                         strlen(given.input));
     if (given.folder)
         posix_spawn_file_actions_addchdir_np(&actions, given.folder);
 
     const char **environment = environment_with(given.environment);
     pid_t child = 0;
-    const int error = posix_spawnp(&child, argv[0], &actions, NULL, (char *const *)argv, (char *const *)environment);
+    const int error = posix_spawnp(&child, argv[0], &actions, NULL, (char *const *)argv,
+                                   (char *const *)environment);
     free(environment);
     posix_spawn_file_actions_destroy(&actions);
     close(files[0]);
@@ -181,7 +184,8 @@ process_result run_process(const char *const *argv, const process_options *optio
     int status = 0;
     while (waitpid(child, &status, 0) < 0)
         assert_int_equal(errno, EINTR);
-    return (process_result){.status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
+    return (process_result){.status =
+                                WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
                             .out = read_and_close(files[1], NULL),
                             .err = read_and_close(files[2], NULL)};
 }

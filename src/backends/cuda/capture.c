@@ -38,6 +38,17 @@ lathe_status cuda_is_capturing(backend_stream *stream, bool *capturing) {
     return status;
 }
 
+lathe_status cuda_capture_id(backend_stream *stream, uint64_t *id) {
+    cuda_scope scope;
+    TRY(cuda_enter(stream->device, &scope));
+    CUstreamCaptureStatus state;
+    *id = 0;
+    const lathe_status status =
+        CUDA_CALL(cuStreamGetCaptureInfo, stream->native, &state, id, NULL, NULL, NULL);
+    cuda_leave(&scope);
+    return status;
+}
+
 static lathe_status captured_graph(CUstream stream, CUgraph *graph) {
     CUstreamCaptureStatus state;
     TRY(CUDA_CALL(cuStreamGetCaptureInfo, stream, &state, NULL, graph, NULL, NULL));

@@ -145,5 +145,6 @@ const graph_backend cuda_graphs = {
     .launch = launch,
     .update = update,
     .is_capturing = cuda_is_capturing,
+    .capture_id = cuda_capture_id,
     .watch_capture = cuda_watch_capture,
 };

@@ -51,6 +51,7 @@ lathe_status cuda_native_update(backend_graph *graph, cuda_native_step *step, co
 
 /* The table's entries for capture by the caller. */
 lathe_status cuda_is_capturing(backend_stream *stream, bool *capturing);
+lathe_status cuda_capture_id(backend_stream *stream, uint64_t *id);
 lathe_status cuda_watch_capture(backend_stream *stream, void (*finished)(void *), void *user);
 
 /* Captures the steps into `graph->source`. */
