@@ -45,17 +45,13 @@ lathe_status opencl_event_record(backend_event *event, backend_stream *stream) {
         return FAIL(LATHE_ERROR_UNSUPPORTED, "a timing event needs a cl_command_queue that was "
                                              "created with CL_QUEUE_PROFILING_ENABLE");
     cl_event marker;
-    TRY(OPENCL_CALL(clEnqueueMarkerWithWaitList, stream->native, 0, NULL, &marker));
-    const lathe_status status = OPENCL_CALL(clFlush, stream->native);
-    if (status == LATHE_OK) {
-        pthread_mutex_lock(&event->lock);
-        cl_event earlier = event->marker;
-        event->marker = marker;
-        marker = earlier;
-        pthread_mutex_unlock(&event->lock);
-    }
-    drop(marker);
-    return status;
+    TRY(opencl_stream_mark(stream, &marker));
+    pthread_mutex_lock(&event->lock);
+    cl_event earlier = event->marker;
+    event->marker = marker;
+    pthread_mutex_unlock(&event->lock);
+    drop(earlier);
+    return LATHE_OK;
 }
 
 lathe_status opencl_stream_wait(backend_stream *stream, backend_event *event) {

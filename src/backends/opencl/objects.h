@@ -53,6 +53,10 @@ lathe_status opencl_enqueue(backend_stream *stream, const op *work);
 /* Starts what was enqueued on the stream's queue, and makes it count for stream queries. */
 lathe_status opencl_flush(backend_stream *stream);
 
+/* A new marker behind all the stream's work, which the caller releases. Stream queries share it, so
+ * they agree with an event that has passed. */
+lathe_status opencl_stream_mark(backend_stream *stream, cl_event *marker);
+
 /* LATHE_ERROR_NOT_READY until the event's command has ended. */
 lathe_status opencl_marker_query(cl_event marker);
 

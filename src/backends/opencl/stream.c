@@ -84,19 +84,34 @@ lathe_status opencl_stream_synchronize(backend_stream *stream) {
     return LATHE_OK;
 }
 
+static lathe_status mark_locked(backend_stream *stream) {
+    const uint64_t enqueued = atomic_load(&stream->enqueued);
+    cl_event marker;
+    TRY(OPENCL_CALL(clEnqueueMarkerWithWaitList, stream->native, 0, NULL, &marker));
+    if (stream->marker)
+        opencl.clReleaseEvent(stream->marker);
+    stream->marker = marker;
+    TRY(OPENCL_CALL(clFlush, stream->native));
+    stream->marked = enqueued;
+    return LATHE_OK;
+}
+
+lathe_status opencl_stream_mark(backend_stream *stream, cl_event *marker) {
+    pthread_mutex_lock(&stream->lock);
+    lathe_status status = mark_locked(stream);
+    if (status == LATHE_OK)
+        status = OPENCL_CALL(clRetainEvent, stream->marker);
+    *marker = stream->marker;
+    pthread_mutex_unlock(&stream->lock);
+    return status;
+}
+
 static lathe_status query_locked(backend_stream *stream) {
     const uint64_t enqueued = atomic_load(&stream->enqueued);
     if (stream->finished >= enqueued)
         return LATHE_OK;
-    if (stream->marked < enqueued) {
-        cl_event marker;
-        TRY(OPENCL_CALL(clEnqueueMarkerWithWaitList, stream->native, 0, NULL, &marker));
-        if (stream->marker)
-            opencl.clReleaseEvent(stream->marker);
-        stream->marker = marker;
-        TRY(OPENCL_CALL(clFlush, stream->native));
-        stream->marked = enqueued;
-    }
+    if (stream->marked < enqueued)
+        TRY(mark_locked(stream));
     TRY(opencl_marker_query(stream->marker));
     stream->finished = enqueued;
     return LATHE_OK;
