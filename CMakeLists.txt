@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 
 file(STRINGS include/lathe/status.h version REGEX "^#define LATHE_VERSION_")
 list(TRANSFORM version REPLACE ".* " "")

@@ -6,6 +6,9 @@ target_link_libraries(test_support PUBLIC lathe_internal cmocka m)
 
 file(GLOB areas CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
 
+# Tests with "thread" in their name also run under ThreadSanitizer.
+add_custom_target(thread_tests)
+
 # lathe_add_tests([LIBRARY...]) adds the calling folder's tests; its other C files serve them all.
 function(lathe_add_tests)
   get_filename_component(area ${CMAKE_CURRENT_SOURCE_DIR} NAME)
@@ -24,6 +27,9 @@ function(lathe_add_tests)
     set_target_properties(test_${area}_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY
                                                           ${PROJECT_BINARY_DIR}/tests)
     add_test(NAME ${area}/${name} COMMAND test_${area}_${name})
+    if(name MATCHES thread)
+      add_dependencies(thread_tests test_${area}_${name})
+    endif()
   endforeach()
 endfunction()
 

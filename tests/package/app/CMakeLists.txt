@@ -1,0 +1,21 @@
+# An outside project. It fetches Lathe from LATHE_URL if that is set, and else finds it installed.
+cmake_minimum_required(VERSION 3.22)
+project(app C CXX)
+set(CMAKE_CXX_STANDARD 20)
+
+if(LATHE_URL)
+  include(FetchContent)
+  FetchContent_Declare(lathe GIT_REPOSITORY ${LATHE_URL} GIT_TAG main)
+  FetchContent_MakeAvailable(lathe)
+else()
+  find_package(lathe 1.0 REQUIRED)
+endif()
+
+add_executable(c_shared app.c)
+add_executable(c_static app.c)
+add_executable(cpp_shared app.cpp)
+add_executable(cpp_static app.cpp)
+target_link_libraries(c_shared lathe::lathe)
+target_link_libraries(cpp_shared lathe::lathe)
+target_link_libraries(c_static lathe::static)
+target_link_libraries(cpp_static lathe::static)

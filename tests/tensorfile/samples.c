@@ -1,0 +1,27 @@
+#include "samples.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const char *put_parts(const char *name, const char *magic, size_t magic_size,
+                             int length_size, const char *header, const void *data, size_t size) {
+    const char *path = format_text("%s/%s", temp_folder(), name);
+    FILE *file = fopen(path, "w");
+    assert_non_null(file);
+    fwrite(magic, 1, magic_size, file);
+    for (int byte = 0; byte < length_size; byte++)
+        fputc((int)((uint64_t)strlen(header) >> 8 * byte & 0xff), file);
+    fputs(header, file);
+    fwrite(data, 1, size, file);
+    assert_int_equal(fclose(file), 0);
+    return path;
+}
+
+const char *put_npy(int version, const char *header, const void *data, size_t size) {
+    return put_parts("x.npy", format_text("\x93NUMPY%c", version), 8, version == 1 ? 2 : 4, header,
+                     data, size);
+}
+
+const char *put_safetensors(const char *header, const void *data, size_t size) {
+    return put_parts("x.safetensors", "", 0, 8, header, data, size);
+}
