@@ -19,7 +19,7 @@ typedef struct command_use {
 /* Borrows all that it points to. */
 typedef struct command {
     op op;
-    const char *name; /* for messages and drawings; static, or owned by one of the resources */
+    const char *name; /* for messages and drawings */
     /* What made it, if not the core: a node is updated only by a command of the same owner. */
     const resource *owner;
     const command_use *uses;

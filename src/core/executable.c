@@ -6,16 +6,17 @@
 #include "core/stream.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* What the core keeps of a node; the backend has the rest. */
 typedef struct executable_node {
     op op; /* as instantiated, for what an update may not change; its pointers are dead */
-    const char *name;
     const resource *owner;
     command_use *uses;
     size_t use_count, use_capacity;
+    char name[48]; /* as instantiated, and perhaps cut short */
 } executable_node;
 
 struct lathe_executable {
@@ -91,7 +92,8 @@ static lathe_status lower(lathe_executable *executable, const lathe_graph *graph
     for (size_t i = 0; i < graph->count; i++) {
         const graph_node *source = &graph->nodes[i];
         executable_node *node = &executable->nodes[i];
-        *node = (executable_node){.op = steps[i].op, .name = source->name, .owner = source->owner};
+        *node = (executable_node){.op = steps[i].op, .owner = source->owner};
+        snprintf(node->name, sizeof node->name, "%s", source->name);
         TRY(prepare_uses(executable, node, source->uses, source->use_count));
         commit_uses(node, source->uses, source->use_count);
     }
@@ -248,7 +250,6 @@ static lathe_status update(lathe_executable *executable, size_t index, const com
     TRY(device_note(executable->resource.device,
                     executable->backend->update(executable->handle, index, next)));
     commit_uses(node, command->uses, command->use_count);
-    node->name = command->name;
     return LATHE_OK;
 }
 

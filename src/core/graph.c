@@ -105,9 +105,10 @@ static lathe_status append(lathe_graph *graph, lathe_after after, const command 
     TRY(check_after(graph, after, command->name));
     TRY(make_room(graph));
 
-    graph_node node = {.name = command->name, .owner = command->owner};
-    node.uses = malloc(command->use_count * sizeof *node.uses +
-                       (after.count + 1) * sizeof *node.after); /* never 0 bytes */
+    graph_node node = {.owner = command->owner};
+    const size_t name_size = strlen(command->name) + 1;
+    node.uses = malloc(command->use_count * sizeof *node.uses + after.count * sizeof *node.after +
+                       name_size);
     if (!node.uses)
         return FAIL_NO_HOST_MEMORY();
     const lathe_status status = op_store_set(&node.stored, &command->op);
@@ -120,6 +121,7 @@ static lathe_status append(lathe_graph *graph, lathe_after after, const command 
         resource_retain(node.uses[node.use_count].resource);
     }
     node.after = (uint32_t *)(node.uses + node.use_count);
+    node.name = memcpy(node.after + after.count, command->name, name_size);
     set_after(&node, graph->serial, after);
     graph->nodes[graph->count++] = node;
     return LATHE_OK;

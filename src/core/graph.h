@@ -12,12 +12,12 @@ enum { GRAPH_MAX_NODES = 1 << 24 };
 /* A command's copy, with a reference to each resource that it uses. */
 typedef struct graph_node {
     op_store stored;
-    const char *name;
     const resource *owner;
-    command_use *uses;
+    command_use *uses; /* one block, with `after` and `name` behind it */
     size_t use_count;
-    uint32_t *after; /* indices of earlier nodes, ascending; in the same block as `uses` */
+    uint32_t *after; /* indices of earlier nodes, ascending */
     size_t after_count;
+    const char *name;
 } graph_node;
 
 struct lathe_graph {
