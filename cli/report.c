@@ -85,6 +85,7 @@ bool report_add_energy(json_t *object, const lathe_measurement *measurement) {
 bool report_add_region(json_t *object, const lathe_energy *energy) {
     return put(object, "seconds", report_number(energy->seconds)) &&
            put(object, "joules", report_number(energy->joules)) &&
+           put(object, "joules_above_idle", json_null()) &&
            put(object, "joules_uncertainty", report_number(energy->joules_uncertainty)) &&
            put(object, "watts", report_number(energy->watts)) &&
            put(object, "peak_watts", report_number(energy->peak_watts)) &&

@@ -16,7 +16,7 @@ bool report_add_timing(json_t *object, const lathe_measurement *measurement);
 bool report_add_energy(json_t *object, const lathe_measurement *measurement);
 
 /* For a stretch of time: seconds, joules, joules_uncertainty, watts, peak_watts, method,
- * board_wide and energy_flags. */
+ * board_wide and energy_flags; and joules_above_idle, which it cannot know, as null. */
 bool report_add_region(json_t *object, const lathe_energy *energy);
 
 /* A number to six digits, or null for NaN and infinities, which JSON lacks. */

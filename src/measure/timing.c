@@ -28,6 +28,8 @@ enum { MOST_BURST_CALLS = 32, MOST_BURSTS = 15, QUICK_BURSTS = 2 };
 
 enum { FEWEST_ROUNDS = 3, FEWEST_ROUNDS_TO_AGREE = 9 };
 
+/* A held batch takes the host far less time to enqueue than the watchdog allows. */
+#define HELD_HOST_US 40000.0
 #define HOLD_PATIENCE_SECONDS 0.2
 #define HOLD_PATIENCE_PER_CALL 1e-4
 enum { MOST_EXPIRED_HOLDS = 2 };
@@ -153,7 +155,8 @@ static bool is_short(const entrant *who) {
 static lathe_status size_batch(timer *self, entrant *who) {
     const double share_us = self->session->desc.seconds * 1e6 / (double)self->session->count / 8;
     const double target_us = MAX(SHORTEST_BATCH_US, MIN(share_us, LONGEST_BATCH_US));
-    const uint64_t most = self->holds ? MOST_HELD_CALLS : MOST_GRAPH_CALLS;
+    const double enqueuable = MIN(HELD_HOST_US / who->result.enqueue_us + 1, MOST_HELD_CALLS);
+    const uint64_t most = self->holds ? (uint64_t)enqueuable : MOST_GRAPH_CALLS;
     batch *work = &who->work;
     batch_resize(work, batch_size(work, target_us, most));
     for (int attempt = 0; attempt < 2 && is_short(who); attempt++) {

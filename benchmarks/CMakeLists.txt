@@ -1,0 +1,10 @@
+# Figures about Lathe itself. Built with the tests, and never installed.
+if(NOT LATHE_BUILD_TESTS)
+  return()
+endif()
+
+foreach(name overhead energy_accuracy)
+  add_executable(${name} ${name}.c)
+  target_link_libraries(${name} PRIVATE lathe_static ${CMAKE_DL_LIBS} m)
+endforeach()
+target_sources(overhead PRIVATE bare_cuda.c)

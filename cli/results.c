@@ -1,0 +1,153 @@
+#include "results.h"
+
+#include "cli.h"
+
+#include <errno.h>
+#include <iconv.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct contents {
+    char *bytes;
+    size_t size;
+} contents;
+
+static int read_contents(const char *path, contents *file) {
+    FILE *in = strcmp(path, "-") ? fopen(path, "rbe") : stdin;
+    if (!in)
+        return fail("cannot open %s: %s", path, strerror(errno));
+    file->bytes = malloc(RESULTS_MAX_BYTES + 1);
+    if (file->bytes)
+        file->size = fread(file->bytes, 1, RESULTS_MAX_BYTES + 1, in);
+    const int error = ferror(in) ? errno : 0;
+    if (in != stdin)
+        fclose(in);
+    if (!file->bytes)
+        return fail_no_memory();
+    if (error)
+        return fail("cannot read %s: %s", path, strerror(error));
+    if (file->size > RESULTS_MAX_BYTES)
+        return fail("%s is over %d MiB, too large for a report", path, RESULTS_MAX_BYTES >> 20);
+    return file->size ? EXIT_OK : fail("%s is empty; did the benchmark fail?", path);
+}
+
+static bool starts_with(const contents *file, const char *mark) {
+    return file->size >= strlen(mark) && !memcmp(file->bytes, mark, strlen(mark));
+}
+
+/* PowerShell's `>` writes UTF-16. */
+static int convert_from_utf16(const char *path, contents *file) {
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    if (converter == (iconv_t)-1)
+        return fail("%s is in UTF-16; save it as UTF-8", path);
+    size_t left = file->size, room = 2 * file->size;
+    char *text = malloc(room), *from = file->bytes, *to = text;
+    const bool converted = text && iconv(converter, &from, &left, &to, &room) != (size_t)-1;
+    iconv_close(converter);
+    if (!text)
+        return fail_no_memory();
+    free(file->bytes);
+    *file = (contents){text, (size_t)(to - text)};
+    return converted ? EXIT_OK : fail("%s is damaged UTF-16", path);
+}
+
+static int parse_contents(const char *path, contents *file, json_t **root) {
+    if (starts_with(file, "\xff\xfe") || starts_with(file, "\xfe\xff"))
+        CHECK(convert_from_utf16(path, file));
+    const size_t mark = starts_with(file, "\xef\xbb\xbf") ? 3 : 0;
+    json_error_t error;
+    *root = json_loadb(file->bytes + mark, file->size - mark,
+                       JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, &error);
+    if (*root)
+        return EXIT_OK;
+    return fail("%s:%d:%d: %s; expected the output of `lathe bench --json`", path, error.line,
+                error.column, error.text);
+}
+
+/* Leaves `value` alone if the key is missing or null. */
+static int read_figure(const char *path, const json_t *object, const result *item, const char *key,
+                       double *value) {
+    const json_t *field = json_object_get(object, key);
+    if (!field || json_is_null(field))
+        return EXIT_OK;
+    if (!json_is_number(field) || json_number_value(field) < 0)
+        return fail("%s: \"%s\" of case %s must be a number, without quotes, and not negative",
+                    path, key, item->name);
+    *value = json_number_value(field);
+    return EXIT_OK;
+}
+
+static int identify(const json_t *object, result *item) {
+    static const char *const keys[] = {"m", "n", "k", "dtype"};
+    json_t *parts = json_pack("[s]", item->name);
+    bool complete = true;
+    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
+        json_t *part = json_object_get(object, keys[i]);
+        complete &= !json_array_append(parts, part ? part : json_null());
+    }
+    item->identity = complete ? json_dumps(parts, JSON_COMPACT) : NULL;
+    const char *dtype = json_string_value(json_array_get(parts, 4));
+    if (json_is_number(json_array_get(parts, 1)))
+        snprintf(item->shape, sizeof item->shape, "%.0fx%.0fx%.0f%s%.8s",
+                 json_number_value(json_array_get(parts, 1)),
+                 json_number_value(json_array_get(parts, 2)),
+                 json_number_value(json_array_get(parts, 3)), dtype ? " " : "", dtype ? dtype : "");
+    json_decref(parts);
+    return item->identity ? EXIT_OK : fail_no_memory();
+}
+
+static int read_case(const char *path, const json_t *object, results *report) {
+    result *item = &report->cases[report->count++];
+    const json_t *name = json_object_get(object, "name");
+    *item = (result){.name = json_string_value(name ? name : json_object_get(object, "kernel")),
+                     .joules = NAN};
+    if (!item->name)
+        return fail("%s: case %zu has no \"name\" in quotes", path, report->count);
+    CHECK(read_figure(path, object, item, "device_us", &item->device_us));
+    CHECK(read_figure(path, object, item, "device_us_spread", &item->device_us_spread));
+    CHECK(read_figure(path, object, item, "joules", &item->joules));
+    CHECK(read_figure(path, object, item, "joules_uncertainty", &item->joules_uncertainty));
+    if (item->device_us == 0)
+        return fail("%s: case %s has no \"device_us\" above 0", path, item->name);
+    return identify(object, item);
+}
+
+static int read_cases(const char *path, results *report) {
+    const json_t *root = report->root, *cases = json_object_get(root, "cases");
+    const json_t *schema = json_object_get(root, "schema");
+    if (schema && !json_is_number(schema))
+        return fail("%s: \"schema\" must be a number, without quotes", path);
+    if (schema && json_number_value(schema) != 1)
+        return fail("%s has schema %g, and this release reads only schema 1", path,
+                    json_number_value(schema));
+    const bool single = !cases && json_object_get(root, "device_us");
+    const size_t count = single ? 1 : json_array_size(cases);
+    if (count == 0)
+        return fail("%s has no \"cases\"; expected the output of `lathe bench --json` or "
+                    "`lathe run --measure --json`",
+                    path);
+    report->cases = calloc(count, sizeof *report->cases);
+    if (!report->cases)
+        return fail_no_memory();
+    for (size_t i = 0; i < count; i++)
+        CHECK(read_case(path, single ? root : json_array_get(cases, i), report));
+    return EXIT_OK;
+}
+
+int results_read(const char *path, results *report) {
+    *report = (results){0};
+    contents file = {0};
+    int status = read_contents(path, &file);
+    if (status == EXIT_OK)
+        status = parse_contents(path, &file, &report->root);
+    free(file.bytes);
+    return status == EXIT_OK ? read_cases(path, report) : status;
+}
+
+void results_free(results *report) {
+    for (size_t i = 0; i < report->count; i++)
+        free(report->cases[i].identity);
+    free(report->cases);
+    json_decref(report->root);
+}
