@@ -21,7 +21,8 @@ LATHE_API lathe_device *lathe_stream_device(const lathe_stream *stream);
 
 LATHE_API lathe_status lathe_stream_synchronize(lathe_stream *stream);
 
-/* LATHE_OK when all its work has ended, else LATHE_ERROR_NOT_READY. */
+/* LATHE_OK when all its work has ended, else LATHE_ERROR_NOT_READY. OpenCL cannot show what
+ * another library has enqueued since Lathe's last command. */
 LATHE_API lathe_status lathe_stream_query(lathe_stream *stream);
 
 /* Later commands wait for the event's latest record, if it has one. The host does not wait. */

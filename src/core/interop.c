@@ -147,12 +147,12 @@ lathe_status lathe_buffer_native(lathe_buffer *buffer, void **handle, size_t *of
     return LATHE_OK;
 }
 
-enum { MAX_NATIVE_STATE = 4096, MAX_NATIVE_USES = 256 };
+enum { MAX_NATIVE_STATE = 4096, MAX_NATIVE_USES = 256, NATIVE_NAME_SIZE = 56 };
 
 /* The caller's function and state as plain bytes, which a graph can copy. */
 typedef struct native_call {
     lathe_status (*enqueue)(void *native_stream, const void *state);
-    char name[56];
+    char name[NATIVE_NAME_SIZE];
     alignas(max_align_t) unsigned char state[MAX_NATIVE_STATE];
 } native_call;
 
@@ -164,6 +164,29 @@ static lathe_status call_native(void *native_stream, const void *state, op_memor
         return FAIL(status, "%s: its enqueue function returned \"%s\"", call->name,
                     lathe_status_name(status));
     return LATHE_OK;
+}
+
+typedef struct kept_name {
+    resource resource;
+    char text[NATIVE_NAME_SIZE];
+} kept_name;
+
+static void free_name(resource *name) {
+    free(name);
+}
+
+/* A graph borrows a command's name from one of its resources. `uses` has room for one more. */
+static lathe_status submit_with_name(lathe_stream *stream, command work, command_use *uses,
+                                     const char text[NATIVE_NAME_SIZE]) {
+    kept_name *name = malloc(sizeof *name);
+    if (!name)
+        return FAIL_NO_HOST_MEMORY();
+    resource_init(&name->resource, stream->device, free_name);
+    work.name = memcpy(name->text, text, sizeof name->text);
+    uses[work.use_count++] = (command_use){&name->resource, ACCESS_ANY};
+    const lathe_status status = stream_submit(stream, &work);
+    resource_release(&name->resource);
+    return status;
 }
 
 lathe_status lathe_stream_enqueue_native(lathe_stream *stream, const lathe_native_desc *desc) {
@@ -178,7 +201,7 @@ lathe_status lathe_stream_enqueue_native(lathe_stream *stream, const lathe_nativ
                     native.state_size, native.use_count, MAX_NATIVE_STATE, MAX_NATIVE_USES);
     if (native.use_count)
         REQUIRE(native.uses);
-    command_use uses[MAX_NATIVE_USES];
+    command_use uses[MAX_NATIVE_USES + 1];
     for (size_t i = 0; i < native.use_count; i++) {
         TRY(buffer_check_range(native.uses[i], stream->device, 0, 0, "a buffer in uses", __func__));
         uses[i] = (command_use){buffer_resource(native.uses[i]), ACCESS_ANY};
@@ -190,11 +213,14 @@ lathe_status lathe_stream_enqueue_native(lathe_stream *stream, const lathe_nativ
         REQUIRE(native.state);
         memcpy(call.state, native.state, native.state_size);
     }
-    const op_native work = {.enqueue = call_native,
-                            .state = &call,
-                            .state_size = offsetof(native_call, state) + native.state_size};
-    return stream_submit(stream, &(command){.op = {.kind = OP_NATIVE, .native = work},
-                                            .name = call.name,
-                                            .uses = uses,
-                                            .use_count = native.use_count});
+    const op_native enqueue = {.enqueue = call_native,
+                               .state = &call,
+                               .state_size = offsetof(native_call, state) + native.state_size};
+    const command work = {.op = {.kind = OP_NATIVE, .native = enqueue},
+                          .name = "native command",
+                          .uses = uses,
+                          .use_count = native.use_count};
+    if (lathe_stream_is_capturing(stream))
+        return submit_with_name(stream, work, uses, call.name);
+    return stream_submit(stream, &work);
 }

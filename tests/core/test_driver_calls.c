@@ -199,6 +199,7 @@ static void the_largest_buffer_takes_what_is_left(void **state) {
     layer.free_memory = unknown_free_memory;
     assert_in_range(largest(4096, 0), 35 * MIB, 37 * MIB);
     assert_int_equal(largest(10 * MIB, 0), 30 * MIB);
+    assert_ok(lathe_pool_trim(lathe_device_pool(rig.device), 0));
     rig.capacity = 3 * MIB + 5000;
     assert_in_range(largest(1, 0), 2000, 5000);
     lathe_buffer_release(kept);

@@ -76,8 +76,8 @@ static void a_wrapped_stream_shares_the_order_of_its_owner(void **state) {
 
     hold(owner);
     fill_with(owner, buffer, 1);
-    assert_while_held(lathe_stream_query(wrapped) == LATHE_ERROR_NOT_READY);
     fill_with(wrapped, buffer, 2);
+    assert_while_held(lathe_stream_query(wrapped) == LATHE_ERROR_NOT_READY);
     lathe_stream_release(wrapped);
     assert_while_held(releases == 0);
     let_go();
@@ -204,6 +204,23 @@ static void a_native_command_keeps_its_buffers_and_reports_failure(void **state)
     lathe_buffer_release(owner);
 }
 
+static void a_captured_native_command_keeps_a_copy_of_its_name(void **state) {
+    const fixture *f = *state;
+    char name[] = "all-reduce", dot[1024];
+    const lathe_status answer = LATHE_OK;
+    lathe_graph *graph;
+    assert_ok(lathe_stream_begin_capture(f->stream));
+    assert_ok(lathe_stream_enqueue_native(
+        f->stream, LATHE_NATIVE_DESC(.name = name, .enqueue = return_state, .state = &answer,
+                                     .state_size = sizeof answer)));
+    name[0] = '-';
+    assert_ok(lathe_stream_end_capture(f->stream, &graph));
+    size_t length;
+    assert_ok(lathe_graph_to_dot(graph, dot, sizeof dot, &length));
+    assert_contains(dot, "all-reduce");
+    lathe_graph_release(graph);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_wrapped_buffer_is_given_back_after_its_last_use),
@@ -214,6 +231,7 @@ int main(void) {
         cmocka_unit_test(handles_of_views_and_events),
         cmocka_unit_test(a_wrapped_context_outlives_all_that_uses_it),
         cmocka_unit_test(a_native_command_keeps_its_buffers_and_reports_failure),
+        cmocka_unit_test(a_captured_native_command_keeps_a_copy_of_its_name),
     };
     return RUN_ON_EVERY_DEVICE(tests);
 }
