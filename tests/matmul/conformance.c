@@ -1,0 +1,206 @@
+#include "conformance.h"
+
+#include "base/util.h"
+#include "contenders.h"
+#include "operands.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* N and K are multiples of this, and of nothing larger. */
+enum { RAGGED = 1, EIGHTS = 8, TILES = 128 };
+
+typedef enum stride_style { PACKED, ALIGNED, ODD } stride_style;
+
+typedef struct style {
+    lathe_dtype dtype, out_dtype;
+    lathe_layout layout;
+    int64_t multiple;
+    stride_style strides;
+    lathe_activation activation;
+    uint64_t flags;
+    int64_t most_n, most_k; /* 0 for the scale's */
+} style;
+
+#define NK LATHE_LAYOUT_NK
+#define KN LATHE_LAYOUT_KN
+#define BIAS LATHE_MATMUL_BIAS
+#define GATED LATHE_MATMUL_GATED
+
+/* Most are what the tensor-core kernels accept. Below the large scale, the parts share out the
+ * first SMALL_STYLES. */
+static const style styles[] = {
+    {LATHE_BF16, LATHE_BF16, NK, TILES, PACKED, LATHE_ACTIVATION_NONE, 0, 0, 0},
+    {LATHE_F16, LATHE_F32, NK, RAGGED, ALIGNED, LATHE_ACTIVATION_GELU, BIAS, 0, 0},
+    {LATHE_BF16, LATHE_BF16, NK, EIGHTS, ALIGNED, LATHE_ACTIVATION_SILU, GATED, 0, 0},
+    {LATHE_F16, LATHE_F16, NK, RAGGED, ALIGNED, LATHE_ACTIVATION_GELU_TANH, GATED, 0, 0},
+    {LATHE_BF16, LATHE_BF16, NK, EIGHTS, ALIGNED, LATHE_ACTIVATION_NONE, BIAS, 0, 0},
+    {LATHE_F16, LATHE_F16, NK, RAGGED, ALIGNED, LATHE_ACTIVATION_RELU, BIAS, 0, 0},
+    {LATHE_F32, LATHE_F32, KN, RAGGED, ODD, LATHE_ACTIVATION_NONE, BIAS, 0, 0},
+    {LATHE_BF16, LATHE_F32, KN, RAGGED, ODD, LATHE_ACTIVATION_GELU, GATED, 0, 0},
+    {LATHE_F32, LATHE_F32, NK, RAGGED, ODD, LATHE_ACTIVATION_NONE, 0, 0, 0},
+    {LATHE_BF16, LATHE_F32, NK, RAGGED, PACKED, LATHE_ACTIVATION_NONE, 0, 5, 7},
+    {LATHE_F32, LATHE_F32, NK, EIGHTS, PACKED, LATHE_ACTIVATION_SILU, 0, 0, 0},
+    {LATHE_F16, LATHE_F16, KN, TILES, PACKED, LATHE_ACTIVATION_NONE, 0, 0, 0},
+
+    {LATHE_BF16, LATHE_F32, NK, RAGGED, ALIGNED, LATHE_ACTIVATION_NONE, 0, 0, 0},
+    {LATHE_F16, LATHE_F16, NK, EIGHTS, PACKED, LATHE_ACTIVATION_NONE, 0, 600, 12000},
+    {LATHE_BF16, LATHE_BF16, NK, EIGHTS, PACKED, LATHE_ACTIVATION_NONE, 0, 20000, 300},
+    {LATHE_BF16, LATHE_BF16, NK, RAGGED, ALIGNED, LATHE_ACTIVATION_NONE, 0, 9, 40},
+    {LATHE_BF16, LATHE_F32, NK, TILES, PACKED, LATHE_ACTIVATION_NONE, GATED, 0, 0},
+    {LATHE_F16, LATHE_F16, NK, RAGGED, ODD, LATHE_ACTIVATION_NONE, BIAS, 0, 0},
+};
+enum { SMALL_STYLES = 12, TINY_STYLES = 9 };
+
+static const variant plain_variants[] = {
+    {.name = "frozen weights"},
+    {.name = "run again"},
+    {.name = "mutable weights", .mutable_weights = true},
+    {.name = "the caller's workspace", .own_workspace = true},
+    {.name = "two streams", .two_streams = true},
+    {.name = "an updated graph node", .in_graph = true},
+    {.name = "all misaligned", .misaligned = OFF_ALL},
+    {.name = "A and the bias misaligned", .misaligned = OFF_A | OFF_BIAS},
+    {.name = "B misaligned", .misaligned = OFF_B},
+    {.name = "C and the gate misaligned", .misaligned = OFF_C | OFF_GATE},
+};
+
+static const variant residual_variants[] = {
+    {.name = "C as the residual", .beta = 0.75F},
+    {.name = "a separate residual", .beta = 0.75F, .separate_residual = true},
+    {.name = "a misaligned residual",
+     .misaligned = OFF_RESIDUAL,
+     .beta = 0.75F,
+     .separate_residual = true},
+    {.name = "a misaligned C as the residual", .misaligned = OFF_C, .beta = 0.75F},
+};
+
+static int64_t random_between(uint64_t *seed, int64_t least, int64_t most) {
+    return least + (int64_t)random_below(seed, (uint64_t)(most - least + 1));
+}
+
+static int64_t random_extent(uint64_t *seed, int64_t most, int64_t multiple) {
+    return (random_between(seed, most / 4, most) / multiple | 1) * multiple;
+}
+
+static int64_t random_stride(uint64_t *seed, int64_t row, stride_style strides) {
+    if (strides == PACKED)
+        return row;
+    const int64_t aligned = ROUND_UP(row, 8) + 8 * random_between(seed, 0, 3);
+    return strides == ODD ? aligned + 1 : aligned;
+}
+
+static lathe_matmul_desc random_problem(uint64_t *seed, const style *s, test_scale scale,
+                                        suite_part part, size_t turn) {
+    static const int64_t most_n[] = {200, 400, 4500}, most_k[] = {400, 2400, 3500};
+    static const int64_t bands[PART_COUNT][5][2] = {
+        {{9, 16}, {1, 1}, {5, 8}, {3, 4}, {2, 2}},
+        {{17, 32}, {65, 128}, {33, 64}, {65, 100}, {33, 50}},
+        {{129, 200}, {257, 300}, {129, 256}, {257, 512}, {513, 600}}};
+    const int64_t *band = bands[part][turn % (scale == SCALE_LARGE ? 5 : 4 - part)];
+    /* Many rows take a CPU long enough without a long K. */
+    const int64_t deepest = scale == SCALE_SMALL ? most_k[scale] >> part : most_k[scale];
+    const int64_t n = random_extent(seed, s->most_n ? s->most_n : most_n[scale], s->multiple);
+    const int64_t k = random_extent(seed, s->most_k ? s->most_k : deepest, s->multiple);
+    lathe_matmul_desc desc =
+        *LATHE_MATMUL_DESC(.m = band[1], .n = n, .k = k, .dtype = s->dtype,
+                           .out_dtype = s->out_dtype, .b_layout = s->layout,
+                           .activation = s->activation, .flags = s->flags | LATHE_MATMUL_UNTUNED,
+                           .min_m = band[0]);
+    desc.lda = random_stride(seed, k, s->strides);
+    desc.ldb = random_stride(seed, s->layout == KN ? n : k, s->strides);
+    desc.ldc = random_stride(seed, n, s->strides);
+    desc.ldr = random_stride(seed, n, s->strides);
+    return desc;
+}
+
+/* All the variants must give the first one's bits. cuBLASLt takes other algorithms for other
+ * alignments and strides. */
+static bool run_variants(operands *ops, const contender *it, int64_t m, const variant *variants,
+                         size_t count) {
+    const size_t element = lathe_dtype_size(ops->ref.desc.out_dtype), n = (size_t)ops->ref.desc.n;
+    const size_t size = (size_t)m * n * element;
+    unsigned char *first = malloc(size);
+    assert_non_null(first);
+    bool right = true;
+    for (const variant *how = variants; how < variants + count; how++) {
+        if (!operands_run(ops, it->plan, m, how)) {
+            right = false;
+            if (how == variants)
+                break;
+        } else if (how == variants) {
+            memcpy(first, ops->result, size);
+        } else if (!(it->info.vendor && (how->misaligned || how->separate_residual)) &&
+                   memcmp(first, ops->result, size) != 0) {
+            size_t i = 0;
+            while (first[i] == ops->result[i])
+                i++;
+            print_message(
+                "FAILED %s, m %lld: other bits with %s than with %s, from C[%zu][%zu]\n  ",
+                it->info.kernel, (long long)m, how->name, variants->name, i / element / n,
+                i / element % n);
+            print_problem(&ops->ref.desc);
+            right = false;
+        }
+    }
+    free(first);
+    return right;
+}
+
+/* Every variant at one M of the band, and the first of each kind at its ends. */
+static bool run_contender(operands *ops, const contender *it, uint64_t *seed) {
+    const lathe_matmul_desc *d = &ops->ref.desc;
+    const int64_t ms[] = {random_between(seed, d->min_m, d->m), d->m, d->min_m};
+    for (size_t i = 0; i < (d->min_m == d->m ? 1 : COUNT_OF(ms)); i++) {
+        /* The default choice is one of the others. */
+        const bool all = i == 0 && *it->pin;
+        const bool plain =
+            run_variants(ops, it, ms[i], plain_variants, all ? COUNT_OF(plain_variants) : 1);
+        if (!run_variants(ops, it, ms[i], residual_variants,
+                          all ? COUNT_OF(residual_variants) : 1) ||
+            !plain)
+            return false;
+    }
+    return true;
+}
+
+/* Each plan costs a compilation, so the smaller scales take turns with families and settings. */
+static lineup lineup_for(test_scale scale, size_t index) {
+    if (scale == SCALE_LARGE)
+        return (lineup){.settings = 2, .rotation = index};
+    const bool other_settings = scale == SCALE_SMALL && index % 4 == 2;
+    return (lineup){.best_only = scale == SCALE_SMALL && index % 2 == 0 && index != 0,
+                    .settings = other_settings,
+                    .rotation = index / 4};
+}
+
+void run_conformance(const fixture *f, suite_part part) {
+    const test_scale scale = scale_of(f);
+    const size_t counts[] = {TINY_STYLES, SMALL_STYLES, COUNT_OF(styles)};
+    const size_t step = scale == SCALE_LARGE ? 1 : PART_COUNT;
+    size_t plans = 0, failures = 0;
+    for (size_t index = part % step; index < counts[scale]; index += step) {
+        uint64_t seed = test_seed() * 1000 + index * PART_COUNT + part;
+        const lathe_matmul_desc desc =
+            random_problem(&seed, &styles[index], scale, part, index / step + test_seed() - 1);
+        contenders all;
+        contenders_create(f, &desc, lineup_for(scale, index), &all);
+        failures += all.failures;
+        if (all.count == 0)
+            continue;
+        operands ops;
+        operands_create(f, &desc, seed, &ops);
+        print_problem(&desc);
+        for (const contender *it = all.list; it < all.list + all.count; it++, plans++) {
+            const bool right = run_contender(&ops, it, &seed);
+            print_message("  %s %s%s\n", right ? "right:" : "WRONG:", it->info.kernel,
+                          *it->pin ? "" : " (the default)");
+            failures += !right;
+        }
+        operands_release(&ops);
+        contenders_release(&all);
+    }
+    assert_int_equal(failures, 0);
+    if (plans == 0)
+        skip_because("the kernel in LATHE_TEST_KERNEL accepts none of these problems here");
+}

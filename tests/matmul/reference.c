@@ -1,0 +1,120 @@
+#include "reference.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+typedef struct estimate {
+    double value, error;
+} estimate;
+
+typedef struct dot_products {
+    estimate b, gate;
+    bool done;
+} dot_products;
+
+float *random_elements(uint64_t *seed, int64_t count, lathe_dtype dtype) {
+    float *values = malloc((size_t)count * sizeof *values);
+    void *rounded = malloc((size_t)count * lathe_dtype_size(dtype));
+    assert_true(values && rounded);
+    for (int64_t i = 0; values && i < count; i++)
+        values[i] = random_signed_unit(seed);
+    assert_ok(lathe_dtype_convert(rounded, dtype, values, LATHE_F32, (size_t)count));
+    assert_ok(lathe_dtype_convert(values, LATHE_F32, rounded, dtype, (size_t)count));
+    free(rounded);
+    return values;
+}
+
+void reference_create(const lathe_matmul_desc *desc, uint64_t seed, reference *ref) {
+    *ref = (reference){.desc = *desc};
+    lathe_matmul_desc *d = &ref->desc;
+    d->out_dtype = d->out_dtype ? d->out_dtype : d->dtype;
+    d->min_m = d->min_m ? d->min_m : d->m;
+    d->lda = d->lda ? d->lda : d->k;
+    d->ldb = d->ldb ? d->ldb : d->b_layout == LATHE_LAYOUT_KN ? d->n : d->k;
+    d->ldc = d->ldc ? d->ldc : d->n;
+    d->ldr = d->ldr ? d->ldr : d->ldc;
+    ref->a = random_elements(&seed, d->m * d->k, d->dtype);
+    ref->b = random_elements(&seed, d->n * d->k, d->dtype);
+    if (d->flags & LATHE_MATMUL_GATED)
+        ref->gate = random_elements(&seed, d->n * d->k, d->dtype);
+    if (d->flags & LATHE_MATMUL_BIAS)
+        ref->bias = random_elements(&seed, d->n, d->dtype);
+    ref->residual = random_elements(&seed, d->m * d->n, d->out_dtype);
+    ref->known = calloc((size_t)(d->m * d->n), sizeof *ref->known);
+    assert_non_null(ref->known);
+}
+
+void reference_release(reference *ref) {
+    free(ref->a);
+    free(ref->b);
+    free(ref->gate);
+    free(ref->bias);
+    free(ref->residual);
+    free(ref->known);
+}
+
+/* Tensor cores truncate as they add, so their error grows faster than rounding's would. */
+static estimate dot(const float *x, const float *y, int64_t length) {
+    double sum = 0, size = 0;
+    for (int64_t i = 0; i < length; i++) {
+        const double product = (double)x[i] * y[i];
+        sum += product;
+        size += fabs(product);
+    }
+    return (estimate){sum, size * 0x1p-24 * (8 + sqrt((double)length))};
+}
+
+static estimate activate(lathe_activation activation, estimate in) {
+    const double x = in.value;
+    double y;
+    switch (activation) {
+    case LATHE_ACTIVATION_RELU: return (estimate){fmax(x, 0), in.error};
+    case LATHE_ACTIVATION_GELU: y = x / 2 * (1 + erf(x / sqrt(2))); break;
+    case LATHE_ACTIVATION_GELU_TANH:
+        y = x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+        break;
+    case LATHE_ACTIVATION_SILU: y = x / (1 + exp(-x)); break;
+    default: return in;
+    }
+    const double steepest_slope = 1.13;
+    return (estimate){y, steepest_slope * in.error + 2e-6 * fabs(x)};
+}
+
+static estimate scale(estimate x, double factor) {
+    return (estimate){x.value * factor, x.error * fabs(factor)};
+}
+
+expectation reference_expect(reference *ref, int64_t row, int64_t column, float alpha, float beta,
+                             bool vendor) {
+    const lathe_matmul_desc *d = &ref->desc;
+    dot_products *dots = &ref->known[row * d->n + column];
+    if (!dots->done) {
+        dots->b = dot(ref->a + row * d->k, ref->b + column * d->k, d->k);
+        if (ref->gate)
+            dots->gate = dot(ref->a + row * d->k, ref->gate + column * d->k, d->k);
+        dots->done = true;
+    }
+
+    const estimate plain = scale(dots->b, alpha);
+    const double bias = ref->bias ? ref->bias[column] : 0;
+    estimate y;
+    if (ref->gate) {
+        const estimate gate = activate(d->activation, scale(dots->gate, alpha));
+        y = (estimate){gate.value * plain.value,
+                       gate.error * fabs(plain.value) + plain.error * fabs(gate.value)};
+    } else {
+        y = activate(d->activation,
+                     (estimate){plain.value + bias, plain.error + 0x1p-23 * fabs(bias)});
+    }
+    const double added = beta * (double)ref->residual[row * d->n + column];
+    const double value = y.value + added;
+    const double error = y.error + 0x1p-22 * (fabs(y.value) + fabs(added));
+
+    const double half_ulp = d->out_dtype == LATHE_BF16  ? 0x1p-8
+                            : d->out_dtype == LATHE_F16 ? 0x1p-11
+                                                        : 0;
+    const double subnormal = d->out_dtype == LATHE_F16 ? 0x1p-25 : 1e-30;
+    /* Some of cuBLASLt's algorithms add the bias to a C that is already rounded. */
+    const double rounded = fabs(value) + error + (vendor && ref->bias ? fabs(value - bias) : 0);
+    return (expectation){value, error + half_ulp * rounded + subnormal};
+}
