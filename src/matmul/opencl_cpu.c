@@ -49,14 +49,15 @@ static matmul_settings fit(const lathe_device_info *device, const matmul_problem
 
 static size_t propose(const lathe_device_info *device, const matmul_problem *problem,
                       matmul_band band, matmul_settings proposals[MATMUL_MAX_PROPOSALS]) {
-    static const struct {
-        int32_t block_m, block_n, nk_depth, kn_depth;
-    } blocks[] = {{64, 512, 1024, 64}, {128, 256, 512, 128}, {32, 1024, 2048, 32}};
+    /* Rows, columns and depth. Memory streams best in long runs of a few of B's rows. */
+    static const int32_t blocks[][3][3] = {
+        [LATHE_LAYOUT_NK] = {{64, 512, 1024}, {128, 256, 512}, {32, 1024, 2048}},
+        [LATHE_LAYOUT_KN] = {{32, 2048, 32}, {64, 512, 64}, {128, 256, 128}}};
+    const size_t best = problem->b_layout == LATHE_LAYOUT_KN && band.max_m > 16;
     size_t count = 0;
-    for (size_t i = 0; i < COUNT_OF(blocks); i++) {
-        const bool kn = problem->b_layout == LATHE_LAYOUT_KN;
-        proposals[count] = fit(device, problem, band, blocks[i].block_m, blocks[i].block_n,
-                               kn ? blocks[i].kn_depth : blocks[i].nk_depth);
+    for (size_t i = 0; i < COUNT_OF(blocks[0]); i++) {
+        const int32_t *block = blocks[problem->b_layout][(best + i) % COUNT_OF(blocks[0])];
+        proposals[count] = fit(device, problem, band, block[0], block[1], block[2]);
         count += is_new_proposal(proposals, count);
     }
     return count;

@@ -1,0 +1,180 @@
+/* The families on cards that are not here: their choices, and their kernels through NVRTC. */
+#include "base/util.h"
+#include "contenders.h"
+#include "matmul/jit.h"
+#include "matmul/request.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static lathe_device_info card(uint32_t capability, uint32_t compute_units, uint64_t shared_kib) {
+    return (lathe_device_info){.struct_size = sizeof(lathe_device_info),
+                               .selector = "cuda:0",
+                               .name = "an absent card",
+                               .backend = LATHE_BACKEND_CUDA,
+                               .vendor = LATHE_VENDOR_NVIDIA,
+                               .kind = LATHE_KIND_GPU,
+                               .compute_units = compute_units,
+                               .compute_capability = capability,
+                               .max_block_size = 1024,
+                               .float_lanes = 1,
+                               .cache_bytes = 32 << 20,
+                               .max_shared_bytes = shared_kib << 10};
+}
+
+static const uint32_t cards[][3] = {{75, 40, 64},   {80, 108, 163},  {86, 82, 99},  {89, 128, 99},
+                                    {90, 132, 227}, {100, 148, 227}, {120, 170, 99}};
+
+static matmul_problem packed(int64_t n, int64_t k, lathe_dtype dtype, lathe_layout layout) {
+    return (matmul_problem){.n = n,
+                            .k = k,
+                            .lda = k,
+                            .ldb = layout == LATHE_LAYOUT_KN ? n : k,
+                            .ldc = n,
+                            .ldr = n,
+                            .dtype = dtype,
+                            .out_dtype = dtype,
+                            .b_layout = layout};
+}
+
+static matmul_problem problem_for(size_t turn) {
+    matmul_problem problem = packed(4096, 2816, turn % 2 ? LATHE_F16 : LATHE_BF16, LATHE_LAYOUT_NK);
+    problem.activation = (lathe_activation)(turn % 5);
+    problem.bias = turn % 3 == 1;
+    problem.gated = turn % 3 == 2;
+    problem.out_dtype = turn % 4 == 3 ? LATHE_F32 : problem.dtype;
+    return problem;
+}
+
+/* Each file that the family uses on the card, once. Returns how many there were. */
+static size_t compile_family(const matmul_family *family, const lathe_device_info *device,
+                             const matmul_problem *problem) {
+    static const int64_t rows[] = {16, 512, 64, 1};
+    const char *done[COUNT_OF(rows)];
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        const matmul_band band = {rows[i], rows[i]};
+        if (family->check(device, problem, band) != LATHE_OK)
+            continue;
+        matmul_settings proposals[MATMUL_MAX_PROPOSALS] = {0};
+        family->propose(device, problem, band, proposals);
+        matmul_source source = {0};
+        assert_ok(family->source(device, problem, band, proposals, &source));
+        size_t seen = 0;
+        while (seen < count && strcmp(done[seen], source.path) != 0)
+            seen++;
+        if (seen < count)
+            continue;
+        done[count++] = source.path;
+
+        char target[16];
+        snprintf(target, sizeof target, "sm_%u", device->compute_capability);
+        source.target = source.target ? source.target : target;
+        lathe_program *program;
+        lathe_kernel *kernel;
+        if (jit_build(NULL, problem, &source, &program, &kernel) != LATHE_OK)
+            fail_msg("%s for %s: %s", source.path, source.target, lathe_last_error());
+        lathe_kernel_info info = {.struct_size = sizeof info};
+        assert_ok(lathe_kernel_get_info(kernel, &info));
+        print_message("%s for %s: %u registers, %u bytes of stack\n", source.path, source.target,
+                      info.registers, (unsigned)info.private_bytes);
+        lathe_program_release(program);
+    }
+    return count;
+}
+
+static void every_kernel_compiles_for(void **state) {
+    const uint32_t *spec = *state;
+    const lathe_device_info device = card(spec[0], spec[1], spec[2]);
+    char target[16];
+    snprintf(target, sizeof target, "sm_%u", spec[0]);
+    lathe_program *probe;
+    if (lathe_program_compile(
+            LATHE_PROGRAM_DESC(.source = "extern \"C\" __global__ void k() {}", .target = target),
+            &probe, NULL) != LATHE_OK)
+        skip_because("%s", lathe_last_error());
+    lathe_program_release(probe);
+
+    const matmul_problem problem = problem_for((size_t)(spec - cards[0]) / COUNT_OF(cards[0]));
+    size_t compiled = 0;
+    for (const matmul_family *const *family = matmul_families; *family; family++)
+        if ((*family)->backend == LATHE_BACKEND_CUDA && (*family)->source)
+            compiled += compile_family(*family, &device, &problem);
+    assert_true(compiled >= 2);
+}
+
+static int64_t random_size(uint64_t *seed, uint64_t most_bits) {
+    const int64_t size =
+        1 + (int64_t)random_below(seed, UINT64_C(2) << random_below(seed, most_bits));
+    return random_below(seed, 4) ? ROUND_UP(size, 8) : size;
+}
+
+static lathe_device_info random_device(uint64_t *seed) {
+    const uint32_t *spec = cards[random_below(seed, COUNT_OF(cards))];
+    lathe_device_info device = card(spec[0], spec[1], spec[2]);
+    if (random_below(seed, 2))
+        return device;
+    device.backend = LATHE_BACKEND_OPENCL;
+    device.max_shared_bytes = 32 << 10;
+    device.max_block_size = 256;
+    if (random_below(seed, 2)) {
+        device.kind = LATHE_KIND_CPU;
+        device.float_lanes = 1U << random_below(seed, 5);
+        device.compute_units = 1 + (uint32_t)random_below(seed, 128);
+    }
+    return device;
+}
+
+/* Some own family accepts every problem, and each accepts its own proposals. */
+static void every_proposal_is_valid(void **state) {
+    (void)state;
+    uint64_t seed = test_seed();
+    for (size_t turn = 0; turn < 20000; turn++) {
+        const lathe_device_info device = random_device(&seed);
+        const int64_t m = random_size(&seed, 13), n = random_size(&seed, 18);
+        const int64_t k = random_size(&seed, 15);
+        matmul_problem problem = packed(n, k, (lathe_dtype)(1 + random_below(&seed, 3)),
+                                        random_below(&seed, 4) ? LATHE_LAYOUT_NK : LATHE_LAYOUT_KN);
+        problem.gated = random_below(&seed, 3) == 0;
+        const matmul_band band = {m, m};
+        size_t accepted = 0;
+        for (const matmul_family *const *it = matmul_families; *it; it++) {
+            if ((*it)->backend != device.backend || (*it)->vendor ||
+                (*it)->check(&device, &problem, band) != LATHE_OK)
+                continue;
+            accepted++;
+            matmul_settings proposals[MATMUL_MAX_PROPOSALS] = {0};
+            const size_t count = (*it)->propose(&device, &problem, band, proposals);
+            assert_in_range(count, 1, MATMUL_MAX_PROPOSALS);
+            for (size_t i = 0; i < count; i++) {
+                const matmul_choice choice = {*it, proposals[i]};
+                char name[CHOICE_NAME_SIZE];
+                choice_format(&choice, name);
+                matmul_choice parsed;
+                bool has_settings;
+                if (choice_check(&choice, &device, &problem, band) != LATHE_OK ||
+                    choice_parse(matmul_families, device.backend, name, &parsed, &has_settings))
+                    fail_msg("%s for %lldx%lldx%lld %s%s on sm_%u: %s", name, (long long)m,
+                             (long long)n, (long long)k, lathe_dtype_name(problem.dtype),
+                             problem.gated ? " gated" : "", device.compute_capability,
+                             lathe_last_error());
+                else
+                    assert_true(choice_equal(&choice, &parsed));
+            }
+        }
+        assert_true(accepted > 0);
+    }
+}
+
+int main(void) {
+    use_test_cache();
+    struct CMUnitTest tests[1 + COUNT_OF(cards)] = {cmocka_unit_test(every_proposal_is_valid)};
+    char names[COUNT_OF(cards)][48];
+    for (size_t i = 0; i < COUNT_OF(cards); i++) {
+        snprintf(names[i], sizeof names[i], "every_kernel_compiles_for_sm_%u", cards[i][0]);
+        tests[1 + i] = (struct CMUnitTest){.name = names[i],
+                                           .test_func = every_kernel_compiles_for,
+                                           .initial_state = (void *)cards[i]};
+    }
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

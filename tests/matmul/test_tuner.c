@@ -1,0 +1,299 @@
+/* The choice among families, and the tuner. Most tests give them a list of their own: the device's
+ * real kernel under several names, some of them spoilt. */
+#include "base/error.h"
+#include "base/util.h"
+#include "contenders.h"
+#include "matmul/plan.h"
+#include "matmul/testbed.h"
+#include "operands.h"
+#include "support/process.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define PROBLEM(...) LATHE_MATMUL_DESC(.m = 4, .n = 200, .k = 328, .dtype = LATHE_F32, __VA_ARGS__)
+
+static const matmul_family *real;
+static matmul_family sound, reluctant, wrong, lazy, broken, vendor, hungry;
+static uint64_t vendor_release;
+
+static size_t propose_one(const lathe_device_info *device, const matmul_problem *problem,
+                          matmul_band band, matmul_settings proposals[MATMUL_MAX_PROPOSALS]) {
+    real->propose(device, problem, band, proposals);
+    return 1;
+}
+
+static bool never(const lathe_device_info *device, const matmul_problem *problem,
+                  matmul_band band) {
+    (void)device, (void)problem, (void)band;
+    return false;
+}
+
+static lathe_status encode_wrongly(const matmul_kernel *kernel, const matmul_call *call,
+                                   matmul_encoding *encoding) {
+    matmul_call changed = *call;
+    changed.alpha *= 1.01F;
+    return real->encode(kernel, &changed, encoding);
+}
+
+static lathe_status encode_all_but_a_row(const matmul_kernel *kernel, const matmul_call *call,
+                                         matmul_encoding *encoding) {
+    matmul_call changed = *call;
+    changed.m--;
+    return real->encode(kernel, &changed, encoding);
+}
+
+static lathe_status fail_to_build(lathe_device *device, const matmul_problem *problem,
+                                  matmul_band band, const matmul_settings *settings,
+                                  matmul_kernel **kernel) {
+    (void)device, (void)problem, (void)band, (void)settings, (void)kernel;
+    return FAIL(LATHE_ERROR_BUILD_FAILED, "the compiler objected");
+}
+
+static lathe_status create_with_workspace(lathe_device *device, const matmul_problem *problem,
+                                          matmul_band band, const matmul_settings *settings,
+                                          matmul_kernel **kernel) {
+    TRY(choice_build(&(matmul_choice){real, *settings}, device, problem, band, kernel));
+    (*kernel)->workspace_bytes = 1024;
+    return LATHE_OK;
+}
+
+static lathe_status locate_vendor(hash128 *identity) {
+    hash_add_number(identity, vendor_release);
+    return LATHE_OK;
+}
+
+static matmul_family named(const char *name) {
+    matmul_family family = *real;
+    family.name = name;
+    family.preferred = NULL;
+    family.propose = propose_one;
+    return family;
+}
+
+static const fixture *start_afresh(void **state) {
+    const fixture *f = *state;
+    assert_ok(lathe_cache_clear(LATHE_CACHE_TUNING));
+    matmul_request request;
+    assert_ok(request_read(f->device, PROBLEM(.flags = LATHE_MATMUL_OWN_KERNELS), matmul_families,
+                           &request));
+    const matmul_family *ranked[MATMUL_MAX_FAMILIES];
+    assert_true(request_rank_families(&request, request.range, ranked) > 0);
+    real = ranked[0];
+    sound = named("sound");
+    reluctant = named("reluctant");
+    reluctant.preferred = never;
+    wrong = named("wrong");
+    wrong.encode = encode_wrongly;
+    lazy = named("lazy");
+    lazy.encode = encode_all_but_a_row;
+    broken = named("broken");
+    broken.create = fail_to_build;
+    hungry = named("hungry");
+    hungry.create = create_with_workspace;
+    vendor = named("vendor");
+    vendor.vendor = true;
+    vendor.locate = locate_vendor;
+    return f;
+}
+
+#define FAMILIES(...) ((const matmul_family *const[]){__VA_ARGS__, NULL})
+
+static lathe_status create_among(const fixture *f, const matmul_family *const *families,
+                                 const lathe_matmul_desc *desc, lathe_matmul **plan) {
+    matmul_request request;
+    TRY(request_read(f->device, desc, families, &request));
+    return plan_create(&request, plan);
+}
+
+/* The family's name, with a star if the tuner chose it. */
+static const char *chosen(const fixture *f, const matmul_family *const *families,
+                          const lathe_matmul_desc *desc) {
+    lathe_matmul *plan = NULL;
+    assert_ok(create_among(f, families, desc, &plan));
+    lathe_matmul_info info = {.struct_size = sizeof info};
+    assert_ok(lathe_matmul_get_info(plan, 0, &info));
+    const char *name =
+        format_text("%.*s%s", (int)strcspn(info.kernel, ":"), info.kernel, info.tuned ? "*" : "");
+    lathe_matmul_release(plan);
+    return name;
+}
+
+static void the_default_is_the_first_that_wants_to_and_can(void **state) {
+    const fixture *f = start_afresh(state);
+    const lathe_matmul_desc *plain = PROBLEM(.flags = 0);
+    assert_string_equal(chosen(f, FAMILIES(&reluctant, &vendor, &sound), plain), "vendor");
+    assert_string_equal(chosen(f, FAMILIES(&reluctant, &broken, &sound), plain), "sound");
+    assert_string_equal(chosen(f, FAMILIES(&reluctant, &broken), plain), "reluctant");
+    assert_string_equal(
+        chosen(f, FAMILIES(&vendor, &sound), PROBLEM(.flags = LATHE_MATMUL_OWN_KERNELS)), "sound");
+    assert_string_equal(chosen(f, FAMILIES(&sound, &reluctant), PROBLEM(.kernel = "reluctant")),
+                        "reluctant");
+    lathe_matmul *plan;
+    assert_fails(create_among(f, FAMILIES(&broken), plain, &plan), LATHE_ERROR_BUILD_FAILED,
+                 "the compiler objected");
+    assert_fails(create_among(f, FAMILIES(&broken, &sound), PROBLEM(.kernel = "broken"), &plan),
+                 LATHE_ERROR_BUILD_FAILED, "the pinned kernel cannot run 4x200x328");
+}
+
+static void a_bad_workspace_is_refused(void **state) {
+    const fixture *f = start_afresh(state);
+    lathe_matmul *plan = NULL;
+    assert_ok(create_among(f, FAMILIES(&hungry), PROBLEM(.flags = 0), &plan));
+    lathe_buffer *in, *out;
+    assert_ok(lathe_buffer_create(
+        f->stream, LATHE_BUFFER_DESC(.size = 1 << 20, .flags = LATHE_BUFFER_ZEROED), &in));
+    assert_ok(lathe_buffer_create(f->stream, LATHE_BUFFER_DESC(.size = 8192), &out));
+#define RUN_WITH(buffer, offset)                                                                   \
+    lathe_matmul_run(plan, f->stream,                                                              \
+                     LATHE_MATMUL_ARGS(.a = in, .b = in, .c = out, .workspace = (buffer),          \
+                                       .workspace_offset = (offset)),                              \
+                     1, 0)
+    assert_ok(RUN_WITH(out, 8192 - 1024));
+    assert_fails(RUN_WITH(out, 8192 - 768), LATHE_ERROR_INVALID, "the workspace");
+    assert_fails(RUN_WITH(out, 4096 + 128), LATHE_ERROR_INVALID, "multiple of 256");
+    assert_fails(RUN_WITH(out, 0), LATHE_ERROR_INVALID, "overlap the workspace");
+    assert_fails(RUN_WITH(in, 0), LATHE_ERROR_INVALID, "overlap operand A");
+    lathe_buffer_release(in);
+    lathe_buffer_release(out);
+    lathe_matmul_release(plan);
+}
+
+typedef struct record {
+    lathe_matmul_trial trials[256];
+    size_t count;
+} record;
+
+static void note(const lathe_matmul_trial *trial, void *user) {
+    record *all = user;
+    assert_true(all->count < COUNT_OF(all->trials));
+    lathe_matmul_trial *kept = &all->trials[all->count++];
+    *kept = *trial;
+    kept->kernel = format_text("%s", trial->kernel);
+    kept->reason = format_text("%s", trial->reason);
+}
+
+static void only_right_candidates_win(void **state) {
+    const fixture *f = start_afresh(state);
+    const matmul_family *const *families = FAMILIES(&wrong, &lazy, &broken, &sound);
+    record all = {0};
+    assert_string_equal(chosen(f, families, PROBLEM(.on_trial = note, .user = &all)), "wrong");
+    assert_int_equal(all.count, 0);
+    assert_string_equal(
+        chosen(f, families, PROBLEM(.flags = LATHE_MATMUL_TUNE, .on_trial = note, .user = &all)),
+        "sound*");
+    static const lathe_trial_outcome outcomes[] = {LATHE_TRIAL_WRONG, LATHE_TRIAL_WRONG,
+                                                   LATHE_TRIAL_FAILED, LATHE_TRIAL_TIMED};
+    static const char *const reasons[] = {"but should be", "C[3][0] is NaN or unwritten",
+                                          "the compiler objected", ""};
+    assert_int_equal(all.count, COUNT_OF(outcomes));
+    for (size_t i = 0; i < COUNT_OF(outcomes); i++) {
+        assert_contains(all.trials[i].kernel, families[i]->name);
+        assert_int_equal(all.trials[i].outcome, outcomes[i]);
+        assert_contains(all.trials[i].reason, reasons[i]);
+        assert_int_equal(all.trials[i].device_us > 0, outcomes[i] == LATHE_TRIAL_TIMED);
+        assert_int_equal(all.trials[i].index, i);
+        assert_int_equal(all.trials[i].count, all.count);
+        assert_int_equal(all.trials[i].m, 4);
+    }
+
+    assert_string_equal(chosen(f, families, PROBLEM(.flags = 0)), "sound*");
+    assert_string_equal(chosen(f, families, PROBLEM(.min_m = 3)), "sound*");
+    assert_string_equal(chosen(f, families, PROBLEM(.flags = LATHE_MATMUL_UNTUNED)), "wrong");
+    assert_string_equal(chosen(f, families, PROBLEM(.kernel = "lazy")), "lazy");
+    assert_string_equal(chosen(f, families, PROBLEM(.ldr = 208)), "wrong");
+    assert_string_equal(chosen(f, FAMILIES(&lazy), PROBLEM(.flags = 0)), "lazy");
+    sound.create = fail_to_build;
+    assert_string_equal(chosen(f, families, PROBLEM(.flags = 0)), "wrong");
+
+    lathe_matmul *plan;
+    assert_fails(create_among(f, families, PROBLEM(.flags = LATHE_MATMUL_TUNE), &plan),
+                 LATHE_ERROR_UNSUPPORTED, "none of the 4 candidates");
+}
+
+static void a_winner_holds_only_for_the_field_that_it_beat(void **state) {
+    const fixture *f = start_afresh(state);
+    const matmul_family *const *families = FAMILIES(&wrong, &vendor);
+    assert_string_equal(
+        chosen(f, families, PROBLEM(.flags = LATHE_MATMUL_TUNE, .kernel = "vendor")), "vendor*");
+    assert_string_equal(chosen(f, families, PROBLEM(.flags = 0)), "wrong");
+    assert_string_equal(chosen(f, families, PROBLEM(.flags = LATHE_MATMUL_TUNE)), "vendor*");
+    assert_string_equal(chosen(f, families, PROBLEM(.flags = 0)), "vendor*");
+    assert_string_equal(chosen(f, families, PROBLEM(.flags = LATHE_MATMUL_OWN_KERNELS)), "wrong");
+    vendor_release++;
+    assert_string_equal(chosen(f, families, PROBLEM(.flags = 0)), "wrong");
+
+    families = FAMILIES(&vendor, &sound);
+    assert_string_equal(
+        chosen(f, families, PROBLEM(.flags = LATHE_MATMUL_TUNE | LATHE_MATMUL_OWN_KERNELS)),
+        "sound*");
+    assert_string_equal(chosen(f, families, PROBLEM(.flags = LATHE_MATMUL_OWN_KERNELS)), "sound*");
+    assert_string_equal(chosen(f, families, PROBLEM(.flags = 0)), "vendor");
+}
+
+static void the_real_families_are_tuned(void **state) {
+    const fixture *f = *state;
+    record all = {0};
+    const bool large = scale_of(f) == SCALE_LARGE;
+    lathe_matmul_desc desc =
+        *LATHE_MATMUL_DESC(.m = 16, .n = large ? 2816 : 200, .k = large ? 2112 : 328,
+                           .dtype = LATHE_BF16, .flags = LATHE_MATMUL_TUNE,
+                           .kernel = f->info.kind == LATHE_KIND_CPU ? "opencl-cpu" : NULL,
+                           .on_trial = note, .user = &all);
+    lathe_matmul *plan;
+    assert_ok(lathe_matmul_create(f->device, &desc, &plan));
+    lathe_matmul_info info = {.struct_size = sizeof info};
+    assert_ok(lathe_matmul_get_info(plan, 0, &info));
+    double fastest = 1e30, winner = 1e30;
+    for (const lathe_matmul_trial *it = all.trials; it < all.trials + all.count; it++) {
+        print_message("%-40s %8.2f us  %s\n", it->kernel, it->device_us, it->reason);
+        if (it->outcome == LATHE_TRIAL_FAILED && it->vendor)
+            continue;
+        assert_int_equal(it->outcome, LATHE_TRIAL_TIMED);
+        fastest = MIN(fastest, it->device_us);
+        winner = strcmp(it->kernel, info.kernel) == 0 ? it->device_us : winner;
+    }
+    assert_true(info.tuned && winner < 1e30 && winner <= fastest * 1.011);
+    operands ops;
+    operands_create(f, &desc, test_seed(), &ops);
+    assert_true(operands_run(&ops, plan, desc.m, &(variant){.name = "tuned"}));
+    operands_release(&ops);
+    lathe_matmul_release(plan);
+}
+
+/* It has its own arithmetic for them, since the library links no libm. */
+static void the_tuner_knows_every_epilogue(void **state) {
+    const fixture *f = *state;
+    for (int activation = LATHE_ACTIVATION_RELU; activation <= LATHE_ACTIVATION_SILU;
+         activation++) {
+        lathe_matmul *plan;
+        assert_ok(lathe_matmul_create(
+            f->device,
+            PROBLEM(.b_layout = (lathe_layout)(activation / 3),
+                    .activation = (lathe_activation)activation,
+                    .flags = activation % 2 ? LATHE_MATMUL_BIAS : LATHE_MATMUL_GATED),
+            &plan));
+        testbed *bed;
+        assert_ok(testbed_create(f->device, &plan->problem, 4, &bed));
+        bool right;
+        assert_ok(testbed_verify(bed, plan, &right));
+        if (!right)
+            fail_msg("activation %d: %s", activation, lathe_last_error());
+        testbed_destroy(bed);
+        lathe_matmul_release(plan);
+    }
+}
+
+int main(void) {
+    /* Winners must not reach the other tests. */
+    setenv("LATHE_CACHE_DIR", temp_folder(), 1);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_default_is_the_first_that_wants_to_and_can),
+        cmocka_unit_test(a_bad_workspace_is_refused),
+        cmocka_unit_test(only_right_candidates_win),
+        cmocka_unit_test(a_winner_holds_only_for_the_field_that_it_beat),
+        cmocka_unit_test(the_real_families_are_tuned),
+        cmocka_unit_test(the_tuner_knows_every_epilogue),
+    };
+    return RUN_ON_EVERY_DEVICE(tests);
+}
