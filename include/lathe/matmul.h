@@ -56,7 +56,7 @@ typedef struct lathe_matmul_trial {
     lathe_trial_outcome outcome;
 } lathe_matmul_trial;
 
-/* M, N and K are each 1 to 2³¹ − 1; a matrix may have more elements than that. */
+/* M, N, K and the strides are each 1 to 2³¹ − 1; a matrix may have more elements than that. */
 typedef struct lathe_matmul_desc {
     size_t struct_size;
     int64_t m, n, k;
@@ -76,7 +76,7 @@ typedef struct lathe_matmul_desc {
 #define LATHE_MATMUL_DESC(...) LATHE_DESC(lathe_matmul_desc, __VA_ARGS__)
 
 /* Offsets are in bytes, and multiples of the element's size; multiples of 16 are fastest. C must
- * not overlap an input, except that R may be exactly C. */
+ * share no element with an input, except that R may be exactly C. */
 typedef struct lathe_matmul_args {
     size_t struct_size;
     lathe_buffer *a, *b, *c;
@@ -92,7 +92,7 @@ typedef struct lathe_matmul_args {
 /* LATHE_OK if the device can run matmuls. Otherwise the error says what is missing. */
 LATHE_API lathe_status lathe_device_check_matmul(lathe_device *device);
 
-/* The names of the kernels that a backend has; NULL past the last. */
+/* The names of the kernels that a backend has, in order of preference; NULL past the last. */
 LATHE_API const char *lathe_matmul_kernel_name(lathe_backend backend, size_t index);
 
 LATHE_API lathe_status lathe_matmul_create(lathe_device *device, const lathe_matmul_desc *desc,
@@ -120,8 +120,8 @@ LATHE_API lathe_status lathe_graph_add_matmul(lathe_graph *graph, const lathe_af
                                               lathe_matmul *plan, const lathe_matmul_args *args,
                                               float alpha, float beta, lathe_node *node);
 
-/* New operands and scalars for a node that `plan` recorded. Refused if they need another kind of
- * launch: another kernel for their M or alignment, or weights that are no longer frozen. */
+/* New operands and scalars for a node that `plan` recorded. Refused, with nothing changed, if they
+ * need another kind of launch, as another M, another alignment or thawed weights may. */
 LATHE_API lathe_status lathe_executable_update_matmul(lathe_executable *executable, lathe_node node,
                                                       lathe_matmul *plan,
                                                       const lathe_matmul_args *args, float alpha,

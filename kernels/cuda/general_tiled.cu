@@ -30,11 +30,11 @@ struct Slab {
     template <bool k_outermost> INLINE void put(Quad quad) {
         if (k_outermost) {
             at[threadIdx.x / 16][threadIdx.x % 16] = {{quad[0], quad[1], quad[2], quad[3]}};
-            return;
-        }
+        } else {
 #pragma unroll
-        for (int i = 0; i < 4; i++)
-            at[threadIdx.x % 4 * 4 + i][threadIdx.x / 16].values[threadIdx.x / 4 % 4] = quad[i];
+            for (int i = 0; i < 4; i++)
+                at[threadIdx.x % 4 * 4 + i][threadIdx.x / 16].values[threadIdx.x / 4 % 4] = quad[i];
+        }
     }
 };
 
