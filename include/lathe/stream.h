@@ -1,5 +1,6 @@
 /* Streams run commands in order; events order streams against each other and time them. Threads
- * that share a stream take turns, a command at a time. */
+ * that share a stream take turns, a command at a time. A stream holds a limited number of
+ * commands, a thousand or more: past that, enqueuing waits for room. */
 #ifndef LATHE_STREAM_H
 #define LATHE_STREAM_H
 

@@ -74,9 +74,10 @@ static lathe_status set_contents(lathe_stream *stream, allocation *memory,
         work.op =
             (op){.kind = OP_FILL,
                  .fill = {.to = start, .size = desc->size, .pattern_size = desc->size % 4 ? 1 : 4}};
-    TRY(stream_submit_now(stream, &work, "another thread began the capture during the call"));
+    const char *race = "another thread began the capture during the call";
     if (stream == stream->device->private_stream)
-        return timeline_wait(stream, caller);
+        return stream_submit_and_wait(stream, &work, race);
+    TRY(stream_submit_now(stream, &work, race));
     stamp *own = resource_stamp(&memory->resource, stream);
     atomic_store_explicit(&own->ready, own->used, memory_order_release);
     return LATHE_OK;

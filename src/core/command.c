@@ -155,6 +155,18 @@ lathe_status stream_submit(lathe_stream *stream, const command *work) {
     return stream_submit_now(stream, work, NULL);
 }
 
+lathe_status stream_submit_and_wait(lathe_stream *stream, const command *work, const char *reason) {
+    lathe_status status = stream_submit_now(stream, work, reason);
+    if (status == LATHE_OK)
+        status = timeline_wait(stream, work->name);
+    if (status == LATHE_ERROR_DRIVER || status == LATHE_ERROR_OUT_OF_MEMORY) {
+        error_mute();
+        timeline_wait(stream, work->name);
+        error_unmute();
+    }
+    return status;
+}
+
 /* Gives the lock up for a while if the stream has to be ordered after another. */
 static lathe_status begin_run(lathe_stream *stream, resource *whole, const char *caller) {
     TRY(stream_check_not_capturing_locked(stream, caller));

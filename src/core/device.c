@@ -19,7 +19,6 @@ void device_mark_lost(lathe_device *device) {
 }
 
 lathe_status device_report_lost(lathe_device *device, const char *caller) {
-    atomic_load(&device->lost); /* makes the reason visible */
     return FAIL(LATHE_ERROR_DEVICE_LOST,
                 "%s: device %s is lost, and only releasing still works: %s", caller,
                 device->info->selector, device->lost_reason);
@@ -38,9 +37,10 @@ lathe_status device_report_mixed(const lathe_device *device, const lathe_device 
 
 static void device_close(lathe_device *device) {
     error_mute();
-    if (device->private_stream)
-        device->private_stream->state = STREAM_SEALED;
     device_drain(device);
+    if (device->private_stream)
+        timeline_seal(device->private_stream);
+    device_collect(device);
     pools_close(device);
     for (lathe_stream *stream = device->streams, *next; stream; stream = next) {
         next = stream->next;

@@ -54,7 +54,7 @@ void device_mark_lost(lathe_device *device);
 /* Fails in a forked child, and on a lost device. Every call that needs the driver starts here. */
 static inline lathe_status device_check(lathe_device *device, const char *caller) {
     TRY(fork_check(caller));
-    if (atomic_load_explicit(&device->lost, memory_order_relaxed))
+    if (atomic_load_explicit(&device->lost, memory_order_acquire))
         return device_report_lost(device, caller);
     return LATHE_OK;
 }

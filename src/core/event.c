@@ -58,6 +58,7 @@ static lathe_status record_locked(lathe_stream *stream, lathe_event *event) {
     }
     bool foreign;
     TRY(stream_query_foreign(stream, &foreign));
+    event->records++;
     TRY(stream->device->backend->event_record(event->handle, stream->handle));
     if (event->capture.capture)
         capture_point_clear(&event->capture);
@@ -113,14 +114,14 @@ lathe_status lathe_stream_wait(lathe_stream *stream, lathe_event *event) {
 /* Where the event was last recorded; the stream is NULL if nowhere. */
 typedef struct event_place {
     lathe_stream *stream;
-    uint64_t sequence;
+    uint64_t sequence, records;
 } event_place;
 
 static lathe_status find_place(lathe_event *event, const char *caller, event_place *place) {
     TRY(device_check(event->device, caller));
     pthread_mutex_lock(&event->lock);
     const bool captured = event->state == EVENT_CAPTURED || event->state == EVENT_FOREIGN;
-    *place = (event_place){event->stream, event->sequence};
+    *place = (event_place){event->stream, event->sequence, event->records};
     pthread_mutex_unlock(&event->lock);
     if (captured)
         return FAIL(LATHE_ERROR_INVALID,
@@ -141,7 +142,9 @@ static lathe_status observe(lathe_event *event, bool wait, const char *caller) {
     if (status == LATHE_ERROR_NOT_READY)
         return FAIL(status, "%s: the work before the event is still running", caller);
     TRY(device_note(event->device, status));
-    sequence_raise(&place.stream->completed, place.sequence);
+    /* The answer may be about a record that another thread has made meanwhile. */
+    if (event->records == place.records)
+        sequence_raise(&place.stream->completed, place.sequence);
     device_collect(event->device);
     return LATHE_OK;
 }

@@ -67,6 +67,7 @@ struct lathe_event {
     capture_point capture;
     lathe_stream *stream;
     uint64_t sequence;
+    _Atomic uint64_t records; /* counted before the driver is told */
 };
 
 /* Runs something other than an op, such as an executable, as one command under the stream's lock.
@@ -92,6 +93,10 @@ static inline lathe_status stream_query_foreign(const lathe_stream *stream, bool
 
 /* Like stream_submit(), for a command that no capture can take, because of `reason`. */
 lathe_status stream_submit_now(lathe_stream *stream, const command *command, const char *reason);
+
+/* The same, and waits for it. After a failure too, the driver has let go of any host memory. */
+lathe_status stream_submit_and_wait(lathe_stream *stream, const command *command,
+                                    const char *reason);
 
 /* Puts a driver's stream into the device's list, or destroys it. It does not hold the device. */
 lathe_status stream_install(lathe_device *device, backend_stream *handle, lathe_stream **stream);

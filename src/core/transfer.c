@@ -1,7 +1,7 @@
 /* Copies and fills. */
 #include "core/buffer.h"
 #include "core/collect.h"
-#include "core/timeline.h"
+#include "core/stream.h"
 
 #include <string.h>
 
@@ -105,16 +105,14 @@ static lathe_status copy_with_host(lathe_stream *stream, lathe_buffer *buffer, s
     const command_use use = {range.resource, copy.from_host ? ACCESS_WRITE : ACCESS_ANY};
     const command work = {
         .op = {.kind = OP_COPY, .copy = copy}, .name = caller, .uses = &use, .use_count = 1};
-    TRY(stream_submit_now(
-        stream, &work,
-        mode == HOST_BLOCKING
-            ? "it waits for the stream, which is capturing; use lathe_buffer_copy() with a pinned "
-              "buffer"
-            : "a graph cannot borrow host memory; use lathe_buffer_copy() with a pinned buffer"));
-    if (mode == HOST_BLOCKING) {
-        TRY(timeline_wait(stream, caller));
-        device_collect(stream->device);
-    }
+    if (mode == HOST_ASYNC)
+        return stream_submit_now(
+            stream, &work,
+            "a graph cannot borrow host memory; use lathe_buffer_copy() with a pinned buffer");
+    TRY(stream_submit_and_wait(stream, &work,
+                               "it waits for the stream, which is capturing; use "
+                               "lathe_buffer_copy() with a pinned buffer"));
+    device_collect(stream->device);
     return LATHE_OK;
 }
 

@@ -115,6 +115,26 @@ static void a_released_stream_finishes_and_the_device_waits_for_it(void **state)
     lathe_buffer_release(buffer);
 }
 
+/* Otherwise a host that is faster than the device would fill its memory with commands. */
+static void a_full_stream_makes_the_host_wait(void **state) {
+    const fixture *f = *state;
+    lathe_buffer *buffer = new_buffer(f->stream, 64, NULL, 0);
+    lathe_event *early = new_event(f->device, 0);
+    hold(f->stream);
+    assert_ok(lathe_event_record(early, f->stream));
+    int count = 0;
+    for (; count < 16000 && f->info.backend == LATHE_BACKEND_OPENCL && !hold_is_over(); count++)
+        fill_with(f->stream, buffer, 1);
+    let_go_soon();
+    for (; count < 17000; count++)
+        fill_with(f->stream, buffer, 2);
+    assert_ok(lathe_event_query(early));
+    let_go();
+    assert_filled(f->stream, buffer, 2);
+    lathe_event_release(early);
+    lathe_buffer_release(buffer);
+}
+
 static void blocking_calls_are_refused_in_a_capture(void **state) {
     const fixture *f = *state;
     lathe_buffer *buffer = new_buffer(f->stream, 4, NULL, LATHE_BUFFER_ZEROED);
@@ -161,6 +181,7 @@ int main(void) {
         cmocka_unit_test(timing_events_measure_what_lies_between),
         cmocka_unit_test(any_priority_gives_a_working_stream),
         cmocka_unit_test(a_released_stream_finishes_and_the_device_waits_for_it),
+        cmocka_unit_test(a_full_stream_makes_the_host_wait),
         cmocka_unit_test(blocking_calls_are_refused_in_a_capture),
     };
     return RUN_ON_EVERY_DEVICE(tests);

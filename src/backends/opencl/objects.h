@@ -25,6 +25,8 @@ struct backend_stream {
     pthread_mutex_t lock; /* for the rest */
     uint64_t finished, marked;
     cl_event marker; /* stands behind the first `marked` pieces of work */
+    cl_event pacer;  /* these two belong to whoever is enqueuing */
+    uint32_t since_pacer;
 };
 
 /* Each record is a new marker. */
@@ -46,6 +48,9 @@ extern const graph_backend opencl_graphs;
 /* Takes over the reference to `native`, which opencl_kernel_destroy() releases. */
 void opencl_kernel_init(backend_kernel *kernel, cl_kernel native);
 void opencl_kernel_destroy(backend_kernel *kernel);
+
+/* Counts a command, and waits if the queue has grown too long. */
+lathe_status opencl_pace(backend_stream *stream);
 
 /* Enqueues without flushing. Follow any number of these, failed or not, with opencl_flush(). */
 lathe_status opencl_enqueue(backend_stream *stream, const op *work);

@@ -61,6 +61,8 @@ lathe_status opencl_stream_wrap(backend_device *device, void *native, backend_st
 void opencl_stream_destroy(backend_stream *stream) {
     if (stream->marker)
         opencl.clReleaseEvent(stream->marker);
+    if (stream->pacer)
+        opencl.clReleaseEvent(stream->pacer);
     opencl.clReleaseCommandQueue(stream->native);
     pthread_mutex_destroy(&stream->lock);
     free(stream);
@@ -72,6 +74,23 @@ void *opencl_stream_native(backend_stream *stream) {
 
 lathe_status opencl_flush(backend_stream *stream) {
     atomic_fetch_add(&stream->enqueued, 1);
+    return OPENCL_CALL(clFlush, stream->native);
+}
+
+/* A CUDA queue has a fixed length. An OpenCL one would grow for as long as the host is faster. */
+lathe_status opencl_pace(backend_stream *stream) {
+    enum { PACE = 8192 };
+    if (++stream->since_pacer < PACE)
+        return LATHE_OK;
+    if (stream->pacer) {
+        TRY(opencl_check_outcome(opencl.clWaitForEvents(1, &stream->pacer), "clWaitForEvents"));
+        opencl.clReleaseEvent(stream->pacer);
+        stream->pacer = NULL;
+    }
+    cl_event marker;
+    TRY(OPENCL_CALL(clEnqueueMarkerWithWaitList, stream->native, 0, NULL, &marker));
+    stream->pacer = marker;
+    stream->since_pacer = 0;
     return OPENCL_CALL(clFlush, stream->native);
 }
 

@@ -105,6 +105,7 @@ static lathe_status enqueue_fill(cl_command_queue queue, const op_fill *fill) {
 }
 
 lathe_status opencl_enqueue(backend_stream *stream, const op *work) {
+    TRY(opencl_pace(stream));
     switch (work->kind) {
     case OP_LAUNCH: return enqueue_launch(stream->native, &work->launch);
     case OP_COPY: return enqueue_copy(stream->native, &work->copy);
