@@ -27,7 +27,7 @@ typedef struct command {
 } command;
 
 /* Refuses a resource of another device, and an access that its freezing does not allow. */
-lathe_status command_check_uses(const command *command, const lathe_device *device);
+lathe_status command_check_uses(const command *work, const lathe_device *device);
 
 /* Checks the device and the uses, then runs or records the command. */
-lathe_status stream_submit(lathe_stream *stream, const command *command);
+lathe_status stream_submit(lathe_stream *stream, const command *work);

@@ -80,4 +80,4 @@ lathe_status device_reserve_scratch(lathe_device *device, size_t size);
 
 /* `context` is a caller's own to work in, or NULL. */
 lathe_status device_open(const backend *driver, const backend_entry *entry, void *context,
-                         lathe_device **device);
+                         lathe_device **result);

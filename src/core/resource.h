@@ -20,7 +20,7 @@ typedef struct stamp {
 struct resource {
     refcount references;
     lathe_device *device; /* kept alive until `destroy` has returned */
-    void (*destroy)(resource *resource);
+    void (*destroy)(resource *self);
     atomic_bool frozen;
     /* `destroy` runs at the last release, and itself honours the stamps. For pools. */
     bool recycled;
@@ -30,18 +30,18 @@ struct resource {
 };
 
 /* Starts with one reference. */
-void resource_init(resource *resource, lathe_device *device, void (*destroy)(struct resource *));
+void resource_init(resource *self, lathe_device *device, void (*destroy)(resource *));
 
-static inline void resource_retain(resource *resource) {
-    refcount_retain(&resource->references);
+static inline void resource_retain(resource *self) {
+    refcount_retain(&self->references);
 }
 
 /* Never waits and never fails. Takes NULL. It may destroy other released resources of the device,
  * so a `destroy` must take no lock that is held around a release. */
-void resource_release(resource *resource);
+void resource_release(resource *self);
 
-static inline bool resource_is_frozen(const resource *resource) {
-    return atomic_load_explicit(&resource->frozen, memory_order_acquire);
+static inline bool resource_is_frozen(const resource *self) {
+    return atomic_load_explicit(&self->frozen, memory_order_acquire);
 }
 
 /* For a resource that is stamped as a whole for its parts, as an executable is. Call the first on
@@ -58,10 +58,10 @@ lathe_status resource_inherit_uses(resource *part, const resource *whole);
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Finds or claims the stamp for a stream. NULL if the host is out of memory. */
-stamp *resource_stamp(resource *resource, lathe_stream *stream);
+stamp *resource_stamp(resource *self, lathe_stream *stream);
 
 /* The stream of a use that is not known to have ended, other than `except`; NULL if none. */
-lathe_stream *resource_busy_on(const resource *resource, const lathe_stream *except);
+lathe_stream *resource_busy_on(const resource *self, const lathe_stream *except);
 
 /* Frees the stamps that are in the heap. */
-void resource_drop_stamps(resource *resource);
+void resource_drop_stamps(resource *self);

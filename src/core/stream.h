@@ -71,9 +71,9 @@ struct lathe_event {
 };
 
 /* Runs something other than an op, such as an executable, as one command under the stream's lock.
- * It is ordered after all that `resource` inherited, and after the resource's previous run on any
+ * It is ordered after all that `whole` inherited, and after the resource's previous run on any
  * stream (the caller serialises those calls), and stamps the resource. Refused in a capture. */
-lathe_status stream_run(lathe_stream *stream, resource *resource,
+lathe_status stream_run(lathe_stream *stream, resource *whole,
                         lathe_status (*run)(backend_stream *stream, void *context), void *context,
                         const char *caller);
 
@@ -92,14 +92,13 @@ static inline lathe_status stream_query_foreign(const lathe_stream *stream, bool
 }
 
 /* Like stream_submit(), for a command that no capture can take, because of `reason`. */
-lathe_status stream_submit_now(lathe_stream *stream, const command *command, const char *reason);
+lathe_status stream_submit_now(lathe_stream *stream, const command *work, const char *reason);
 
 /* The same, and waits for it. After a failure too, the driver has let go of any host memory. */
-lathe_status stream_submit_and_wait(lathe_stream *stream, const command *command,
-                                    const char *reason);
+lathe_status stream_submit_and_wait(lathe_stream *stream, const command *work, const char *reason);
 
 /* Puts a driver's stream into the device's list, or destroys it. It does not hold the device. */
-lathe_status stream_install(lathe_device *device, backend_stream *handle, lathe_stream **stream);
+lathe_status stream_install(lathe_device *device, backend_stream *handle, lathe_stream **result);
 
 /* The same, for a stream that goes to the caller, and so owns the device. */
 lathe_status stream_adopt(lathe_device *device, backend_stream *handle, lathe_stream **stream);

@@ -22,17 +22,17 @@ void timeline_poll(lathe_stream *stream);
 lathe_status timeline_wait(lathe_stream *stream, const char *caller);
 
 /* Waits for the streams that are using a resource. */
-lathe_status timeline_wait_for_uses(const resource *resource, const char *caller);
+lathe_status timeline_wait_for_uses(const resource *used, const char *caller);
 
 /* Whether the stream has yet to be put behind something that makes the resource ready. Hold its
  * lock. */
-bool timeline_needs_order(const lathe_stream *stream, const resource *resource);
+bool timeline_needs_order(const lathe_stream *stream, const resource *used);
 
 /* Does that, on the device. Hold no stream's lock. */
-lathe_status timeline_order(lathe_stream *stream, const resource *resource, const char *caller);
+lathe_status timeline_order(lathe_stream *stream, const resource *used, const char *caller);
 
 /* For a stream in the caller's capture, which can wait for nothing outside it: the host waits. */
-lathe_status timeline_order_on_host(const resource *resource, const char *caller);
+lathe_status timeline_order_on_host(const resource *used, const char *caller);
 
 /* After a stream's last release: fences its work, so that the driver's stream is not needed. */
 void timeline_seal(lathe_stream *stream);

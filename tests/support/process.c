@@ -143,14 +143,14 @@ static const char **environment_with(const char *const *changes) {
     size_t count = 0;
     for (char **entry = environ; *entry; entry++) {
         bool changed = false;
-        for (size_t i = 0; i < change_count; i++) {
+        for (size_t i = 0; changes && changes[i]; i++) {
             const size_t length = strcspn(changes[i], "=");
             changed |= !strncmp(*entry, changes[i], length) && (*entry)[length] == '=';
         }
         if (!changed)
             list[count++] = *entry;
     }
-    for (size_t i = 0; i < change_count; i++)
+    for (size_t i = 0; changes && changes[i]; i++)
         if (strchr(changes[i], '='))
             list[count++] = changes[i];
     return list;
