@@ -5,6 +5,13 @@ add_library(lathe_cli STATIC ${sources})
 target_include_directories(lathe_cli PUBLIC .)
 target_link_libraries(lathe_cli PUBLIC tensorfile m)
 
+# The benchmark's own kernels, as the bytes of a C string.
+file(READ bench/helpers.cl helpers HEX)
+string(REGEX REPLACE "(..)" "0x\\1," helpers ${helpers})
+file(CONFIGURE OUTPUT helpers.cl.inc CONTENT "${helpers}0\n")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS bench/helpers.cl)
+target_include_directories(lathe_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
 add_executable(lathe main.c)
 target_link_libraries(lathe PRIVATE lathe_cli lathe_static)
 set_target_properties(lathe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

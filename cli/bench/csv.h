@@ -1,0 +1,33 @@
+/* Splits delimited text into rows, as people and spreadsheets save it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+enum { CSV_MAX_FIELDS = 256 };
+
+typedef struct csv_field {
+    const char *text; /* without its quotes or the space around it; not terminated */
+    size_t length;
+} csv_field;
+
+typedef struct csv_row {
+    csv_field fields[CSV_MAX_FIELDS];
+    size_t count;      /* up to the last field that is not empty */
+    size_t line;       /* where it starts, from 1 */
+    const char *fault; /* what is wrong with it, or NULL */
+} csv_row;
+
+typedef struct csv_cursor {
+    const char *at, *end;
+    char *scratch;  /* as large as the text: holds the fields of the latest row */
+    size_t line;    /* how many it has passed */
+    char delimiter; /* a space stands for any run of spaces and tabs */
+} csv_cursor;
+
+/* UTF-8, UTF-16 or Windows-1252 as UTF-8 without a byte order mark, for the caller to free. NULL
+ * with errno ENOMEM, or another for what is not text. */
+char *csv_decode(const void *bytes, size_t size, size_t *length);
+
+/* False at the end of the text. */
+bool csv_next_row(csv_cursor *cursor, csv_row *row);

@@ -1,0 +1,89 @@
+// The benchmark's own kernels, for both backends. DTYPE and ACTIVATION are Lathe's numbers.
+#include <lathe/kernel.h>
+
+#ifdef DTYPE
+
+#if DTYPE == 1
+typedef float element;
+#define LOAD(from, index) (from)[index]
+#define STORE(to, index, value) ((to)[index] = (value))
+#elif DTYPE == 2
+typedef lathe_f16 element;
+#define LOAD lathe_load_f16
+#define STORE lathe_store_f16
+#else
+typedef lathe_bf16 element;
+#define LOAD lathe_load_bf16
+#define STORE lathe_store_bf16
+#endif
+
+LATHE_FUNCTION float activation(float x) {
+#if ACTIVATION == 1
+    return fmax(x, 0.0f);
+#elif ACTIVATION == 2
+    return 0.5f * x * erfc(x * -0.70710678f);
+#elif ACTIVATION == 3
+    return x / (1 + exp(-x * (1.5957691216f + 0.07135481627f * x * x)));
+#else
+    return x / (1 + exp(-x));
+#endif
+}
+
+// Finishes a peer's product. A gated row of `sums` holds the gates and then the values. A thread
+// loads all of its EACH columns before it uses one, so large outputs run at memory speed.
+LATHE_KERNEL void activate(LATHE_GLOBAL element *c, LATHE_GLOBAL const element *sums, unsigned m,
+                           unsigned n) {
+    const unsigned step = lathe_local_size(0);
+    const unsigned first = lathe_group_id(0) * step * EACH + lathe_local_id(0);
+    lathe_dependent_release();
+    lathe_dependent_wait();
+    for (size_t row = lathe_group_id(1); row < m; row += lathe_group_count(1)) {
+        LATHE_GLOBAL const element *from = sums + row * n * (1 + GATED);
+        float gates[EACH], values[EACH];
+#pragma unroll
+        for (unsigned i = 0; i < EACH; i++) {
+            const unsigned column = first + i * step < n ? first + i * step : n - 1;
+            gates[i] = LOAD(from, column);
+            values[i] = GATED ? LOAD(from + n, column) : 1.0f;
+        }
+#pragma unroll
+        for (unsigned i = 0; i < EACH; i++)
+            if (first + i * step < n)
+                STORE(c + row * n, first + i * step, activation(gates[i]) * values[i]);
+    }
+}
+
+#else
+
+LATHE_KERNEL void copy(LATHE_GLOBAL uint16_t *to, LATHE_GLOBAL const uint16_t *from,
+                       uint64_t count) {
+    const size_t first = lathe_global_id(0) * 8;
+    if (first + 8 <= count)
+        *(LATHE_GLOBAL uint4 *)(to + first) = *(LATHE_GLOBAL const uint4 *)(from + first);
+    else
+        for (size_t i = first; i < count; i++)
+            to[i] = from[i];
+}
+
+// Reads eight far-apart parts at once, `steps` vectors a thread from each.
+LATHE_KERNEL void read_all(LATHE_GLOBAL const uint4 *from, LATHE_GLOBAL unsigned *sink,
+                           unsigned steps) {
+    const size_t part = lathe_global_size(0) * steps;
+    from += (size_t)lathe_group_id(0) * lathe_local_size(0) * steps + lathe_local_id(0);
+    uint4 sum = from[0];
+    for (unsigned step = 0; step < steps; step++, from += lathe_local_size(0)) {
+#pragma unroll
+        for (unsigned i = 0; i < 8; i++) {
+            const uint4 loaded = from[i * part];
+#ifdef LATHE_OPENCL
+            sum += loaded;
+#else
+            sum.x += loaded.x + loaded.y + loaded.z + loaded.w;
+#endif
+        }
+    }
+    if (sum.x + sum.y + sum.z + sum.w == 0x12345678)
+        *sink = 1;
+}
+
+#endif

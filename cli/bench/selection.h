@@ -1,0 +1,18 @@
+/* The options that say which cases to run, for `lathe bench` and `lathe tune`. */
+#pragma once
+
+#include "case.h"
+#include "cli.h"
+
+typedef struct selection {
+    text_list names, shapes, mlps, tables, models;
+    const char *batch;
+    lathe_dtype dtype;
+    lathe_activation activation;
+    bool gated, own_kernels;
+} selection;
+
+extern const option selection_options[];
+
+/* Every case gets a name and a type. The caller frees the list, on failure too. */
+int select_cases(const selection *chosen, case_list *cases);
