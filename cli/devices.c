@@ -60,7 +60,8 @@ static int print_text(const listing *list) {
     if (list->count == 0)
         puts("No device found.");
     for (const choice *backend = backends; backend->name; backend++)
-        if (is_wanted(list, backend) && lathe_backend_check(backend->value) != LATHE_OK)
+        if (is_wanted(list, backend) &&
+            lathe_backend_check((lathe_backend)backend->value) != LATHE_OK)
             printf("\n%s is unavailable: %s\n", backend->name, lathe_last_error());
     return EXIT_OK;
 }
@@ -75,7 +76,7 @@ static int fill_report(const listing *list, json_t *report) {
     for (const choice *backend = backends; backend->name; backend++) {
         if (!is_wanted(list, backend))
             continue;
-        const bool available = lathe_backend_check(backend->value) == LATHE_OK;
+        const bool available = lathe_backend_check((lathe_backend)backend->value) == LATHE_OK;
         json_t *entry = json_pack("{s:s, s:b, s:o}", "name", backend->name, "available", available,
                                   "reason", json_text(available ? NULL : lathe_last_error()));
         if (json_array_append_new(json_object_get(report, "backends"), entry) != 0)

@@ -11,6 +11,8 @@ static const struct {
     {"LATHE_DEVICE", "The device to use where --device is not given."},
     {"LATHE_CACHE_DIR", "The folder for compiled kernels and tuning results (default: "
                         "$XDG_CACHE_HOME/lathe, else ~/.cache/lathe)."},
+    {"LATHE_CACHE_SIZE", "The cap on compiled kernels, in bytes or with K, M or G (default: 1G)."},
+    {"LATHE_CACHE", "With the value off, nothing is cached."},
     {"LATHE_NVRTC", "The NVRTC library that compiles CUDA kernels."},
 };
 

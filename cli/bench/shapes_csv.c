@@ -90,7 +90,10 @@ static bool seek_header(table *source) {
 static bool read_header(table *source) {
     if (!seek_header(source))
         return false;
-    const csv_row *row = &source->row;
+    csv_row *row = &source->row;
+    /* In numpy.savetxt's "# m n k", the mark is no column. */
+    if (source->cursor.delimiter == ' ' && field_is(row->fields[0], "#"))
+        memmove(row->fields, row->fields + 1, --row->count * sizeof *row->fields);
     source->width = row->count;
     for (int column = 0; column < COLUMN_COUNT; column++) {
         const size_t index = source->columns[column] = find_column(row, column, 0);
