@@ -5,14 +5,14 @@
 
 #include <lathe/launch.h>
 
-enum { LAUNCH_MAX_EXTRA_USES = 1024 };
+enum { LAUNCH_MAX_EXTRA_USES = 1024, LAUNCH_MAX_BINDINGS = 128 };
 
 /* Large, but only what a launch needs is touched: put it on the stack, uninitialised. */
 typedef struct launch_storage {
     command command;
     op_arg args[OP_MAX_ARGS];
     /* The program first, then buffers and textures. One may appear more than once. */
-    command_use uses[2 + 2 * OP_MAX_ARGS + LAUNCH_MAX_EXTRA_USES];
+    command_use uses[1 + 2 * OP_MAX_ARGS + LAUNCH_MAX_BINDINGS + LAUNCH_MAX_EXTRA_USES];
 } launch_storage;
 
 /* Fills storage->command, which borrows from `args` and from the storage. It refuses NULLs, a bad

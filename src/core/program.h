@@ -15,7 +15,8 @@ const char *kernel_name(const lathe_kernel *kernel);
 
 /* Builds one of the library's own kernels, quietly. desc->path names an embedded file, such as
  * "cuda/decode.cu", which can include the others of its folder by their plain names. `source` and
- * `headers` are left unset. The caller releases `program`, which owns `kernel`. */
+ * `headers` are left unset. Without a device it compiles for desc->target. The caller releases
+ * `program`, which owns `kernel`. */
 lathe_status program_build_embedded(lathe_device *device, const lathe_program_desc *desc,
                                     const char *name, lathe_program **program,
                                     lathe_kernel **kernel);

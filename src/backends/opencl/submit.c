@@ -59,7 +59,7 @@ static lathe_status launch_locked(cl_command_queue queue, const op_launch *launc
     for (cl_uint i = 0; i < launch->arg_count; i++) {
         const lathe_status status = set_argument(kernel, i, &launch->args[i], list);
         if (status != LATHE_OK)
-            return FAIL(status, "argument %u: %s", i, lathe_last_error());
+            return FAIL(status, "argument %u: %s", i + 1, lathe_last_error());
     }
     size_t global[3], local[3];
     for (size_t i = 0; i < COUNT_OF(global); i++) {

@@ -1,0 +1,263 @@
+#include "backends/cuda/compile.h"
+#include "backends/cuda/inspect.h"
+#include "backends/cuda/toolkit.h"
+#include "base/file.h"
+#include "base/util.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { NVRTC_OUT_OF_MEMORY = 1, NVRTC_INVALID_OPTION = 5, MOST_TARGETS = 128 };
+
+#define NVRTC_FUNCTIONS(X)                                                                         \
+    X(REQUIRED, int, version, "nvrtcVersion", (int *, int *))                                      \
+    X(REQUIRED, const char *, error_name, "nvrtcGetErrorString", (int))                            \
+    X(REQUIRED, int, target_count, "nvrtcGetNumSupportedArchs", (int *))                           \
+    X(REQUIRED, int, targets, "nvrtcGetSupportedArchs", (int *))                                   \
+    X(REQUIRED, int, create, "nvrtcCreateProgram",                                                 \
+      (void **, const char *, const char *, int, const char *const *, const char *const *))        \
+    X(REQUIRED, int, destroy, "nvrtcDestroyProgram", (void **))                                    \
+    X(REQUIRED, int, add_name, "nvrtcAddNameExpression", (void *, const char *))                   \
+    X(REQUIRED, int, lowered_name, "nvrtcGetLoweredName", (void *, const char *, const char **))   \
+    X(REQUIRED, int, compile, "nvrtcCompileProgram", (void *, int, const char *const *))           \
+    X(REQUIRED, int, log_size, "nvrtcGetProgramLogSize", (void *, size_t *))                       \
+    X(REQUIRED, int, log, "nvrtcGetProgramLog", (void *, char *))                                  \
+    X(REQUIRED, int, ptx_size, "nvrtcGetPTXSize", (void *, size_t *))                              \
+    X(REQUIRED, int, ptx, "nvrtcGetPTX", (void *, char *))                                         \
+    X(REQUIRED, int, cubin_size, "nvrtcGetCUBINSize", (void *, size_t *))                          \
+    X(REQUIRED, int, cubin, "nvrtcGetCUBIN", (void *, char *))
+
+typedef struct nvrtc_api {
+    NVRTC_FUNCTIONS(DYNLIB_FIELD)
+    int major, minor;
+} nvrtc_api;
+
+/* One compilation, and what it has to free. */
+typedef struct session {
+    nvrtc_api nvrtc;
+    char target[TARGET_SIZE];
+    void *program;
+    text options, ptx;
+    const char **option_array, **header_array;
+} session;
+
+static bool add_folder(compiler_info *found, const char *root, const char *relative,
+                       const char *sign) {
+    char path[PATH_MAX], real[PATH_MAX];
+    if (!root || !path_format(path, "%s/%s/%s", root, relative, sign) || access(path, F_OK) != 0 ||
+        !path_format(path, "%s/%s", root, relative) || !realpath(path, real))
+        return false;
+    text_add_item(&found->system_folders, "%s", real);
+    return true;
+}
+
+static bool add_toolkit_headers(compiler_info *found, const char *root) {
+    if (!add_folder(found, root, "include", "cuda_fp16.h"))
+        return false;
+    add_folder(found, root, "include/cccl", "cuda");
+    return true;
+}
+
+/* The library's own toolkit first, since headers may need a compiler of their version. */
+static void find_headers(compiler_info *found) {
+    char folder[PATH_MAX], root[PATH_MAX];
+    if (!path_folder(folder, found->path) || !path_folder(root, folder) ||
+        add_toolkit_headers(found, root))
+        return;
+    if (add_folder(found, root, "../cuda_runtime/include", "cuda_fp16.h")) { /* pip, for CUDA 12 */
+        add_folder(found, root, "../cuda_cccl/include", "cuda");
+        add_folder(found, root, "../cuda_nvcc/include", "crt");
+        return;
+    }
+    const char *const others[] = {environment_value("CUDA_HOME"), environment_value("CUDA_PATH"),
+                                  starts_with(root, "/usr/lib") ? "/usr" : NULL, "/usr/local/cuda"};
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        if (add_toolkit_headers(found, others[i]))
+            return;
+}
+
+lathe_status nvrtc_find(const backend_device *device, compiler_info *found) {
+    enum { OLDEST_FOR_CUDA_13 = 75, CUDA_12 = 12000 };
+    toolkit_query query = {"nvrtc", "LATHE_NVRTC", "cuda_nvrtc", 0};
+    if (device)
+        query.driver_version =
+            device->entry->info.compute_capability < OLDEST_FOR_CUDA_13 ? CUDA_12 : cuda.version;
+    toolkit_library library;
+    TRY(toolkit_find(&query, &library));
+    memcpy(found->path, library.path, sizeof found->path);
+    find_headers(found);
+    hash_add_file_identity(&found->identity, found->path);
+    hash_add(&found->identity, found->system_folders.data, found->system_folders.size);
+    return text_status(&found->system_folders);
+}
+
+static lathe_status load_nvrtc(const char *path, nvrtc_api *nvrtc) {
+#define DYNLIB_TABLE nvrtc_api
+    static const dynlib_symbol symbols[] = {NVRTC_FUNCTIONS(DYNLIB_SYMBOL)};
+    void *library;
+    if (dynlib_open(path, &library) != LATHE_OK)
+        return FAIL(LATHE_ERROR_UNSUPPORTED, "cannot load NVRTC: %s", lathe_last_error());
+    TRY(dynlib_bind(library, path, symbols, COUNT_OF(symbols), nvrtc));
+    if (nvrtc->version(&nvrtc->major, &nvrtc->minor) != 0)
+        return FAIL(LATHE_ERROR_DRIVER, "nvrtcVersion failed in %s", path);
+    /* NVRTC opens this one by name alone, which finds it only if it is loaded already. */
+    char folder[PATH_MAX], builtins[PATH_MAX];
+    if (path_folder(folder, path) &&
+        path_format(builtins, "%s/libnvrtc-builtins.so.%d.%d", folder, nvrtc->major,
+                    nvrtc->minor) &&
+        is_file(builtins))
+        TRY(dynlib_open(builtins, &library));
+    return LATHE_OK;
+}
+
+static lathe_status check(const session *work, int result, const char *tried) {
+    if (result == 0)
+        return LATHE_OK;
+    return FAIL(result == NVRTC_OUT_OF_MEMORY ? LATHE_ERROR_OUT_OF_MEMORY : LATHE_ERROR_DRIVER,
+                "%s failed with %s", tried, work->nvrtc.error_name(result));
+}
+
+/* A device that is newer than the compiler gets PTX for the latest target before it. */
+static lathe_status choose_target(session *work, const backend_device *device, const char *asked) {
+    const nvrtc_api *nvrtc = &work->nvrtc;
+    int count = 0, targets[MOST_TARGETS], nearest = 0;
+    TRY(check(work, nvrtc->target_count(&count), "nvrtcGetNumSupportedArchs"));
+    if (count < 1 || count > MOST_TARGETS)
+        return FAIL(LATHE_ERROR_DRIVER, "NVRTC claims %d targets", count);
+    TRY(check(work, nvrtc->targets(targets), "nvrtcGetSupportedArchs"));
+    const int wanted =
+        *asked || !device ? target_number(asked) : (int)device->entry->info.compute_capability;
+    char list[MOST_TARGETS * TARGET_SIZE] = "";
+    for (int i = 0; i < count; i++) {
+        nearest = targets[i] <= wanted ? MAX(nearest, targets[i]) : nearest;
+        snprintf(list + strlen(list), TARGET_SIZE, " sm_%d", targets[i]);
+    }
+    if (!nearest || (*asked && nearest != wanted))
+        return FAIL(LATHE_ERROR_UNSUPPORTED, "NVRTC %d.%d has no target sm_%d; it has%s",
+                    nvrtc->major, nvrtc->minor, wanted, list);
+    if (*asked)
+        memcpy(work->target, asked, sizeof work->target);
+    else
+        snprintf(work->target, sizeof work->target, nearest == wanted ? "sm_%d" : "compute_%d",
+                 (uint16_t)nearest);
+    return LATHE_OK;
+}
+
+/* A block's warps share four register files, and a thread's registers come in eights. */
+static uint32_t register_limit(const jit_options *jit) {
+    enum { REGISTERS = 65536, FOUR_WARPS = 128, MOST = 255 };
+    if (!jit->threads_per_block)
+        return jit->max_registers;
+    const uint32_t fitting = REGISTERS / ROUND_UP(jit->threads_per_block, FOUR_WARPS) / 8 * 8;
+    return MIN(fitting, jit->max_registers ? jit->max_registers : MOST);
+}
+
+static void add_options(session *work, const compiler_info *compiler,
+                        const compile_request *request) {
+    text *options = &work->options;
+    const jit_options *jit = &request->jit;
+    text_add_item(options, "--gpu-architecture=%s", work->target);
+    text_add_item(options, "--device-as-default-execution-space");
+    /* Or it would read headers from the working folder, which the cache's key does not cover. */
+    text_add_item(options, "--no-source-include");
+    /* Or it would start the driver, to keep a second cache. */
+    if (work->nvrtc.major * 100 + work->nvrtc.minor >= 1209)
+        text_add_item(options, "--no-cache");
+    if (register_limit(jit))
+        text_add_item(options, "--maxrregcount=%u", register_limit(jit));
+    if (optimization_level(jit) >= 0)
+        text_add_item(options, "--ptxas-options=-O%d", MIN(optimization_level(jit), 3));
+    if (jit->flags & LATHE_BUILD_VERBOSE)
+        text_add_item(options, "--ptxas-options=-v");
+    if (jit->flags & LATHE_BUILD_QUIET)
+        text_add_item(options, "--disable-warnings");
+    for (const char *const *define = request->defines; define && *define; define++)
+        text_add_item(options, "--define-macro=%s", *define);
+    for (const char *folder = NULL; (folder = text_next_item(request->folders, folder));)
+        text_add_item(options, "--include-path=%s", folder);
+    for (const char *const *option = request->options; option && *option; option++)
+        text_add_item(options, "%s", *option);
+    for (const char *folder = NULL; (folder = text_next_item(&compiler->system_folders, folder));)
+        text_add_item(options, "--include-path=%s", folder);
+}
+
+static lathe_status create_program(session *work, const compile_request *request) {
+    const size_t count = request->header_count;
+    const char **texts = work->header_array = calloc(2 * count + 1, sizeof *texts);
+    if (!texts)
+        return FAIL_NO_HOST_MEMORY();
+    for (size_t i = 0; i < count; i++) {
+        texts[i] = request->headers[i].text;
+        texts[count + i] = request->headers[i].name;
+    }
+    TRY(check(work,
+              work->nvrtc.create(&work->program, request->source->data, request->name, (int)count,
+                                 texts, texts + count),
+              "nvrtcCreateProgram"));
+    for (const char *const *name = request->instances; name && *name; name++)
+        TRY(check(work, work->nvrtc.add_name(work->program, *name), "nvrtcAddNameExpression"));
+    return LATHE_OK;
+}
+
+static lathe_status collect_output(session *work, const compile_request *request,
+                                   program_image *image) {
+    const nvrtc_api *nvrtc = &work->nvrtc;
+    for (const char *const *name = request->instances; name && *name; name++) {
+        const char *symbol;
+        TRY(check(work, nvrtc->lowered_name(work->program, *name, &symbol), "nvrtcGetLoweredName"));
+        text_add_item(&image->instances, "%s", *name);
+        text_add_item(&image->instances, "%s", symbol);
+    }
+    TRY(text_status(&image->instances));
+    text_add(&image->built_for, work->target);
+    TRY(tool_fetch(work->program, nvrtc->cubin_size, nvrtc->cubin, false, &image->code));
+    image->format = image->code.size ? LATHE_FORMAT_CUBIN : LATHE_FORMAT_PTX;
+    text *ptx = image->code.size ? &work->ptx : &image->code;
+    TRY(tool_fetch(work->program, nvrtc->ptx_size, nvrtc->ptx, true, ptx));
+    if (!image->code.size)
+        return FAIL(LATHE_ERROR_BUILD_FAILED, "with these options NVRTC gives no cubin and no PTX");
+    if (image->format == LATHE_FORMAT_PTX) {
+        image->jit = request->jit;
+        image->jit.target[0] = '\0';
+    }
+    TRY(cuda_inspect(image));
+    return work->ptx.size ? ptx_inspect(work->ptx.data, work->ptx.size, image) : LATHE_OK;
+}
+
+static lathe_status run(session *work, const backend_device *device, const compiler_info *compiler,
+                        const compile_request *request, program_image *image,
+                        build_messages *messages) {
+    const nvrtc_api *nvrtc = &work->nvrtc;
+    TRY(load_nvrtc(compiler->path, &work->nvrtc));
+    TRY(choose_target(work, device, request->jit.target));
+    add_options(work, compiler, request);
+    int count;
+    TRY(list_to_array(&work->options, &work->option_array, &count));
+    TRY(create_program(work, request));
+    const int result = nvrtc->compile(work->program, count, work->option_array);
+    TRY(tool_fetch(work->program, nvrtc->log_size, nvrtc->log, true,
+                   result ? &messages->errors : &messages->info));
+    if (result)
+        return FAIL(result == NVRTC_OUT_OF_MEMORY    ? LATHE_ERROR_OUT_OF_MEMORY
+                    : result == NVRTC_INVALID_OPTION ? LATHE_ERROR_INVALID
+                                                     : LATHE_ERROR_BUILD_FAILED,
+                    "NVRTC %d.%d failed with %s", nvrtc->major, nvrtc->minor,
+                    nvrtc->error_name(result));
+    return collect_output(work, request, image);
+}
+
+lathe_status nvrtc_compile(const backend_device *device, const compiler_info *compiler,
+                           const compile_request *request, program_image *image,
+                           build_messages *messages) {
+    session work = {0};
+    const lathe_status status = run(&work, device, compiler, request, image, messages);
+    if (work.program)
+        work.nvrtc.destroy(&work.program);
+    text_free(&work.options);
+    text_free(&work.ptx);
+    free(work.option_array);
+    free(work.header_array);
+    return status;
+}

@@ -1,0 +1,18 @@
+/* What the OpenCL backend's program files share. */
+#pragma once
+
+#include "backends/opencl/objects.h"
+#include "backends/program.h"
+
+struct backend_program {
+    cl_program native;
+    backend_device *device;
+};
+
+/* The text for the driver: defines, then the source. Unless request->indirect_headers is set, the
+ * headers in memory are written into it, so that clBuildProgram, which every driver does best, is
+ * all it takes. */
+lathe_status opencl_prepare_source(const compile_request *request, text *source);
+
+/* Adds every kernel of a built program to the image, with its signature if the driver tells it. */
+lathe_status opencl_list_kernels(const backend_program *program, program_image *image);

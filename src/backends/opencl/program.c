@@ -1,0 +1,334 @@
+#include "backends/opencl/compile.h"
+#include "base/file.h"
+#include "base/util.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { USUAL_BLOCK = 256 };
+
+static bool is_nvidia(const backend_device *device) {
+    return starts_with(device->entry->info.platform, "NVIDIA");
+}
+
+static lathe_status accept(backend_device *device, const lathe_program_desc *desc,
+                           lathe_format *format) {
+    const char *selector = device->entry->info.selector;
+    if (*format == LATHE_FORMAT_PTX && !desc->format && is_nvidia(device))
+        *format = LATHE_FORMAT_OPENCL_BINARY; /* which is what that driver's binaries are */
+    if (*format != LATHE_FORMAT_SOURCE && *format != LATHE_FORMAT_OPENCL_BINARY)
+        return FAIL(LATHE_ERROR_UNSUPPORTED, "it is CUDA code (%s), and %s is an OpenCL device",
+                    lathe_format_name(*format), selector);
+    const char *option = desc->target                                ? "a target"
+                         : desc->threads_per_block                   ? "threads_per_block"
+                         : desc->fallback                            ? "a fallback strategy"
+                         : desc->instances && *desc->instances       ? "a template instance"
+                         : desc->max_registers && !is_nvidia(device) ? "max_registers"
+                                                                     : NULL;
+    if (option)
+        return FAIL(LATHE_ERROR_UNSUPPORTED, "%s is a CUDA option, and %s is an OpenCL device",
+                    option, selector);
+    return LATHE_OK;
+}
+
+static lathe_status find_compiler(backend_device *device, lathe_format format,
+                                  compiler_info *found) {
+    (void)format;
+    const lathe_device_info *info = &device->entry->info;
+    cl_bool available;
+    cl_platform_id platform;
+    char version[1024];
+    TRY(OPENCL_CALL(clGetDeviceInfo, device->native, CL_DEVICE_COMPILER_AVAILABLE, sizeof available,
+                    &available, NULL));
+    if (!available)
+        return FAIL(LATHE_ERROR_UNSUPPORTED, "the driver of %s has no compiler", info->selector);
+    TRY(OPENCL_CALL(clGetDeviceInfo, device->native, CL_DEVICE_PLATFORM, sizeof platform, &platform,
+                    NULL));
+    TRY(OPENCL_CALL(clGetPlatformInfo, platform, CL_PLATFORM_VERSION, sizeof version, version,
+                    NULL));
+    const char *const parts[] = {"opencl",
+                                 info->platform,
+                                 version,
+                                 info->driver,
+                                 info->name,
+                                 environment_value("POCL_EXTRA_BUILD_FLAGS"),
+                                 environment_value("AMD_OCL_BUILD_OPTIONS"),
+                                 environment_value("AMD_OCL_BUILD_OPTIONS_APPEND")};
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        hash_add_string(&found->identity, parts[i]);
+    TRY(OPENCL_CALL(clGetDeviceInfo, device->native, CL_DEVICE_VERSION, sizeof version, version,
+                    NULL));
+    hash_add_string(&found->identity, version);
+    return LATHE_OK;
+}
+
+static void unload(backend_program *program) {
+    if (program->native)
+        opencl.clReleaseProgram(program->native);
+    free(program);
+}
+
+/* Keeps the step's log, and words its failure. */
+static lathe_status finish_step(const backend_program *program, cl_int result, const char *tried,
+                                build_messages *messages) {
+    text *log = result == CL_SUCCESS ? &messages->info : &messages->errors;
+    cl_device_id device = program->device->native;
+    size_t size = 0;
+    if (program->native &&
+        opencl.clGetProgramBuildInfo(program->native, device, CL_PROGRAM_BUILD_LOG, 0, NULL,
+                                     &size) == CL_SUCCESS &&
+        size) {
+        const size_t start = log->size;
+        char *data = text_extend(log, size);
+        if (!data)
+            return FAIL_NO_HOST_MEMORY();
+        if (opencl.clGetProgramBuildInfo(program->native, device, CL_PROGRAM_BUILD_LOG, size, data,
+                                         NULL) != CL_SUCCESS ||
+            !data[strspn(data, " \n")])
+            *data = '\0';
+        text_truncate(log, start + strlen(data));
+    }
+    switch (result) {
+    case CL_BUILD_PROGRAM_FAILURE:
+    case CL_COMPILE_PROGRAM_FAILURE:
+    case CL_LINK_PROGRAM_FAILURE:
+    case CL_INVALID_BINARY:
+        return FAIL(LATHE_ERROR_BUILD_FAILED, "%s failed with %s", tried,
+                    opencl_error_name(result));
+    case CL_INVALID_BUILD_OPTIONS:
+    case CL_INVALID_COMPILER_OPTIONS:
+        return FAIL(LATHE_ERROR_INVALID, "%s failed with %s", tried, opencl_error_name(result));
+    default: return opencl_check(result, tried);
+    }
+}
+
+static lathe_status create_from_text(const backend_device *device, const char *source,
+                                     cl_program *native) {
+    cl_int result;
+    *native = opencl.clCreateProgramWithSource(device->context, 1, &source, NULL, &result);
+    return opencl_check(result, "clCreateProgramWithSource");
+}
+
+static lathe_status compile_with_headers(backend_program *program, const compile_request *request,
+                                         const char *options, build_messages *messages) {
+    const size_t count = request->header_count;
+    cl_program *headers = calloc(count + 1, sizeof *headers);
+    const char **names = calloc(count + 1, sizeof *names);
+    lathe_status status = headers && names ? LATHE_OK : FAIL_NO_HOST_MEMORY();
+    for (size_t i = 0; i < count && status == LATHE_OK; i++) {
+        const lathe_header *header = &request->headers[i];
+        names[i] = header->name;
+        status =
+            create_from_text(program->device, *header->text ? header->text : "\n", &headers[i]);
+    }
+    if (status == LATHE_OK)
+        status = finish_step(program,
+                             opencl.clCompileProgram(program->native, 1, &program->device->native,
+                                                     options, (cl_uint)count, headers, names, NULL,
+                                                     NULL),
+                             "clCompileProgram", messages);
+    for (size_t i = 0; headers && i < count && headers[i]; i++)
+        opencl.clReleaseProgram(headers[i]);
+    free(headers);
+    free(names);
+    return status;
+}
+
+static lathe_status build_source(backend_program *program, const compile_request *request,
+                                 const char *source, const char *options,
+                                 build_messages *messages) {
+    const backend_device *device = program->device;
+    TRY(create_from_text(device, source, &program->native));
+    if (!request->indirect_headers)
+        return finish_step(
+            program,
+            opencl.clBuildProgram(program->native, 1, &device->native, options, NULL, NULL),
+            "clBuildProgram", messages);
+    TRY(compile_with_headers(program, request, options, messages));
+    cl_int result;
+    cl_program object = program->native;
+    program->native = opencl.clLinkProgram(device->context, 1, &device->native, NULL, 1, &object,
+                                           NULL, NULL, &result);
+    opencl.clReleaseProgram(object);
+    return finish_step(program, result, "clLinkProgram", messages);
+}
+
+static void write_options(const backend_device *device, const compile_request *request, text *out) {
+    const jit_options *jit = &request->jit;
+    text_add(out, "-cl-kernel-arg-info");
+    if (jit->flags & LATHE_BUILD_QUIET)
+        text_add(out, " -w");
+    if (jit->optimization == LATHE_OPTIMIZE_NONE)
+        text_add(out, " -cl-opt-disable");
+    if (is_nvidia(device) && jit->optimization > 0 && jit->optimization < 3)
+        text_format(out, " -cl-nv-opt-level=%d", jit->optimization);
+    if (is_nvidia(device) && jit->max_registers)
+        text_format(out, " -cl-nv-maxrregcount=%u", jit->max_registers);
+    if (is_nvidia(device) && jit->flags & LATHE_BUILD_VERBOSE)
+        text_add(out, " -cl-nv-verbose");
+    for (const char *folder = NULL;
+         request->nonce && (folder = text_next_item(request->folders, folder));)
+        text_format(out, strchr(folder, ' ') ? " -I \"%s\"" : " -I %s", folder);
+    for (const char *const *option = request->options; option && *option; option++)
+        text_format(out, " %s", *option);
+}
+
+/* A caller's context may have other devices, each with a slot in these arrays. */
+static lathe_status fetch_binary(const backend_program *program, text *code) {
+    enum { MOST_DEVICES = 256 };
+    cl_device_id devices[MOST_DEVICES];
+    size_t sizes[MOST_DEVICES], bytes, ours = 0;
+    char *binaries[MOST_DEVICES] = {0};
+    TRY(OPENCL_CALL(clGetProgramInfo, program->native, CL_PROGRAM_DEVICES, sizeof devices, devices,
+                    &bytes));
+    const size_t count = bytes / sizeof *devices;
+    while (ours + 1 < count && devices[ours] != program->device->native)
+        ours++;
+    TRY(OPENCL_CALL(clGetProgramInfo, program->native, CL_PROGRAM_BINARY_SIZES,
+                    count * sizeof *sizes, sizes, NULL));
+    binaries[ours] = text_extend(code, sizes[ours]);
+    TRY(text_status(code));
+    return OPENCL_CALL(clGetProgramInfo, program->native, CL_PROGRAM_BINARIES,
+                       count * sizeof *binaries, binaries, NULL);
+}
+
+static lathe_status create_program(backend_device *device, backend_program **program) {
+    *program = calloc(1, sizeof **program);
+    if (!*program)
+        return FAIL_NO_HOST_MEMORY();
+    (*program)->device = device;
+    return LATHE_OK;
+}
+
+/* Lists the kernels of a program that was built, or frees one that was not. */
+static lathe_status hand_over(backend_program *program, lathe_status status, program_image *image,
+                              backend_program **loaded) {
+    if (status == LATHE_OK && !image->listed)
+        status = opencl_list_kernels(program, image);
+    if (status == LATHE_OK)
+        *loaded = program;
+    else
+        unload(program);
+    return status;
+}
+
+static lathe_status compile(backend_device *device, const compiler_info *compiler,
+                            const compile_request *request, program_image *image,
+                            build_messages *messages, backend_program **loaded) {
+    (void)compiler;
+    const lathe_device_info *info = &device->entry->info;
+    backend_program *program;
+    TRY(create_program(device, &program));
+    image->format = LATHE_FORMAT_OPENCL_BINARY;
+    text_format(&image->built_for, "%s (%s %s)", info->name, info->platform, info->driver);
+    text source = {0}, options = {0};
+    write_options(device, request, &options);
+    lathe_status status = text_status(&options);
+    if (status == LATHE_OK)
+        status = opencl_prepare_source(request, &source);
+    if (status == LATHE_OK)
+        status = build_source(program, request, source.data, options.data, messages);
+    if (status == LATHE_OK)
+        status = fetch_binary(program, &image->code);
+    text_free(&source);
+    text_free(&options);
+    return hand_over(program, status, image, loaded);
+}
+
+/* Unlike CUDA's, these loaders are told the length. */
+static lathe_status inspect(program_image *image) {
+    (void)image;
+    return LATHE_OK;
+}
+
+static lathe_status load(backend_device *device, program_image *image, build_messages *messages,
+                         backend_program **loaded) {
+    backend_program *program;
+    TRY(create_program(device, &program));
+    const unsigned char *bytes = (const unsigned char *)image->code.data;
+    cl_int result;
+    program->native = opencl.clCreateProgramWithBinary(device->context, 1, &device->native,
+                                                       &image->code.size, &bytes, NULL, &result);
+    lathe_status status = finish_step(program, result, "clCreateProgramWithBinary", messages);
+    if (status == LATHE_OK) {
+        const size_t logged = messages->info.size;
+        result = opencl.clBuildProgram(program->native, 1, &device->native, "", NULL, NULL);
+        status = finish_step(program, result, "clBuildProgram", messages);
+        text_truncate(&messages->info, logged); /* a repeat of the first build's */
+    }
+    if (status == LATHE_ERROR_BUILD_FAILED && image->built_for.size)
+        error_set("%s (the binary is for %s)", lathe_last_error(), image->built_for.data);
+    return hand_over(program, status, image, loaded);
+}
+
+static lathe_status read_limits(cl_device_id device, cl_kernel kernel, kernel_limits *limits) {
+    size_t threads;
+    cl_ulong local_bytes, private_bytes;
+    TRY(OPENCL_CALL(clGetKernelWorkGroupInfo, kernel, device, CL_KERNEL_WORK_GROUP_SIZE,
+                    sizeof threads, &threads, NULL));
+    TRY(OPENCL_CALL(clGetKernelWorkGroupInfo, kernel, device, CL_KERNEL_LOCAL_MEM_SIZE,
+                    sizeof local_bytes, &local_bytes, NULL));
+    TRY(OPENCL_CALL(clGetKernelWorkGroupInfo, kernel, device, CL_KERNEL_PRIVATE_MEM_SIZE,
+                    sizeof private_bytes, &private_bytes, NULL));
+    limits->max_block_size = (uint32_t)threads;
+    limits->shared_bytes = (uint32_t)local_bytes;
+    limits->private_bytes = (uint32_t)private_bytes;
+    return LATHE_OK;
+}
+
+static lathe_status kernel_open(backend_program *program, const char *symbol, kernel_limits *limits,
+                                backend_kernel **kernel) {
+    cl_int result;
+    cl_kernel native = opencl.clCreateKernel(program->native, symbol, &result);
+    TRY(result == CL_INVALID_KERNEL_NAME ? LATHE_ERROR_NOT_FOUND
+                                         : opencl_check(result, "clCreateKernel"));
+    lathe_status status = read_limits(program->device->native, native, limits);
+    /* NVIDIA answers 256 for any kernel, and then runs larger blocks if their registers fit. */
+    if (is_nvidia(program->device))
+        limits->max_block_size = program->device->entry->info.max_block_size;
+    if (status == LATHE_OK) {
+        *kernel = calloc(1, sizeof **kernel);
+        status = *kernel ? LATHE_OK : FAIL_NO_HOST_MEMORY();
+    }
+    if (status == LATHE_OK)
+        opencl_kernel_init(*kernel, native);
+    else
+        opencl.clReleaseKernel(native);
+    return status;
+}
+
+static void kernel_close(backend_kernel *kernel) {
+    opencl_kernel_destroy(kernel);
+    free(kernel);
+}
+
+static lathe_status occupancy(backend_program *program, backend_kernel *kernel, size_t shared_bytes,
+                              uint32_t *block_size, uint32_t *block_count) {
+    enum { BLOCKS_PER_UNIT = 4 };
+    const backend_device *device = program->device;
+    const lathe_device_info *info = &device->entry->info;
+    size_t largest, multiple;
+    TRY(OPENCL_CALL(clGetKernelWorkGroupInfo, kernel->native, device->native,
+                    CL_KERNEL_WORK_GROUP_SIZE, sizeof largest, &largest, NULL));
+    TRY(OPENCL_CALL(clGetKernelWorkGroupInfo, kernel->native, device->native,
+                    CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE, sizeof multiple, &multiple,
+                    NULL));
+    const size_t threads = MIN(largest, USUAL_BLOCK);
+    *block_size =
+        (uint32_t)(multiple && multiple < threads ? threads - threads % multiple : threads);
+    const uint64_t fitting = info->max_shared_bytes / MAX(shared_bytes, 1);
+    *block_count = info->compute_units * (uint32_t)MIN(fitting, BLOCKS_PER_UNIT);
+    return LATHE_OK;
+}
+
+const program_backend opencl_programs = {
+    .accept = accept,
+    .find_compiler = find_compiler,
+    .compile = compile,
+    .inspect = inspect,
+    .load = load,
+    .unload = unload,
+    .kernel_open = kernel_open,
+    .kernel_close = kernel_close,
+    .occupancy = occupancy,
+};
