@@ -89,7 +89,7 @@ static void mutate(mutant *input, const fuzz_target *target, const fuzz_sample *
 }
 
 static bool try_input(const fuzz_target *target, const void *data, size_t size) {
-    char *exact = malloc(size + 1);
+    char *exact = size <= FUZZ_CAPACITY ? malloc(size + 1) : NULL;
     if (!exact)
         abort();
     memcpy(exact, data, size);
@@ -127,15 +127,19 @@ void fuzz(const fuzz_target *target) {
     assert_true(accepted < rounds);
 }
 
+/* Not O_TRUNC, after which some file systems wait for the disk. */
+void overwrite_file(const char *path, const void *data, size_t size) {
+    const int descriptor = open(path, O_WRONLY | O_CREAT, 0600);
+    assert_int_equal(write(descriptor, data, size), size);
+    assert_int_equal(ftruncate(descriptor, (off_t)size), 0);
+    close(descriptor);
+}
+
 const char *fuzz_file(const char *input, size_t size) {
     static const char *path;
-    static int descriptor;
-    if (!path) {
+    if (!path)
         path = format_text("%s/input", temp_folder());
-        descriptor = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    }
-    assert_int_equal(pwrite(descriptor, input, size, 0), size);
-    assert_int_equal(ftruncate(descriptor, (off_t)size), 0);
+    overwrite_file(path, input, size);
     return path;
 }
 

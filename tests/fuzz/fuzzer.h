@@ -27,6 +27,8 @@ typedef struct fuzz_target {
 /* Fails if a sample is refused, or if no mutant is: the parser was not reached then. */
 void fuzz(const fuzz_target *target);
 
+void overwrite_file(const char *path, const void *data, size_t size);
+
 /* Writes a file that is used again for every input, and returns its path. */
 const char *fuzz_file(const char *input, size_t size);
 
