@@ -12,7 +12,7 @@ static int print_version(void) {
     return EXIT_OK;
 }
 
-static int run_command(const command *chosen, const invocation *call) {
+static int execute(const command *chosen, const invocation *call) {
     if (call->common.version)
         return print_version();
     if (call->common.help) {
@@ -37,7 +37,7 @@ static int run_program(const invocation *outer) {
     invocation call = {.common = outer->common};
     int status = parse_arguments(chosen, outer->operands.items + 1, &call);
     if (status == EXIT_OK)
-        status = run_command(chosen, &call);
+        status = execute(chosen, &call);
     free_invocation(chosen, &call);
     return status;
 }
