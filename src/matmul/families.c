@@ -10,12 +10,12 @@
 extern const matmul_family cublaslt_family;
 extern const matmul_family cuda_general_family;
 extern const matmul_family opencl_cpu_family;
+extern const matmul_family opencl_decode_family;
+extern const matmul_family opencl_tiled_family;
 
 const matmul_family *const matmul_families[] = {
-    &cublaslt_family,
-    &cuda_general_family,
-    &opencl_cpu_family,
-    NULL,
+    &cublaslt_family,      &cuda_general_family, &opencl_cpu_family,
+    &opencl_decode_family, &opencl_tiled_family, NULL,
 };
 
 const char *lathe_matmul_kernel_name(lathe_backend backend, size_t index) {
