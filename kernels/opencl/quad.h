@@ -5,7 +5,12 @@
 
 #include "element.h"
 
+// Unrolling keeps a GPU's arrays in registers. A CPU's compiler only takes far longer for it.
+#if ON_CPU
+#define UNROLL KEEP_LOOP
+#else
 #define UNROLL _Pragma("unroll")
+#endif
 #define KEEP_LOOP _Pragma("unroll 1")
 
 // A gated product reads two weight matrices: side 0 is B and side 1 is G.

@@ -133,20 +133,17 @@ INLINE void sum(const Operands *in, __local float4 *scratch,
 }
 
 // Sums leave through local memory, one of each thread's rows at a time: neighbours then write
-// neighbouring elements, and the epilogue is compiled once instead of for every sum.
+// neighbouring elements, and the epilogue is not compiled anew for every sum.
 INLINE void finish(const Epilogue *epilogue, const Operands *in,
                    Block sums[EACH_M / 4][EACH_N / 4][SIDES], __local float4 *scratch) {
-    KEEP_LOOP for (uint pass = 0; pass < EACH_M; pass++) {
+    UNROLL for (uint pass = 0; pass < EACH_M; pass++) {
         barrier(CLK_LOCAL_MEM_FENCE);
-        UNROLL for (uint i = 0; i < EACH_M; i++) {
-            UNROLL for (uint j = 0; j < SIDES * EACH_N / 4; j++) {
-                if (i == pass)
-                    scratch[(THREAD_M * SIDES + j % SIDES) * (TILE_N / 4) + j / SIDES * THREADS_N +
-                            THREAD_N] = sums[i / 4][j / SIDES][j % SIDES][i % 4];
-            }
+        UNROLL for (uint j = 0; j < SIDES * EACH_N / 4; j++) {
+            scratch[(THREAD_M * SIDES + j % SIDES) * (TILE_N / 4) + j / SIDES * THREADS_N +
+                    THREAD_N] = sums[pass / 4][j / SIDES][j % SIDES][pass % 4];
         }
         barrier(CLK_LOCAL_MEM_FENCE);
-        for (uint i = THREAD; i < THREADS_M * TILE_N; i += THREADS) {
+        KEEP_LOOP for (uint i = THREAD; i < THREADS_M * TILE_N; i += THREADS) {
             const uint row = in->first_row + (pass / 4 * THREADS_M + i / TILE_N) * 4 + pass % 4;
             const uint column = in->first_column + i % TILE_N;
             const __local float *total =

@@ -80,7 +80,8 @@ static matmul_settings expected_best(const lathe_device_info *device, const matm
         s[EACH] = problem->gated || problem->n < 16 * (int64_t)device->compute_units ? 1 : 2;
         s[QUADS] = s[EACH] << problem->gated == 1 || problem->dtype != LATHE_F32 ? 4 : 2;
     }
-    if (held_floats(problem, s) > 200 || device->kind == LATHE_KIND_CPU)
+    /* Addresses take the rest of a thread's 255 registers. */
+    if (held_floats(problem, s) > 150 || device->kind == LATHE_KIND_CPU)
         s[DEPTH] = 1;
     while (!fits(device, problem, s) && s[QUADS] > 1)
         s[QUADS] /= 2;
@@ -157,6 +158,7 @@ static lathe_status source(const lathe_device_info *device, const matmul_problem
                                           {"QUADS", s[QUADS]},
                                           {"DEPTH", s[DEPTH]},
                                           {"ROUND_M", round_m},
+                                          {"ON_CPU", device->kind == LATHE_KIND_CPU},
                                           {"LOCAL_QUADS", local_quads(problem, s, round_m)}}};
     return LATHE_OK;
 }

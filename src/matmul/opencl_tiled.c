@@ -103,6 +103,7 @@ static lathe_status source(const lathe_device_info *device, const matmul_problem
                                           {"TILE_K", s[TILE_K]},
                                           {"EACH_M", s[EACH_M]},
                                           {"EACH_N", s[EACH_N]},
+                                          {"ON_CPU", device->kind == LATHE_KIND_CPU},
                                           {"LOCAL_QUADS", local_quads(problem, s)}}};
     return LATHE_OK;
 }
