@@ -257,11 +257,12 @@ static int meter_idle(const settings *given, survey *all) {
 }
 
 static int check_usage(const settings *given, text_list argv) {
-    if (!given->idle_seconds && !argv.count)
+    const bool idle = given->idle_seconds > 0;
+    if (!idle && !argv.count)
         return fail_usage("give a command to run, or --idle SECONDS");
-    if (given->idle_seconds && argv.count)
+    if (idle && argv.count)
         return fail_usage("--idle runs no command, but \"%s\" was given", argv.items[0]);
-    if (given->idle_seconds && given->trace)
+    if (idle && given->trace)
         return fail_usage("--trace needs a command; to trace an idle card, run `sleep`");
     if (given->output && given->trace && !strcmp(given->output, given->trace))
         return fail_usage("-o and --trace both name %s", given->output);

@@ -106,6 +106,8 @@ static void a_window_falls_back_on_power_too(void **state) {
     expect_steady(idle_with("fail:counter=3", ""), 200, LATHE_METHOD_POWER, 0);
     expect_steady(idle_with("stalled=1", ""), 200, LATHE_METHOD_POWER,
                   LATHE_ENERGY_COUNTER_STALLED);
+    expect_steady(idle_with("", "leak_mj=1000"), 200, LATHE_METHOD_POWER,
+                  LATHE_ENERGY_COUNTER_BACKWARDS);
     expect_steady(idle_with("", "fail:counter=999"), 200, LATHE_METHOD_POWER,
                   LATHE_ENERGY_COUNTER_FAILED);
 

@@ -20,6 +20,7 @@
     X(latency, 0) /* seconds that reading the counter takes */                                     \
     X(stalled, 0) /* the counter stands still */                                                   \
     X(lost_mj, 0) /* taken off the counter */                                                      \
+    X(leak_mj, 0) /* and so much more at every read */                                             \
     X(mig, 0)                                                                                      \
     X(same_bus, 0)                                                                                 \
     X(forbidden, -1) /* this card cannot be opened */                                              \
@@ -114,8 +115,11 @@ static int enter(const char *function) {
 }
 
 #define ENTER(function)                                                                            \
-    for (int planted_error = enter(function); planted_error;)                                      \
-    return planted_error
+    do {                                                                                           \
+        const int planted = enter(function);                                                       \
+        if (planted)                                                                               \
+            return planted;                                                                        \
+    } while (0)
 
 static int leave(int result) {
     pthread_mutex_unlock(&lock);
@@ -167,8 +171,8 @@ int nvmlDeviceGetUUID(nvml_card *card, char *uuid, unsigned size) {
 
 int nvmlDeviceGetPciInfo_v3(nvml_card *card, nvml_pci *pci) {
     ENTER("pci");
-    *pci = board.same_bus ? (nvml_pci){.domain = index_of(card), .bus = 0x90}
-                          : (nvml_pci){.bus = 0x90 - index_of(card)};
+    *pci = board.same_bus > 0 ? (nvml_pci){.domain = index_of(card), .bus = 0x90}
+                              : (nvml_pci){.bus = 0x90 - index_of(card)};
     return leave(NVML_OK);
 }
 
@@ -195,7 +199,8 @@ int nvmlDeviceGetFieldValues(nvml_card *card, int count, nvml_field *fields) {
 int nvmlDeviceGetTotalEnergyConsumption(nvml_card *card, unsigned long long *millijoules) {
     ENTER("counter");
     const double stepped_at = (double)(long long)(now() / board.step) * board.step;
-    if (!board.stalled || !board.last_mj)
+    board.lost_mj += board.leak_mj;
+    if (board.stalled == 0 || !board.last_mj)
         board.last_mj = (unsigned long long)(joules_at(stepped_at) * 1000 - board.lost_mj);
     *millijoules = board.last_mj * (index_of(card) + 1);
     const useconds_t latency = (useconds_t)(board.latency * 1e6);
