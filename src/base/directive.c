@@ -13,6 +13,11 @@ static bool is_line_end(int c) {
     return c == '\n' || c == '\r';
 }
 
+/* Compilers take a NUL for a space. */
+static bool is_blank(int c) {
+    return c == ' ' || c == '\t' || c == '\f' || c == '\v' || c == '\0';
+}
+
 static bool is_word_part(int c) {
     return c == '_' || (c != END && isalnum((unsigned char)c));
 }
@@ -21,7 +26,7 @@ static bool is_word_part(int c) {
 static int peek(cursor *in) {
     while (in->at < in->end && *in->at == '\\') {
         const char *next = in->at + 1;
-        while (next < in->end && (*next == ' ' || *next == '\t'))
+        while (next < in->end && is_blank(*next))
             next++;
         if (next == in->end || !is_line_end(*next))
             break;
@@ -60,7 +65,7 @@ static void skip_blanks(cursor *in) {
     for (;;) {
         cursor ahead = *in;
         const int c = take(&ahead);
-        if (c != ' ' && c != '\t' && c != '\f' && c != '\v' && !(c == '/' && skip_comment(&ahead)))
+        if (!is_blank(c) && !(c == '/' && skip_comment(&ahead)))
             return;
         *in = ahead;
     }

@@ -11,6 +11,7 @@ static const fuzz_sample samples[] = {
     TEXT_SAMPLE("/* a */ # /* b */ include <h> // c\nint x;\n"),
     TEXT_SAMPLE("const char *s = \"/*\\\"\", c = '\"';\r\n#inc\\\nlude \"./h\"\r\n// */\n"),
     TEXT_SAMPLE("auto r = R\"x(\" /*)x\"; int n = 1'000;\n#if 1\n%:include <h>\n#endif\n"),
+    TEXT_SAMPLE("#\0inc\\\f\nlude\v<h>\n"),
     {0},
 };
 static const char *const words[] = {"/*",
