@@ -92,7 +92,7 @@ static int64_t random_stride(uint64_t *seed, int64_t row, stride_style strides) 
 
 static lathe_matmul_desc random_problem(uint64_t *seed, const style *s, test_scale scale,
                                         suite_part part, size_t turn) {
-    static const int64_t most_n[] = {200, 400, 4500}, most_k[] = {400, 2400, 3500};
+    static const int64_t most_n[] = {200, 400, 4500}, most_k[] = {400, 2400, 3000};
     static const int64_t bands[PART_COUNT][5][2] = {
         {{9, 16}, {1, 1}, {5, 8}, {3, 4}, {2, 2}},
         {{17, 32}, {65, 128}, {33, 64}, {65, 100}, {33, 50}},
@@ -164,6 +164,19 @@ static bool run_contender(operands *ops, const contender *it, uint64_t *seed) {
     return true;
 }
 
+static bool in_shard(size_t turn) {
+    const char *shard = getenv("LATHE_TEST_SHARD");
+    if (!shard)
+        return true;
+    char *slash;
+    const size_t mine = strtoul(shard, &slash, 10);
+    const size_t count = *slash == '/' ? strtoul(slash + 1, NULL, 10) : 0;
+    if (mine >= 1 && mine <= count)
+        return turn % count == mine - 1;
+    fail_msg("LATHE_TEST_SHARD is \"%s\", but must be like 1/4", shard);
+    return false;
+}
+
 /* Each plan costs a compilation, so the smaller scales take turns with families and settings. */
 static lineup lineup_for(test_scale scale, size_t index) {
     if (scale == SCALE_LARGE)
@@ -180,6 +193,8 @@ void run_conformance(const fixture *f, suite_part part) {
     const size_t step = scale == SCALE_LARGE ? 1 : PART_COUNT;
     size_t plans = 0, failures = 0;
     for (size_t index = part % step; index < counts[scale]; index += step) {
+        if (!in_shard(index / step))
+            continue;
         uint64_t seed = test_seed() * 1000 + index * PART_COUNT + part;
         const lathe_matmul_desc desc =
             random_problem(&seed, &styles[index], scale, part, index / step + test_seed() - 1);

@@ -1,10 +1,12 @@
 /* Ranges of M, pinning, and all that making or running a plan refuses. */
 #include "base/util.h"
 #include "contenders.h"
+#include "matmul/cublaslt_library.h"
 #include "matmul/plan.h"
 #include "operands.h"
 #include "support/process.h"
 
+#include <pthread.h>
 #include <string.h>
 
 /* One problem for most of the tests, so that they share a compilation. */
@@ -71,6 +73,80 @@ static void a_reported_kernel_can_be_pinned(void **state) {
     assert_int_equal(listed, 1);
     lathe_matmul_release(pinned);
     lathe_matmul_release(chosen);
+}
+
+/* The conformance suite lets it decline a problem, so something must insist. */
+static void cublaslt_serves_where_it_is_installed(void **state) {
+    const fixture *f = *state;
+    if (f->info.backend != LATHE_BACKEND_CUDA)
+        skip_because("cuBLASLt is for CUDA devices");
+    if (cublaslt_locate(&(hash128){0}) != LATHE_OK)
+        skip_because("%s", lathe_last_error());
+    for (int dtype = LATHE_F32; dtype <= LATHE_BF16; dtype++) {
+        for (int turn = 0; turn < 4; turn++) {
+            lathe_matmul *plan = create(
+                f, LATHE_MATMUL_DESC(.m = 300, .n = 1024, .k = 512, .dtype = (lathe_dtype)dtype,
+                                     .b_layout = (lathe_layout)(turn % 2),
+                                     .flags = turn / 2 ? LATHE_MATMUL_BIAS : 0, .min_m = 1,
+                                     .kernel = "cublaslt"));
+            assert_true(info_at(plan, 0).vendor);
+            lathe_matmul_release(plan);
+        }
+    }
+}
+
+typedef struct sharer {
+    pthread_t thread;
+    lathe_matmul *plan;
+    lathe_matmul_args args;
+    lathe_status status;
+    uint16_t result[M * N];
+} sharer;
+
+static void *run_often(void *context) {
+    sharer *it = context;
+    lathe_stream *stream;
+    it->status = lathe_stream_create(lathe_matmul_device(it->plan), NULL, &stream);
+    for (int i = 0; i < 50 && it->status == LATHE_OK; i++)
+        it->status = lathe_matmul_run(it->plan, stream, &it->args, 1, 0);
+    if (it->status == LATHE_OK)
+        it->status = lathe_buffer_read(stream, it->args.c, 0, it->result, sizeof it->result);
+    lathe_stream_release(stream);
+    return NULL;
+}
+
+static void threads_share_a_plan(void **state) {
+    const fixture *f = *state;
+    contenders all;
+    contenders_create(f, SMALL(.flags = 0), (lineup){.best_only = scale_of(f) != SCALE_LARGE},
+                      &all);
+    assert_int_equal(all.failures, 0);
+    operands ops;
+    operands_create(f, SMALL(.flags = 0), test_seed(), &ops);
+    for (size_t i = 0; i < all.count; i++) {
+        sharer sharers[5];
+        for (sharer *it = sharers; it < sharers + COUNT_OF(sharers); it++) {
+            *it = (sharer){.plan = all.list[i].plan,
+                           .args = *LATHE_MATMUL_ARGS(.a = ops.a[0].buffer, .b = ops.b[0].buffer,
+                                                      .c = zeros(f, sizeof it->result),
+                                                      .a_offset = ops.a[0].offset,
+                                                      .b_offset = ops.b[0].offset)};
+            if (it == sharers)
+                run_often(it);
+            else
+                assert_int_equal(pthread_create(&it->thread, NULL, run_often, it), 0);
+        }
+        for (size_t j = 1; j < COUNT_OF(sharers); j++)
+            pthread_join(sharers[j].thread, NULL);
+        assert_memory_not_equal(sharers->result, (uint16_t[M * N]){0}, sizeof sharers->result);
+        for (sharer *it = sharers; it < sharers + COUNT_OF(sharers); it++) {
+            assert_int_equal(it->status, LATHE_OK);
+            assert_memory_equal(it->result, sharers->result, sizeof it->result);
+            lathe_buffer_release(it->args.c);
+        }
+    }
+    operands_release(&ops);
+    contenders_release(&all);
 }
 
 static void expect_refusal(const fixture *f, const lathe_matmul_desc *desc, lathe_status status,
@@ -244,6 +320,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_range_serves_every_m),
         cmocka_unit_test(a_reported_kernel_can_be_pinned),
+        cmocka_unit_test(cublaslt_serves_where_it_is_installed),
+        cmocka_unit_test(threads_share_a_plan),
         cmocka_unit_test(bad_descriptions_are_refused),
         cmocka_unit_test(bad_pins_are_refused),
         cmocka_unit_test(bad_operands_are_refused),
