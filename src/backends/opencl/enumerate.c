@@ -67,7 +67,7 @@ bool opencl_has_extension(const char *extensions, const char *name) {
 static void read_pci_address(cl_device_id device, const char *extensions, lathe_device_id *id) {
     struct {
         cl_uint domain, bus, device, function;
-    } pci;
+    } pci = {0};
     struct {
         cl_uint type;
         uint8_t unused[17], bus, device, function;
@@ -92,7 +92,7 @@ static void read_pci_address(cl_device_id device, const char *extensions, lathe_
         return;
     }
     id->known |= LATHE_ID_HAS_PCI;
-    id->pci_domain = id->known & LATHE_ID_HAS_PCI_DOMAIN ? pci.domain : 0;
+    id->pci_domain = pci.domain;
     id->pci_bus = pci.bus;
     id->pci_device = pci.device;
     id->pci_function = pci.function;
