@@ -3,6 +3,7 @@
 
 #include "backends/backend.h"
 #include "backends/opencl/driver.h"
+#include "base/list.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -21,6 +22,7 @@ struct backend_stream {
     cl_command_queue native;
     backend_device *device;
     bool profiled;
+    list_link at_exit;
     atomic_uint_least64_t enqueued;
     pthread_mutex_t lock; /* for the rest */
     uint64_t finished, marked;
@@ -61,6 +63,11 @@ lathe_status opencl_flush(backend_stream *stream);
 /* A new marker behind all the stream's work, which the caller releases. Stream queries share it, so
  * they agree with an event that has passed. */
 lathe_status opencl_stream_mark(backend_stream *stream, cl_event *marker);
+
+/* Has exit() wait a little for a CPU device's streams. Arm it after each build. */
+void opencl_exit_arm(void);
+void opencl_exit_watch(backend_stream *stream);
+void opencl_exit_forget(backend_stream *stream);
 
 /* LATHE_ERROR_NOT_READY until the event's command has ended. */
 lathe_status opencl_marker_query(cl_event marker);

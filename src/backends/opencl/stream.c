@@ -13,6 +13,7 @@ static lathe_status adopt(backend_device *device, cl_command_queue queue, bool p
     }
     *made = (backend_stream){
         .native = queue, .device = device, .profiled = profiled, .lock = PTHREAD_MUTEX_INITIALIZER};
+    opencl_exit_watch(made);
     *stream = made;
     return LATHE_OK;
 }
@@ -59,6 +60,7 @@ lathe_status opencl_stream_wrap(backend_device *device, void *native, backend_st
 }
 
 void opencl_stream_destroy(backend_stream *stream) {
+    opencl_exit_forget(stream);
     if (stream->marker)
         opencl.clReleaseEvent(stream->marker);
     if (stream->pacer)

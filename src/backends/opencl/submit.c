@@ -5,6 +5,7 @@
 void opencl_kernel_init(backend_kernel *kernel, cl_kernel native) {
     kernel->native = native;
     pthread_mutex_init(&kernel->lock, NULL);
+    opencl_exit_arm();
 }
 
 void opencl_kernel_destroy(backend_kernel *kernel) {
