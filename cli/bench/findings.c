@@ -92,12 +92,13 @@ json_t *findings_json(const findings *all) {
     size_t count;
     const double mean = all->kernels.count > 1 ? NAN : mean_speedup(all, 0, INT64_MAX, &count);
     // clang-format off
-    return json_pack("{si so sb sb sb so so so}",
+    return json_pack("{si so s{sb sb sb} so so so}",
         "schema", 1,
         "device", json_device(all->device),
-        "hot", all->under.hot,
-        "mutable_weights", all->under.mutable_weights,
-        "after_kernel", all->under.after_kernel,
+        "settings",
+            "hot", all->under.hot,
+            "mutable_weights", all->under.mutable_weights,
+            "after_kernel", all->under.after_kernel,
         "memory_gbps", report_number(all->memory_gbps),
         "geomean_speedup", report_number(mean),
         "cases", cases);

@@ -63,6 +63,14 @@ static bool is_header(const csv_row *row) {
     return find_column(row, COLUMN_N, 0) != SIZE_MAX && find_column(row, COLUMN_K, 0) != SIZE_MAX;
 }
 
+/* Tells a header of words from a title that mentions n and k. */
+static bool only_names_columns(const csv_row *row) {
+    size_t known = field_is(row->fields[0], "#");
+    for (int column = 0; column < COLUMN_COUNT; column++)
+        known += find_column(row, column, 0) != SIZE_MAX;
+    return known == row->count;
+}
+
 /* The header is the first line that names n and k, and its delimiter is the file's. */
 static bool seek_header(table *source) {
     csv_cursor line = source->cursor;
@@ -77,7 +85,7 @@ static bool seek_header(table *source) {
             source->cursor = line;
             source->cursor.delimiter = *delimiter;
             if (csv_next_row(&source->cursor, &source->row) && is_header(&source->row) &&
-                (*delimiter != ' ' || source->row.count <= COLUMN_COUNT + 1)) {
+                (*delimiter != ' ' || only_names_columns(&source->row))) {
                 source->cursor.end = end;
                 return true;
             }
@@ -202,12 +210,22 @@ static bool read_dtype(const table *source, lathe_dtype *dtype) {
     return refuse_field(source, COLUMN_DTYPE, "it must be bf16, f16 or f32");
 }
 
-/* Empty rows, comments, headings between the shapes and the header again. A row such as
- * "#1,16,4096,4096" is a comment too. */
+/* A spreadsheet's "#N/A" or "#DIV/0!" is no comment. */
+static bool is_comment(csv_field first) {
+    return first.length && first.text[0] == '#' && !field_is(first, "#N/A") &&
+           !(first.length <= 8 && strchr("!?", first.text[first.length - 1]));
+}
+
+static bool is_total(csv_field label) {
+    return field_is(label, "total") || field_is(label, "totals") ||
+           field_is(label, "grand total") || field_is(label, "sum");
+}
+
+/* Empty rows, comments, totals, headings between the shapes and the header again. */
 static bool holds_no_shape(const table *source) {
     const csv_row *row = &source->row;
-    if (row->count == 0 || (row->fields[0].length && row->fields[0].text[0] == '#') ||
-        is_header(row))
+    if (row->count == 0 || is_comment(row->fields[0]) || is_header(row) ||
+        is_total(row->fields[0]) || is_total(field_in(source, COLUMN_NAME)))
         return true;
     for (int column = COLUMN_M; column <= COLUMN_K; column++)
         if (field_in(source, column).length && row->count > 1)

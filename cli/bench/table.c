@@ -38,12 +38,12 @@ static void print_wrapped(int indent, const char *text) {
 
 void print_heading(const findings *all) {
     char line[400], under[80];
-    snprintf(line, sizeof line, "%s (%s): %s", all->device->name, all->device->selector,
-             conditions_text(all->under, under));
+    snprintf(line, sizeof line, "%s (%s)", all->device->name, all->device->selector);
     print_wrapped(0, line);
-    printf("\n%-*s%10s%7s%8s%7s%8s%6s%6s%8s%5s%7s\n", LABEL_WIDTH, "case, kernel", "device us",
+    puts(conditions_text(all->under, under));
+    printf("\n%-*s%10s%7s%8s%7s%8s%6s%6s%8s%5s%s\n", LABEL_WIDTH, "case, kernel", "device us",
            "spread", "host us", "calls", "TFLOP/s", "GB/s", "error", "plan ms", "work",
-           all->peer_name ? "x peer" : "");
+           all->peer_name ? " x peer" : "");
 }
 
 /* A space and the value in `width` columns in all, with as many of `decimals` as fit. */
@@ -71,7 +71,7 @@ static void print_measurement(const char *label, const bench_case *of,
     putchar('%');
     print_number(measured->enqueue_us, 8, 2);
     print_number((double)measured->calls, 7, 0);
-    print_number(tflops, 8, tflops < 10 ? 3 : 1);
+    print_number(tflops, 8, tflops < 1 ? 4 : tflops < 100 ? 2 : 1);
     print_number(case_bytes(of) / us / 1e3, 6, 1);
     printf(" %5.0e", error);
 }

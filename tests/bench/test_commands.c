@@ -1,0 +1,143 @@
+/* `lathe bench` and `lathe tune` as a user runs them. */
+#include "support/harness.h"
+#include "support/process.h"
+
+#include <jansson.h>
+#include <math.h>
+#include <string.h>
+
+#define BENCH(f, ...)                                                                              \
+    RUN_LATHE("bench", "--device", (f)->info.selector, "--seconds", "0.01", __VA_ARGS__)
+#define SMALL "--shape", "3x40x24", "--dtype", "f32"
+
+static json_t *report_of(process_result result, int status) {
+    assert_exit(result, status);
+    json_t *report = json_loads(result.out, JSON_REJECT_DUPLICATES, NULL);
+    assert_int_equal(json_integer_value(json_object_get(report, "schema")), 1);
+    return report;
+}
+
+static json_t *item(const json_t *object, const char *list, size_t index) {
+    json_t *found = json_array_get(json_object_get(object, list), index);
+    assert_non_null(found);
+    return found;
+}
+
+static double number(const json_t *object, const char *key) {
+    if (!json_is_number(json_object_get(object, key)))
+        fail_msg("\"%s\" is no number", key);
+    return json_number_value(json_object_get(object, key));
+}
+
+static const char *text(const json_t *object, const char *key) {
+    const char *value = json_string_value(json_object_get(object, key));
+    if (!value)
+        fail_msg("\"%s\" is no string", key);
+    return value ? value : "";
+}
+
+static void json_has_every_figure_and_the_conditions(void **state) {
+    const fixture *f = *state;
+    json_t *report = report_of(
+        BENCH(f, SMALL, "--hot", "--mutable-weights", "--after-kernel", "--energy", "--json"), 0);
+    assert_string_equal(text(json_object_get(report, "device"), "name"), f->info.name);
+    const json_t *settings = json_object_get(report, "settings");
+    assert_true(json_is_true(json_object_get(settings, "after_kernel")));
+    assert_true(json_is_true(json_object_get(settings, "mutable_weights")));
+    const json_t *row = item(report, "cases", 0);
+    assert_string_equal(text(row, "name"), "3x40x24");
+    assert_string_equal(text(row, "dtype"), "f32");
+    assert_true(number(row, "m") == 3 && number(row, "n") == 40 && number(row, "k") == 24);
+    assert_true(number(row, "plan_ms") > 0 && number(row, "enqueue_us") > 0);
+    assert_true(number(row, "calls") >= 3 && number(row, "device_us_spread") >= 0);
+    assert_true(number(row, "workspace_bytes") >= 0);
+    assert_true(number(row, "error") > 0 && number(row, "error") < 1e-5);
+    const double us = number(row, "device_us");
+    assert_true(fabs(number(row, "tflops") * us * 1e6 - 2 * 3 * 40 * 24) < 1);
+    assert_true(fabs(number(row, "gbps") * us * 1e3 - 4 * (3 * 24 + 40 * 24 + 3 * 40)) < 1);
+    assert_true(json_is_false(json_object_get(row, "cold")));
+    assert_true(json_is_null(json_object_get(row, "peer")));
+    assert_non_null(json_object_get(row, "joules"));
+    json_decref(report);
+}
+
+static void a_refused_kernel_leaves_the_others_their_rows(void **state) {
+    const process_result result =
+        BENCH((const fixture *)*state, SMALL, "--hot", "--json", "--kernel", "default", "--kernel",
+              "none-such", "--kernel", "default");
+    json_t *report = report_of(result, 1);
+    assert_contains(result.err, "3x40x24: kernel none-such");
+    assert_int_equal(json_array_size(json_object_get(report, "cases")), 2);
+    assert_true(number(item(report, "cases", 0), "plan_ms") ==
+                number(item(report, "cases", 1), "plan_ms"));
+    json_decref(report);
+}
+
+static void an_absurd_shape_is_refused_at_once(void **state) {
+    const process_result result =
+        BENCH((const fixture *)*state, "--shape", "1x2147483647x2147483647");
+    assert_exit(result, 1);
+    assert_contains(result.err, "this device's largest");
+}
+
+static void names_stay_text_in_the_table_and_the_picture(void **state) {
+    const char *folder = temp_folder(), *picture = format_text("%s/out.svg", folder);
+    const char *shapes = put_text(folder, "shapes.csv",
+                                  format_text("name,m,n,k,dtype\n%0120d<b>&%%s,3,40,24,f32\n", 0));
+    const process_result result =
+        BENCH((const fixture *)*state, "--shapes", shapes, "--hot", "--svg", picture);
+    assert_exit(result, 0);
+    assert_contains(result.out, "<b>&%s");
+    for (const char *line = result.out; *line; line += strcspn(line, "\n") + 1)
+        assert_in_range(strcspn(line, "\n"), 0, 100);
+    assert_contains(get_file(picture, NULL), "&#60;b&#62;&#38;%s");
+    assert_contains(get_file(picture, NULL), "memory limit");
+}
+
+static void the_peer_runs_an_mlp_chain_and_is_checked(void **state) {
+    const fixture *f = *state;
+    const bool cuda = f->info.backend == LATHE_BACKEND_CUDA;
+    const process_result result =
+        BENCH(f, "--mlp", "3x64x48", "--dtype", cuda ? "bf16" : "f32", "--hot", "--peer", "--json");
+    if (strstr(result.err, "--peer needs"))
+        skip_because("%s", result.err);
+    json_t *report = report_of(result, 0);
+    const json_t *row = item(report, "cases", 0), *peer = json_object_get(row, "peer");
+    assert_string_equal(text(peer, "name"), cuda ? "cuBLASLt" : "CLBlast");
+    assert_contains(text(row, "kernel"), " + ");
+    assert_true(number(row, "chain") == 16);
+    assert_true(number(peer, "error") > 0 && number(peer, "enqueue_us") > 0);
+    const double ratio = number(peer, "device_us") / number(row, "device_us");
+    assert_true(fabs(number(report, "geomean_speedup") / ratio - 1) < 1e-4);
+    json_decref(report);
+}
+
+static void tune_lists_its_candidates_and_bench_takes_the_winner(void **state) {
+    const fixture *f = *state;
+    json_t *tuned = report_of(RUN_LATHE("tune", "--device", f->info.selector, "--shape",
+                                        "200x256x256", "--own-kernels", "--json"),
+                              0);
+    const json_t *plan = item(tuned, "plans", 0);
+    assert_string_equal(text(item(plan, "candidates", 0), "outcome"), "timed");
+    assert_true(number(item(plan, "candidates", 0), "device_us") > 0);
+
+    json_t *report = report_of(BENCH(f, "--shape", "200x256x256", "--own-kernels", "--json"), 0);
+    const json_t *row = item(report, "cases", 0);
+    assert_string_equal(text(row, "kernel"), text(plan, "kernel"));
+    assert_true(json_is_true(json_object_get(row, "tuned")));
+    assert_true(json_is_true(json_object_get(row, "cold")));
+    json_decref(report);
+    json_decref(tuned);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(json_has_every_figure_and_the_conditions),
+        cmocka_unit_test(a_refused_kernel_leaves_the_others_their_rows),
+        cmocka_unit_test(an_absurd_shape_is_refused_at_once),
+        cmocka_unit_test(names_stay_text_in_the_table_and_the_picture),
+        cmocka_unit_test(the_peer_runs_an_mlp_chain_and_is_checked),
+        cmocka_unit_test(tune_lists_its_candidates_and_bench_takes_the_winner),
+    };
+    return RUN_ON_EVERY_DEVICE(tests);
+}
