@@ -128,7 +128,10 @@ static void notice_other_conditions(const json_t *older, const json_t *newer) {
     notice_if_different(old_device, new_device, "name", "device");
     notice_if_different(old_device, new_device, "backend", "backend");
     notice_if_different(old_device, new_device, "driver", "driver");
-    notice_if_different(older, newer, "settings", "settings");
+    notice_if_different(older, newer, "hot", "--hot");
+    notice_if_different(older, newer, "mutable_weights", "--mutable-weights");
+    notice_if_different(older, newer, "after_kernel", "--after-kernel");
+    notice_if_different(older, newer, "cold", "whether the buffers were cold");
 }
 
 static int print_summary(const comparison *self) {
@@ -155,7 +158,7 @@ static int compare_reports(const settings *given, const results *older, const re
     json_decref(self.changes);
     CHECK(status);
     if (self.compared == 0)
-        return fail("the reports share no case; cases match by name, shape and type");
+        return fail("the reports share no case; cases match by name, shape, type and epilogue");
     return self.counts[SLOWER] ? EXIT_FAILED : EXIT_OK;
 }
 

@@ -79,12 +79,14 @@ static int read_figure(const char *path, const json_t *object, const result *ite
 }
 
 static int identify(const json_t *object, result *item) {
-    static const char *const keys[] = {"m", "n", "k", "dtype"};
+    static const char *const keys[] = {"m", "n", "k", "dtype", "activation", "gated", "mlp"};
     json_t *parts = json_pack("[s]", item->name);
     bool complete = true;
     for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
         json_t *part = json_object_get(object, keys[i]);
-        complete &= !json_array_append(parts, part ? part : json_null());
+        const char *text = json_string_value(part);
+        const bool is_default = !part || json_is_false(part) || (text && !strcmp(text, "none"));
+        complete &= !json_array_append(parts, is_default ? json_null() : part);
     }
     item->identity = complete ? json_dumps(parts, JSON_COMPACT) : NULL;
     const char *dtype = json_string_value(json_array_get(parts, 4));

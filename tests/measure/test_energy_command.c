@@ -126,15 +126,17 @@ static void death_by_a_signal_is_passed_back_as_such(void **state) {
 
 static void the_command_inherits_nothing_of_ours(void **state) {
     (void)state;
-    const char *const probes[] = {"exec grep -E '^Sig(Blk|Ign)' /proc/self/status",
-                                  "exec ls /proc/self/fd"};
+    /* The low digits only: the C library keeps signals 32 and 33 for itself. */
+    const char *const probes[] = {
+        "exec sed -En 's/^(SigBlk|SigIgn):.{10}/\\1 /p' /proc/self/status",
+        "exec ls /proc/self/fd"};
     for (size_t i = 0; i < 2; i++) {
         const process_result plain =
             run_process((const char *[]){"sh", "-c", probes[i], NULL}, NULL);
         const process_result metered =
             RUN_LATHE_WITH(ON_FAKE("", .folder = temp_folder()), "energy", "-o", "r", "--trace",
                            "t", "sh", "-c", probes[i]);
-        assert_exit(plain, 0);
+        assert_contains(plain.out, i ? "0\n1\n" : "SigIgn ");
         assert_string_equal(metered.out, plain.out);
     }
 }
