@@ -212,9 +212,11 @@ static bool loads_early(const command_use *uses, size_t count) {
 static const char *obstacle(const executable_node *node, const command *command) {
     const op *from = &node->op, *to = &command->op;
     if (node->owner != command->owner && node->owner && command->owner)
-        return "it was recorded by another plan, or with another kernel of this one";
-    if (node->owner != command->owner || from->kind != to->kind)
+        return "it was recorded by another plan";
+    if (node->owner != command->owner || (from->kind != to->kind && !node->owner))
         return "it is another kind of node";
+    if (from->kind != to->kind)
+        return "the plan needs another kind of launch for this M or alignment";
     const bool early = loads_early(node->uses, node->use_count);
     if (early != loads_early(command->uses, command->use_count))
         return early ? "it loads its weights early, and the new ones are not frozen or need "

@@ -166,29 +166,6 @@ static lathe_status call_native(void *native_stream, const void *state, op_memor
     return LATHE_OK;
 }
 
-typedef struct kept_name {
-    resource resource;
-    char text[NATIVE_NAME_SIZE];
-} kept_name;
-
-static void free_name(resource *name) {
-    free(name);
-}
-
-/* A graph borrows a command's name from one of its resources. `uses` has room for one more. */
-static lathe_status submit_with_name(lathe_stream *stream, command work, command_use *uses,
-                                     const char text[NATIVE_NAME_SIZE]) {
-    kept_name *name = malloc(sizeof *name);
-    if (!name)
-        return FAIL_NO_HOST_MEMORY();
-    resource_init(&name->resource, stream->device, free_name);
-    work.name = memcpy(name->text, text, sizeof name->text);
-    uses[work.use_count++] = (command_use){&name->resource, ACCESS_ANY};
-    const lathe_status status = stream_submit(stream, &work);
-    resource_release(&name->resource);
-    return status;
-}
-
 lathe_status lathe_stream_enqueue_native(lathe_stream *stream, const lathe_native_desc *desc) {
     REQUIRE(stream);
     lathe_native_desc native;
@@ -201,7 +178,7 @@ lathe_status lathe_stream_enqueue_native(lathe_stream *stream, const lathe_nativ
                     native.state_size, native.use_count, MAX_NATIVE_STATE, MAX_NATIVE_USES);
     if (native.use_count)
         REQUIRE(native.uses);
-    command_use uses[MAX_NATIVE_USES + 1];
+    command_use uses[MAX_NATIVE_USES];
     for (size_t i = 0; i < native.use_count; i++) {
         TRY(buffer_check_range(native.uses[i], stream->device, 0, 0, "a buffer in uses", __func__));
         uses[i] = (command_use){buffer_resource(native.uses[i]), ACCESS_ANY};
@@ -217,10 +194,8 @@ lathe_status lathe_stream_enqueue_native(lathe_stream *stream, const lathe_nativ
                                .state = &call,
                                .state_size = offsetof(native_call, state) + native.state_size};
     const command work = {.op = {.kind = OP_NATIVE, .native = enqueue},
-                          .name = "native command",
+                          .name = call.name,
                           .uses = uses,
                           .use_count = native.use_count};
-    if (lathe_stream_is_capturing(stream))
-        return submit_with_name(stream, work, uses, call.name);
     return stream_submit(stream, &work);
 }

@@ -118,11 +118,35 @@ static void what_is_not_implemented_is_refused(void **state) {
     expect_refusal(folder, device, "1", 1, "model.safetensors");
 }
 
+static void the_kernels_compile_for_cuda(void **state) {
+    (void)state;
+    static const char source[] = {
+#include "kernels.cu.inc"
+    };
+    static const char *const builds[][2] = {{"sm_75", "F32"}, {"sm_80", "F16"}, {"sm_90a", "BF16"}};
+    for (size_t i = 0; i < sizeof builds / sizeof *builds; i++) {
+        const char *defines[] = {builds[i][1], "THREADS=256",  "HIDDEN=2048",       "HEADS=32",
+                                 "KV_HEADS=8", "HEAD_SIZE=64", "VOCABULARY=128256", NULL};
+        lathe_program *program;
+        const lathe_status status = lathe_program_compile(
+            LATHE_PROGRAM_DESC(.source = source, .defines = defines, .target = builds[i][0]),
+            &program, NULL);
+        if (status == LATHE_ERROR_UNSUPPORTED || status == LATHE_ERROR_NOT_FOUND)
+            skip_because("%s", lathe_last_error());
+        assert_ok(status);
+        assert_int_equal(lathe_program_kernel_count(program), 5);
+        lathe_program_release(program);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_long_sharded_model_in_f32),
         cmocka_unit_test(a_tied_model_in_its_own_bf16),
         cmocka_unit_test(what_is_not_implemented_is_refused),
     };
-    return RUN_ON_EVERY_DEVICE(tests);
+    const struct CMUnitTest without_device[] = {cmocka_unit_test(the_kernels_compile_for_cuda)};
+    use_test_cache();
+    const int failures = cmocka_run_group_tests(without_device, NULL, NULL);
+    return RUN_ON_EVERY_DEVICE(tests) || failures;
 }
