@@ -62,12 +62,17 @@ const char *bytes_text(uint64_t bytes, char text[BYTES_TEXT]);
 const char *chosen_selector(void);
 void choose_selector(const char *selector);
 
+/* If CUDA lacks what is needed, and was not asked for by name, the same card is opened through
+ * OpenCL and a notice says why. */
 typedef enum device_need {
     NEED_NOTHING,
-    /* If no backend was asked for and CUDA has neither NVRTC nor cuBLASLt, opens the same card
-     * through OpenCL and says why. */
-    NEED_MATMUL,
+    NEED_MATMUL,   /* NVRTC or cuBLASLt */
+    NEED_COMPILER, /* NVRTC */
+    NEED_OPENCL,
 } device_need;
+
+/* What building that file needs, by its extension. */
+device_need need_to_build(const char *path);
 
 typedef struct device_context {
     lathe_device *device;

@@ -139,7 +139,7 @@ static int compile(compilation *work) {
     if (wanted->output && same_file(wanted->output, work->path))
         return fail_usage("-o %s would replace the input", wanted->output);
     if (!desc.target)
-        CHECK(open_device(NEED_NOTHING, &work->context));
+        CHECK(open_device(need_to_build(desc.path), &work->context));
     const int status = build_program(work->context.device, &desc, &work->program, &work->log);
     if (status == EXIT_OK && wanted->output)
         CHECK(write_output(work));

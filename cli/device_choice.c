@@ -2,6 +2,7 @@
 #include "cli.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
 static const char *selector_option;
@@ -33,17 +34,35 @@ static const char *opencl_twin(const lathe_device_id *card) {
     return NULL;
 }
 
-static int fall_back_for_matmul(device_context *context) {
-    if (context->info.backend != LATHE_BACKEND_CUDA ||
-        lathe_device_check_matmul(context->device) == LATHE_OK)
+device_need need_to_build(const char *path) {
+    const char *extension = strrchr(path, '.');
+    if (extension && strcmp(extension, ".cl") == 0)
+        return NEED_OPENCL;
+    return extension && strcmp(extension, ".cu") == 0 ? NEED_COMPILER : NEED_NOTHING;
+}
+
+/* Why a CUDA device will not do, or NULL. */
+static const char *cuda_shortfall(lathe_device *device, device_need need) {
+    switch (need) {
+    case NEED_MATMUL: return lathe_device_check_matmul(device) ? lathe_last_error() : NULL;
+    case NEED_COMPILER: return lathe_device_check_compiler(device) ? lathe_last_error() : NULL;
+    case NEED_OPENCL: return "the file is OpenCL C";
+    default: return NULL;
+    }
+}
+
+static int fall_back(device_need need, device_context *context) {
+    const char *shortfall =
+        context->info.backend == LATHE_BACKEND_CUDA ? cuda_shortfall(context->device, need) : NULL;
+    if (!shortfall)
         return EXIT_OK;
     char reason[4096];
-    snprintf(reason, sizeof reason, "%s", lathe_last_error());
+    snprintf(reason, sizeof reason, "%s", shortfall);
     const char *selector = chosen_selector();
     const bool cuda_was_asked_for = selector && strncasecmp(selector, "cuda", 4) == 0;
     const char *twin = cuda_was_asked_for ? NULL : opencl_twin(&context->info.id);
-    if (!twin)
-        return fail("%s", reason);
+    if (!twin) /* a build may work all the same, and explains itself if not */
+        return need == NEED_MATMUL ? fail("%s", reason) : EXIT_OK;
     notice("using %s in place of %s, the same card: %s", twin, context->info.selector, reason);
     close_device(context);
     return open_selector(twin, context);
@@ -52,8 +71,8 @@ static int fall_back_for_matmul(device_context *context) {
 int open_device(device_need need, device_context *context) {
     *context = (device_context){0};
     int status = open_selector(selector_option, context);
-    if (status == EXIT_OK && need == NEED_MATMUL)
-        status = fall_back_for_matmul(context);
+    if (status == EXIT_OK)
+        status = fall_back(need, context);
     if (status != EXIT_OK)
         close_device(context);
     return status;

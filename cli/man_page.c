@@ -13,7 +13,10 @@ static const struct {
                         "$XDG_CACHE_HOME/lathe, else ~/.cache/lathe)."},
     {"LATHE_CACHE_SIZE", "The cap on compiled kernels, in bytes or with K, M or G (default: 1G)."},
     {"LATHE_CACHE", "With the value off, nothing is cached."},
-    {"LATHE_NVRTC", "The NVRTC library that compiles CUDA kernels."},
+    {"LATHE_NVRTC", "The NVRTC library that compiles CUDA kernels, or its folder."},
+    {"LATHE_NVJITLINK", "The nvJitLink library, or its folder."},
+    {"LATHE_CUBLASLT", "The cuBLASLt library, or its folder."},
+    {"LATHE_NVML", "The NVML library, which reads the energy counter."},
 };
 
 /* Prints text up to its first newline as a line of roff, and returns the next line. */

@@ -269,7 +269,7 @@ static const option options[] = {
      CHOICE_OPTION(settings, activation, activation_choices)},
     {"gate", 0, "FILE", "a second weight G, shaped like B, for the gated form",
      TEXT_OPTION(settings, gate)},
-    {"b-layout", 0, NULL, "B is [N, K], as checkpoints store it (default), or [K, N]",
+    {"b-layout", 0, NULL, "B is [N,K], as checkpoints store it (default), or [K,N]",
      CHOICE_OPTION(settings, b_layout, layouts)},
     {"dtype", 0, NULL, "round the inputs to this type (default: B's; f32 for f64 and integers)",
      CHOICE_OPTION(settings, dtype, dtype_choices)},

@@ -198,7 +198,7 @@ static int run_session(session *work, text_list operands) {
     CHECK(describe_build(&wanted->build, operands.items[0], &desc));
     CHECK(parse_shape(wanted, &work->shape));
     CHECK(parse_arguments(work, operands.items + 2));
-    CHECK(open_device(NEED_NOTHING, &work->context));
+    CHECK(open_device(need_to_build(desc.path), &work->context));
     CHECK(find_kernel(work, &desc));
     CHECK(run_once(work));
     if (wanted->measure)

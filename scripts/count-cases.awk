@@ -9,7 +9,9 @@ function attribute(name,    value) {
 }
 
 function skip(name) {
-    print "SKIPPED " name ": " (reason == "" ? "no reason given" : reason)
+    if (!(reason in skips))
+        reasons[++reason_count] = reason
+    skips[reason] = skips[reason] "  " name "\n"
     skipped++
 }
 
@@ -49,6 +51,8 @@ ends {
 }
 
 END {
+    for (i = 1; i <= reason_count; i++)
+        printf "SKIPPED: %s\n%s", (reasons[i] == "" ? "no reason given" : reasons[i]), skips[reasons[i]]
     printf "%s%d passed, %d failed, %d skipped\n", failures, passed, failed, skipped
     exit (failed > 0)
 }

@@ -204,9 +204,11 @@ add_test(declines sh -c "echo 'skipped: no git'; exit 77")
 set_tests_properties(declines PROPERTIES SKIP_RETURN_CODE 77)
 END
     "$root/scripts/run-tests.sh" . >said 2>&1 && die "failing tests gave status 0"
-    diff - <(tail -n 7 said) <<'END'
-SKIPPED mixed b: no <GPU>
-SKIPPED declines: no git
+    diff - <(tail -n 9 said) <<'END'
+SKIPPED: no <GPU>
+  mixed b
+SKIPPED: no git
+  declines
 FAILED mixed c
 FAILED crashes d
 FAILED leaks

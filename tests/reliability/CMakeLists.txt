@@ -10,3 +10,4 @@ target_link_libraries(fake_drivers PUBLIC test_support)
 target_link_options(fake_drivers INTERFACE ${wrapped})
 
 lathe_add_tests(fake_drivers)
+target_link_libraries(test_reliability_fallback PRIVATE lathe_cli)
