@@ -31,5 +31,3 @@ struct graph_backend {
      * must not call the driver. It is called after a failure too. */
     lathe_status (*watch_capture)(backend_stream *stream, void (*finished)(void *), void *user);
 };
-
-extern const graph_backend cuda_graphs, opencl_graphs;

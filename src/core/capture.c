@@ -17,14 +17,14 @@ bool capture_has_ended(const capture *capture) {
     return atomic_load_explicit(&capture->ended, memory_order_acquire);
 }
 
-/* Leaves the graph to the caller; NULL if the capture had already ended. */
+/* For the stream that began it, which then owns the graph. */
 static lathe_graph *finish(capture *capture) {
     pthread_mutex_lock(&capture->lock);
     lathe_graph *graph = capture->graph;
     capture->graph = NULL;
     atomic_store_explicit(&capture->ended, true, memory_order_release);
     pthread_mutex_unlock(&capture->lock);
-    for (size_t i = 0; graph && i < graph->count; i++)
+    for (size_t i = 0; i < graph->count; i++)
         for (size_t use = 0; use < graph->nodes[i].use_count; use++)
             atomic_fetch_sub(&graph->nodes[i].uses[use].resource->captures, 1);
     return graph;
@@ -35,7 +35,10 @@ static void leave(capture_point *point) {
         pthread_mutex_destroy(&point->capture->lock);
         free(point->capture);
     }
-    *point = (capture_point){.nodes = point->nodes, .capacity = point->capacity};
+    point->capture = NULL;
+    point->count = 0;
+    point->last = 0;
+    point->began = false;
 }
 
 static void enter(capture_point *point, capture *capture) {

@@ -97,8 +97,9 @@ typedef struct destination {
     lathe_stream *stream;
     lathe_graph *graph;
     lathe_after after;
+    lathe_node *added;
     lathe_executable *executable;
-    lathe_node *node;
+    lathe_node node;
 } destination;
 
 static bool is_vendors(const world *w, const step *s) {
@@ -115,22 +116,22 @@ static lathe_status send(const world *w, const step *s, int side, destination d)
                                   lathe_arg_buffer(from, s->from_offset), lathe_arg_u32(s->salt)};
         return d.stream ? lathe_kernel_launch(kernel, d.stream, shape, args, 3)
                : d.graph
-                   ? lathe_graph_add_launch(d.graph, &d.after, kernel, shape, args, 3, d.node)
-                   : lathe_executable_update_launch(d.executable, *d.node, kernel, shape, args, 3);
+                   ? lathe_graph_add_launch(d.graph, &d.after, kernel, shape, args, 3, d.added)
+                   : lathe_executable_update_launch(d.executable, d.node, kernel, shape, args, 3);
     }
     if (s->kind == COPY)
         return d.stream
                    ? lathe_buffer_copy(d.stream, to, s->to_offset, from, s->from_offset, s->size)
                : d.graph ? lathe_graph_add_copy(d.graph, &d.after, to, s->to_offset, from,
-                                                s->from_offset, s->size, d.node)
-                         : lathe_executable_update_copy(d.executable, *d.node, to, s->to_offset,
+                                                s->from_offset, s->size, d.added)
+                         : lathe_executable_update_copy(d.executable, d.node, to, s->to_offset,
                                                         from, s->from_offset, s->size);
     if (s->kind == FILL) {
         const uint32_t pattern = (s->salt & 0x83838383) | 0x3c3c3c3c;
         const size_t width = 1u << s->variant % 3;
         return d.stream ? lathe_buffer_fill(d.stream, to, s->to_offset, s->size, &pattern, width)
                         : lathe_graph_add_fill(d.graph, &d.after, to, s->to_offset, s->size,
-                                               &pattern, width, d.node);
+                                               &pattern, width, d.added);
     }
     lathe_matmul *plan = w->plans[is_vendors(w, s)];
     const lathe_matmul_args *args =
@@ -140,8 +141,8 @@ static lathe_status send(const world *w, const step *s, int side, destination d)
     const float alpha = (float)(1 + s->salt % 5) / 4, beta = (float)(s->salt % 3) / 2;
     return d.stream ? lathe_matmul_run(plan, d.stream, args, alpha, beta)
            : d.graph
-               ? lathe_graph_add_matmul(d.graph, &d.after, plan, args, alpha, beta, d.node)
-               : lathe_executable_update_matmul(d.executable, *d.node, plan, args, alpha, beta);
+               ? lathe_graph_add_matmul(d.graph, &d.after, plan, args, alpha, beta, d.added)
+               : lathe_executable_update_matmul(d.executable, d.node, plan, args, alpha, beta);
 }
 
 static lathe_graph *build_by_nodes(world *w, const recipe *r, lathe_node *nodes) {
@@ -149,7 +150,7 @@ static lathe_graph *build_by_nodes(world *w, const recipe *r, lathe_node *nodes)
     assert_ok(lathe_graph_create(w->test->device, &graph));
     for (unsigned i = 0; i < r->count; i++) {
         lathe_node after[MAX_NODES];
-        destination d = {.graph = graph, .after = {after, 0}, .node = &nodes[i]};
+        destination d = {.graph = graph, .after = {after, 0}, .added = &nodes[i]};
         for (unsigned j = i; j-- > 0;)
             if (r->after[i] >> j & 1)
                 after[d.after.count++] = nodes[j];
@@ -192,7 +193,8 @@ static bool would_race(const recipe *r, unsigned i, const step *s) {
 }
 
 /* cuBLASLt may need other launches for other scalars. The node must then stay as it was. */
-static void update_a_node(world *w, recipe *r, lathe_executable *executable, lathe_node *nodes) {
+static void update_a_node(world *w, recipe *r, lathe_executable *executable,
+                          const lathe_node *nodes) {
     const unsigned i = below(w, r->count);
     step s = r->steps[i];
     if (s.kind == FILL)
@@ -201,7 +203,7 @@ static void update_a_node(world *w, recipe *r, lathe_executable *executable, lat
         choose_operands(w, &s);
     while (would_race(r, i, &s));
     const lathe_status status =
-        send(w, &s, GRAPH_SIDE, (destination){.executable = executable, .node = &nodes[i]});
+        send(w, &s, GRAPH_SIDE, (destination){.executable = executable, .node = nodes[i]});
     if (status != LATHE_OK && is_vendors(w, &s)) {
         assert_fails(status, LATHE_ERROR_INVALID, "another kind of launch");
         if (w->vendor_refusals++ == 0)
@@ -253,7 +255,7 @@ static void play_round(world *w) {
     randomise_buffers(w, 0, FROZEN);
     recipe recipes[2];
     recipes[0] = recipes[1] = random_recipe(w);
-    lathe_node nodes[MAX_NODES];
+    lathe_node nodes[MAX_NODES] = {0};
     lathe_graph *graph = (w->round & 1 ? build_by_capture : build_by_nodes)(w, recipes, nodes);
     lathe_executable *executables[2] = {instantiate(graph), instantiate(graph)};
 
