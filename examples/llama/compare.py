@@ -84,7 +84,7 @@ class TorchDecoder:
             table, torch.arange(length, device=table.device)[None]
         )
         self.cosines, self.sines = cosines[0], sines[0]
-        self.sines[:, : self.config.head_dim // 2] *= -1
+        self.sines[:, : sines.shape[-1] // 2] *= -1
         self.masks = table.new_full((length, length), -torch.inf).triu(1)
         self.layers = [
             (
