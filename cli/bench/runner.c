@@ -139,7 +139,7 @@ static int open_library(runner *self) {
 static int enter_peer(runner *self, race *this) {
     if (!self->library)
         CHECK(open_library(self));
-    if (!self->library->takes(this->of->dtype))
+    if (!self->library || !self->library->takes(this->of->dtype))
         return EXIT_OK;
     progress(self, this, "finding the peer's best");
     CHECK(peer_create(&self->context, self->library, &this->work, &this->rival));

@@ -175,7 +175,7 @@ static const char *parse_grouped(const char *text, char delimiter, double *value
 }
 
 static bool read_size(const table *source, int column, int64_t *size) {
-    char text[48];
+    char text[48] = "";
     double value = 0;
     if (!plain_number(field_in(source, column), text, sizeof text) ||
         !isdigit((unsigned char)text[0]))

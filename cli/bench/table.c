@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { WIDTH = 100, LABEL_WIDTH = 28, DECODE_M = 16 };
+enum { WIDTH = 100, LABEL_WIDTH = 30, DECODE_M = 16 };
 
 void show_progress(size_t index, size_t count, const char *name, const char *doing) {
     /* The cursor goes back to the start, so that a notice overwrites the line. */
@@ -41,7 +41,7 @@ void print_heading(const findings *all) {
     snprintf(line, sizeof line, "%s (%s)", all->device->name, all->device->selector);
     print_wrapped(0, line);
     puts(conditions_text(all->under, under));
-    printf("\n%-*s%10s%7s%8s%7s%8s%6s%6s%8s%5s%s\n", LABEL_WIDTH, "case, kernel", "device us",
+    printf("\n%-*s%9s%7s%8s%6s%8s%6s%6s%8s%5s%s\n", LABEL_WIDTH, "case, kernel", "device us",
            "spread", "host us", "calls", "TFLOP/s", "GB/s", "error", "plan ms", "work",
            all->peer_name ? " x peer" : "");
 }
@@ -66,11 +66,11 @@ static void print_measurement(const char *label, const bench_case *of,
     }
     printf("  %-*s", LABEL_WIDTH - 2, label);
     const double us = measured->device_us, tflops = case_flops(of) / us / 1e6;
-    print_number(us, 10, us < 1000 ? 2 : 0);
+    print_number(us, 9, us < 1000 ? 2 : 0);
     print_number(100 * measured->device_us_spread / us, 6, 1);
     putchar('%');
     print_number(measured->enqueue_us, 8, 2);
-    print_number((double)measured->calls, 7, 0);
+    print_number((double)measured->calls, 6, 0);
     print_number(tflops, 8, tflops < 1 ? 4 : tflops < 100 ? 2 : 1);
     print_number(case_bytes(of) / us / 1e3, 6, 1);
     printf(" %5.0e", error);

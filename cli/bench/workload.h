@@ -72,7 +72,7 @@ void contestant_destroy(contestant *self);
 int contestant_poison(const contestant *self, lathe_stream *stream);
 
 /* A lathe_contender's callback, for a contestant. */
-lathe_status contestant_call(void *self, uint64_t iteration, lathe_stream *stream);
+lathe_status contestant_call(void *user, uint64_t iteration, lathe_stream *stream);
 
 /* One call, waited for: shows a failure before a measurement is lost to it. */
 lathe_status contestant_try(contestant *self, lathe_stream *stream);

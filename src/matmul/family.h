@@ -73,6 +73,7 @@ typedef struct matmul_family {
     const char *name;
     lathe_backend backend;
     bool vendor;
+    bool for_gpus; /* a CPU can run it, but so slowly that the tuner leaves it out there */
 
     /* For a vendor's library: finds it without loading it, and folds its release into `identity`.
      */

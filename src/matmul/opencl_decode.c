@@ -81,7 +81,7 @@ static matmul_settings expected_best(const lathe_device_info *device, const matm
         s[QUADS] = s[EACH] << problem->gated == 1 || problem->dtype != LATHE_F32 ? 4 : 2;
     }
     /* Addresses take the rest of a thread's 255 registers. */
-    if (held_floats(problem, s) > 150 || device->kind == LATHE_KIND_CPU)
+    if (held_floats(problem, s) > 150)
         s[DEPTH] = 1;
     while (!fits(device, problem, s) && s[QUADS] > 1)
         s[QUADS] /= 2;
@@ -115,9 +115,8 @@ static size_t propose(const lathe_device_info *device, const matmul_problem *pro
         {32, 8, 8, 1, 1}, {32, 8, 1, 4, 2},  {32, 4, 2, 4, 1}, {32, 8, 4, 4, 1}, {64, 2, 2, 4, 2},
     };
     const matmul_settings best = expected_best(device, problem, band);
-    const size_t offered = device->kind == LATHE_KIND_CPU ? 3 : COUNT_OF(changes);
     size_t count = 0;
-    for (size_t i = 0; i < offered; i++) {
+    for (size_t i = 0; i < COUNT_OF(changes); i++) {
         matmul_settings settings = best;
         for (int which = LANES; which < SETTING_COUNT; which++)
             if (changes[i][which - LANES] &&
@@ -172,6 +171,7 @@ static lathe_status encode(const matmul_kernel *base, const matmul_call *call,
 
 const matmul_family opencl_decode_family = {.name = "opencl-decode",
                                             .backend = LATHE_BACKEND_OPENCL,
+                                            .for_gpus = true,
                                             .check = check,
                                             .preferred = preferred,
                                             .propose = propose,

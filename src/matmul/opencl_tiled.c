@@ -69,9 +69,8 @@ static bool preferred(const lathe_device_info *device, const matmul_problem *pro
 static size_t propose(const lathe_device_info *device, const matmul_problem *problem,
                       matmul_band band, matmul_settings proposals[MATMUL_MAX_PROPOSALS]) {
     expected_best(device, problem, band, &proposals[0]);
-    const size_t most = device->kind == LATHE_KIND_CPU ? 2 : MATMUL_MAX_PROPOSALS;
     size_t count = 1;
-    for (size_t i = 0; i < COUNT_OF(tiles) && count < most; i++) {
+    for (size_t i = 0; i < COUNT_OF(tiles); i++) {
         matmul_settings tile = tiles[i];
         if (tile.values[TILE_M] < 2 * band.max_m && adapt(device, problem, tile.values)) {
             proposals[count] = tile;
@@ -117,6 +116,7 @@ static lathe_status encode(const matmul_kernel *base, const matmul_call *call,
 
 const matmul_family opencl_tiled_family = {.name = "opencl-tiled",
                                            .backend = LATHE_BACKEND_OPENCL,
+                                           .for_gpus = true,
                                            .check = check,
                                            .preferred = preferred,
                                            .propose = propose,

@@ -35,8 +35,7 @@ static void every_way_of_saving_gives_the_same_shape(void **state) {
         "m,n,k\r16,4096,128256\r",
         "K;N;M\n128256;4096;16\n",
         "sep=;\nm;n;k\n16,00;4.096;128.256,0\n",
-        "m\tn\tk\n16\t4 096\t128\xe2\x80\xaf"
-        "256\n",
+        "m\tn\tk\n16\t4 096\t128\342\200\257256\n",
         "m   n     k\n16  4096  128_256\n",
         " \"m\" , \"n\" , \"k\" \n\"16\", \"4,096\", \"128,256.00\"\n",
         "Shapes with m, n and k\n\n,m,n,k,,\n,,,,\n0,16.0,4096.0,128256.0,,\n# done\n",
