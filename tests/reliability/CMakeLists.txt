@@ -10,4 +10,5 @@ target_link_libraries(fake_drivers PUBLIC test_support)
 target_link_options(fake_drivers INTERFACE ${wrapped})
 
 lathe_add_tests(fake_drivers)
+add_dependencies(test_reliability_faults fake_nvml)
 target_link_libraries(test_reliability_fallback PRIVATE lathe_cli)

@@ -8,6 +8,7 @@
 
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { SIZE = 1 << 14 };
@@ -55,7 +56,9 @@ static lathe_status streams_and_events(world *w) {
     TRY(allow(LATHE_ERROR_NOT_READY, lathe_stream_query(w->streams[1])));
     TRY(allow(LATHE_ERROR_NOT_READY, lathe_event_query(w->events[1])));
     TRY(lathe_event_synchronize(w->events[1]));
-    return lathe_event_elapsed(w->events[0], w->events[1], &microseconds);
+    TRY(lathe_event_elapsed(w->events[0], w->events[1], &microseconds));
+    TRY(lathe_stream_synchronize(w->streams[1]));
+    return lathe_device_synchronize(DEVICE);
 }
 
 static lathe_status transfers(world *w) {
@@ -132,6 +135,7 @@ static lathe_status interop(world *w) {
 }
 
 void chapters_prepare(const char *folder) {
+    setenv("LATHE_NVML", beside_tests("libfake_nvml.so"), 1);
     put_text(folder, "file.h", "#pragma once\n");
     put_text(folder, "main.src",
              format_text("#include \"file.h\"\n#include <given.h>\n%s", workbench_source));
@@ -157,6 +161,17 @@ static lathe_status building(world *w) {
     assert_int_equal(lathe_program_kernel_count(w->programs[2]), 2);
     lathe_cache_info info = {.struct_size = sizeof info};
     return lathe_cache_get_info(&info);
+}
+
+/* A header named by a macro goes past the cache, and on OpenCL through the linker. */
+static lathe_status building_indirectly(world *w) {
+    const char *const instances[] = {w->backend == LATHE_BACKEND_CUDA ? "idle" : NULL, NULL};
+    return lathe_program_build(
+        DEVICE,
+        LATHE_PROGRAM_DESC(.source = "#include HEADER\nLATHE_KERNEL void idle() {}",
+                           .defines = (const char *[]){"HEADER=<lathe/kernel.h>", NULL},
+                           .instances = instances),
+        &w->programs[0], &w->log);
 }
 
 static lathe_status launching(world *w) {
@@ -307,6 +322,16 @@ static lathe_status measuring(world *w) {
                          &(lathe_contender){fill_a_byte, w->buffers[0], &result}, 1);
 }
 
+/* NVML's own failures are tried in tests/measure, whose fake this is. */
+static lathe_status metering(world *w) {
+    lathe_energy energy = {.struct_size = sizeof energy};
+    double watts;
+    TRY(lathe_meter_open_index(0, &w->meter));
+    TRY(lathe_meter_watts(w->meter, &watts));
+    TRY(lathe_region_begin(w->meter, &w->region));
+    return lathe_region_read(w->region, &energy);
+}
+
 #define CHAPTER(function, only)                                                                    \
     { #function, function, LATHE_BACKEND_##only }
 const chapter chapters[] = {
@@ -315,6 +340,7 @@ const chapter chapters[] = {
     CHAPTER(pools, ANY),
     CHAPTER(interop, ANY),
     CHAPTER(building, ANY),
+    CHAPTER(building_indirectly, ANY),
     CHAPTER(launching, ANY),
     CHAPTER(assembling, CUDA),
     CHAPTER(globals_and_textures, CUDA),
@@ -324,6 +350,7 @@ const chapter chapters[] = {
     CHAPTER(tuning, CUDA),
     CHAPTER(the_callers_capture, CUDA),
     CHAPTER(measuring, ANY),
+    CHAPTER(metering, OPENCL),
     {0},
 };
 
@@ -341,6 +368,8 @@ lathe_status world_play(world *w, const chapter *part) {
 void world_release(world *w) {
     if (w->captured_stream)
         fake_cuda_discard_capture(w->captured_stream);
+    lathe_region_end(w->region, NULL);
+    lathe_meter_release(w->meter);
     lathe_build_log_release(w->log);
     lathe_matmul_release(w->plan);
     lathe_texture_release(w->texture);

@@ -19,6 +19,8 @@ typedef struct world {
     lathe_graph *graph;
     lathe_executable *executables[2];
     lathe_matmul *plan;
+    lathe_meter *meter;
+    lathe_region *region;
     void *captured_stream; /* a CUstream that the caller is capturing */
     int wrapped;           /* handles whose release callback is still due */
 } world;

@@ -69,7 +69,6 @@ static void install(int cuda_version) {
     fake_machine machine = fake_workstation();
     machine.cuda_version = cuda_version;
     machine.nvrtc_major = cuda_version / 1000;
-    machine.opencl[0].cpu = true;
     fake_install(&machine);
     heap_watch();
 }

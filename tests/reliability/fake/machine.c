@@ -67,13 +67,13 @@ typedef struct fake_library {
     void *(*symbol)(const char *name);
 } fake_library;
 
+static fake_library cuda = {fake_cuda_symbol}, opencl = {fake_opencl_symbol},
+                    nvrtc = {fake_nvrtc_symbol}, cublaslt = {fake_cublaslt_symbol};
 static _Thread_local char load_error[PATH_MAX + 64];
 
 void *watched_dlopen(const char *name, int flags) {
-    if (!installed)
+    if (!installed || strstr(name, "libfake_nvml.so"))
         return real_dlopen(name, flags);
-    static fake_library cuda = {fake_cuda_symbol}, opencl = {fake_opencl_symbol},
-                        nvrtc = {fake_nvrtc_symbol}, cublaslt = {fake_cublaslt_symbol};
     if (strstr(name, "libcuda.so") && machine.cuda_version)
         return &cuda;
     if (strstr(name, "libOpenCL.so") && machine.has_opencl_loader)
@@ -87,7 +87,9 @@ void *watched_dlopen(const char *name, int flags) {
 }
 
 void *watched_dlsym(void *restrict library, const char *restrict name) {
-    return installed ? ((fake_library *)library)->symbol(name) : real_dlsym(library, name);
+    const bool fake =
+        library == &cuda || library == &opencl || library == &nvrtc || library == &cublaslt;
+    return fake ? ((fake_library *)library)->symbol(name) : real_dlsym(library, name);
 }
 
 char *watched_dlerror(void) {

@@ -56,6 +56,17 @@ static int fake_nvrtcDestroyProgram(program **made) {
     return injected == FAULT_NONE ? 0 : INTERNAL_ERROR;
 }
 
+static int fake_nvrtcAddNameExpression(program *made, const char *name) {
+    NVRTC_FAKE();
+    return 0;
+}
+
+static int fake_nvrtcGetLoweredName(program *made, const char *name, const char **symbol) {
+    NVRTC_FAKE();
+    *symbol = name;
+    return 0;
+}
+
 static int fake_nvrtcCompileProgram(program *made, int count, const char *const *options) {
     NVRTC_FAKE();
     fake_use(made, "nvrtcProgram");
@@ -101,8 +112,8 @@ void *fake_nvrtc_symbol(const char *name) {
         SYMBOL(nvrtcGetPTX),
         SYMBOL(nvrtcGetCUBINSize),
         SYMBOL(nvrtcGetCUBIN),
-        {"nvrtcAddNameExpression", NULL},
-        {"nvrtcGetLoweredName", NULL},
+        SYMBOL(nvrtcAddNameExpression),
+        SYMBOL(nvrtcGetLoweredName),
     };
     return fake_find_symbol(symbols, COUNT_OF(symbols), name);
 }

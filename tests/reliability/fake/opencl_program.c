@@ -41,6 +41,25 @@ cl_int fake_clBuildProgram(cl_program handle, cl_uint count, const cl_device_id 
     return CL_SUCCESS;
 }
 
+cl_int fake_clCompileProgram(cl_program handle, cl_uint count, const cl_device_id *devices,
+                             const char *options, cl_uint header_count, const cl_program *headers,
+                             const char **names, void (*notify)(cl_program, void *), void *user) {
+    OPENCL_FAKE();
+    for (cl_uint i = 0; i < header_count; i++)
+        fake_use(headers[i], "cl_program");
+    return CL_SUCCESS;
+}
+
+cl_program fake_clLinkProgram(cl_context context, cl_uint count, const cl_device_id *devices,
+                              const char *options, cl_uint input_count, const cl_program *inputs,
+                              void (*notify)(cl_program, void *), void *user, cl_int *error) {
+    OPENCL_FAKE_CREATE();
+    program *made = fake_create("cl_program", sizeof *made, NULL);
+    made->device = devices[0];
+    made->code = ((program *)fake_use(inputs[0], "cl_program"))->code;
+    return (cl_program)made;
+}
+
 cl_int fake_clReleaseProgram(cl_program handle) {
     OPENCL_FAKE_RELEASE(handle, "cl_program");
 }
