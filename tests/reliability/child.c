@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 /* Clear of the statuses with which sanitizers exit. */
-enum { FIRST_RESULT = 128, HANG_SECONDS = 600 };
+enum { FIRST_RESULT = 128, HANG_SECONDS = 120 };
 
 static void leave_cmocka(void) {
     static const int caught[] = {SIGFPE, SIGILL, SIGSEGV, SIGBUS, SIGSYS};
@@ -31,7 +31,10 @@ int run_in_child(int (*body)(const void *argument), const void *argument) {
         setenv("LATHE_CACHE_DIR", format_text("%s/cache", folder), 1);
         unsetenv("LATHE_CACHE");
         unsetenv("LATHE_DEVICE");
-        exit(FIRST_RESULT + body(argument));
+        const int result = body(argument);
+        fflush(NULL);
+        _exit(FIRST_RESULT +
+              result); /* the exit handlers are the parent's, a driver's among them */
     }
     int status;
     assert_int_equal(waitpid(child, &status, 0), child);

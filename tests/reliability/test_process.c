@@ -59,9 +59,7 @@ static int use_after_fork(const void *selector) {
     lathe_device *device;
     assert_fails(lathe_device_open(selector, &device), LATHE_ERROR_FORKED, "lathe_device_open");
     expect_all_to_fail(LATHE_ERROR_FORKED, "fork");
-    const workbench inherited = bench;
     workbench_close(&bench);
-    bench = inherited; /* still the parent's, so no leak */
     return 0;
 }
 
