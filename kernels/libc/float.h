@@ -1,4 +1,5 @@
 #pragma once
+#pragma nv_diag_suppress 47 /* libcu++ defines these macros again, in other spellings */
 
 #ifndef FLT_MAX
 #define FLT_RADIX 2

@@ -1,5 +1,6 @@
 /* The functions are built into NVRTC; the constants are not. */
 #pragma once
+#pragma nv_diag_suppress 47 /* libcu++ defines these macros again, in other spellings */
 
 #ifndef INFINITY
 #define INFINITY __builtin_bit_cast(float, 0x7f800000)

@@ -1,5 +1,6 @@
 /* NVRTC has no C library. The types agree with those of <cuda/std/cstdint>. */
 #pragma once
+#pragma nv_diag_suppress 47 /* libcu++ defines these macros again, in other spellings */
 
 typedef signed char int8_t, int_least8_t, int_fast8_t;
 typedef unsigned char uint8_t, uint_least8_t, uint_fast8_t;

@@ -45,20 +45,30 @@ static bool take_if(cursor *in, int wanted) {
     return peek(in) == wanted && take(in) == wanted;
 }
 
+/* Whether only joined lines lie between a star and the slash. */
+static bool follows_star(const char *body, const char *slash) {
+    const char *star = slash;
+    while (star > body && star[-1] && strchr("\\ \t\r\n", star[-1]))
+        star--;
+    cursor between = {body, star, slash + 1};
+    return star > body && star[-1] == '*' && peek(&between) == '/';
+}
+
 /* After a slash. False if it does not start a comment. */
 static bool skip_comment(cursor *in) {
     if (take_if(in, '/')) {
-        while (peek(in) != END && !is_line_end(*in->at))
+        while (in->at < in->end && (*in->at != '\\' || peek(in) != END) && !is_line_end(*in->at))
             in->at++;
         return true;
     }
     if (!take_if(in, '*'))
         return false;
-    do {
-        const char *star = memchr(in->at, '*', (size_t)(in->end - in->at));
-        in->at = star ? star + 1 : in->end;
-    } while (in->at < in->end && !take_if(in, '/'));
-    return true;
+    for (const char *body = in->at;;) { /* slashes are rarer than stars */
+        const char *slash = memchr(in->at, '/', (size_t)(in->end - in->at));
+        in->at = slash ? slash + 1 : in->end;
+        if (!slash || follows_star(body, slash))
+            return true;
+    }
 }
 
 static void skip_blanks(cursor *in) {
@@ -162,13 +172,14 @@ static bool read_directive(cursor *in, directive *found) {
     return strcmp(word, "once") == 0;
 }
 
+static bool may_name_builtin(char initial) {
+    return initial == 'h' || initial == 'D' || initial == 'T' || initial == '\\';
+}
+
 /* After a word's first underscore. */
 static bool read_builtin(cursor *in, directive *found) {
     char word[WORD_SIZE];
     if (!take_if(in, '_'))
-        return false;
-    const int initial = peek(in);
-    if (initial != 'h' && initial != 'D' && initial != 'T')
         return false;
     read_word(in, word);
     found->kind = DIRECTIVE_UNKNOWABLE;
@@ -216,6 +227,10 @@ bool directive_find(const char *source, size_t size, size_t position, directive 
     found->name[0] = '\0';
     for (const char *at = source + position, *end = source + size; at < end;) {
         if (!starts_token[(unsigned char)*at++])
+            continue;
+        /* Most underscores are inside names. */
+        if (at[-1] == '_' && end - at > 1 && *at != '\\' &&
+            (*at != '_' || !may_name_builtin(at[1])))
             continue;
         cursor in = {source, at, end};
         if (read_token(&in, found)) {

@@ -98,6 +98,25 @@ bool path_folder(char folder[PATH_MAX], const char *path) {
     return path_format(folder, "%.*s", slash == path ? 1 : (int)(slash - path), path);
 }
 
+bool folder_alias_open(const char *path, text *aliases, char alias[PATH_MAX]) {
+    const int folder = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return false;
+    text_append(aliases, &folder, sizeof folder);
+    if (aliases->failed)
+        close(folder);
+    return !aliases->failed && path_format(alias, "/proc/self/fd/%d", folder);
+}
+
+void folder_aliases_close(text *aliases) {
+    for (size_t at = 0; at < aliases->size; at += sizeof(int)) {
+        int folder;
+        memcpy(&folder, aliases->data + at, sizeof folder);
+        close(folder);
+    }
+    text_free(aliases);
+}
+
 void hash_add_file_identity(hash128 *key, const char *path) {
     char real[PATH_MAX];
     struct stat status = {0};

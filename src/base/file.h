@@ -1,4 +1,4 @@
-/* Files and folders. These return 0 or an errno value, and leave the error message alone. */
+/* Files and folders. An int result is 0 or an errno value; the error message is left alone. */
 #pragma once
 
 #include "base/hash.h"
@@ -23,6 +23,10 @@ bool path_format(char path[PATH_MAX], const char *format, ...) PRINTF_LIKE(2);
 /* What follows the last slash, and what precedes it ("." if there is none). */
 const char *path_name(const char *path);
 bool path_folder(char folder[PATH_MAX], const char *path);
+
+/* Another name for a folder, free of spaces and quotes, until the set `aliases` is closed. */
+bool folder_alias_open(const char *path, text *aliases, char alias[PATH_MAX]);
+void folder_aliases_close(text *aliases);
 
 /* Folds in which version of a file this is (its real path, size and time) without reading it. */
 void hash_add_file_identity(hash128 *key, const char *path);

@@ -80,6 +80,26 @@ static lathe_status gather_folders(compile_job *job, const lathe_program_desc *d
     return text_status(&job->scan_folders);
 }
 
+static void add_folder_of(text *folders, const char *name) {
+    char folder[PATH_MAX];
+    if (!path_folder(folder, name) || !is_folder(folder))
+        return;
+    for (const char *known = NULL; (known = text_next_item(folders, known));)
+        if (strcmp(known, folder) == 0)
+            return;
+    text_add_item(folders, "%s", folder);
+}
+
+/* Compilers also look in the working folder, and take the name of a text in memory for a path. */
+static lathe_status add_implicit_folders(compile_job *job) {
+    add_folder_of(&job->scan_folders, "");
+    add_folder_of(&job->scan_folders, job->request.name);
+    for (size_t i = 0; i < job->request.header_count; i++)
+        if (strchr(job->headers[i].name, '/'))
+            add_folder_of(&job->scan_folders, job->headers[i].name);
+    return text_status(&job->scan_folders);
+}
+
 static void hash_add_list(hash128 *key, const char *const *list) {
     for (; list && *list; list++)
         hash_add_string(key, *list);
@@ -138,15 +158,15 @@ static void try_cache(lathe_program *program, hash128 key, lathe_build_log *log)
 }
 
 static void fill_cache(const compile_job *job, const program_image *image, hash128 key,
-                       bool reads_files, const text *info) {
+                       const text *info) {
     error_mute();
     /* A header that changed during the compilation may have gone in either way. */
     hash128 key_now = key;
     include_findings findings;
     text entry = {0};
     write_blob(&entry, info);
-    if ((!reads_files || make_key(job, &key_now, &findings) == LATHE_OK) &&
-        hash_equal(key, key_now) && binary_write(image, &entry) == LATHE_OK)
+    if (make_key(job, &key_now, &findings) == LATHE_OK && hash_equal(key, key_now) &&
+        binary_write(image, &entry) == LATHE_OK)
         store_save(STORE_PROGRAMS, key, entry.data, entry.size);
     text_free(&entry);
     error_unmute();
@@ -159,6 +179,7 @@ static lathe_status run_job(compile_job *job, lathe_program *program,
     TRY(programs->find_compiler(device, job->request.format, &job->compiler));
     TRY(gather_folders(job, desc));
     TRY(gather_headers(job, programs, desc));
+    TRY(add_implicit_folders(job));
     hash128 key;
     include_findings findings;
     TRY(make_key(job, &key, &findings));
@@ -183,8 +204,7 @@ static lathe_status run_job(compile_job *job, lathe_program *program,
     TRY(program_load(program, log));
     /* PTX that stayed PTX has had nothing done to it that is worth keeping. */
     if (cacheable && program->image.format != request.format && store_enabled())
-        fill_cache(job, &program->image, key, findings.reads_files || job->scan_folders.size,
-                   &log->messages.info);
+        fill_cache(job, &program->image, key, &log->messages.info);
     return LATHE_OK;
 }
 

@@ -10,7 +10,7 @@
 enum {
     MACHINE_CUDA = 190,
     SYMBOL_IS_KERNEL = 0x10,
-    RESERVED_SHARED_BYTES = 1024, /* which later targets count into a kernel's section */
+    RESERVED_SHARED_BYTES = 1024, /* which sm_90 and later count into a kernel's section */
     MOST_PARAMS = 32764,
 };
 
@@ -143,6 +143,12 @@ static lathe_status read_kernel_attributes(byte_reader attributes, kernel_record
     return LATHE_OK;
 }
 
+static uint32_t target_of(const cubin *file) {
+    enum { FIRST_WIDE_ABI = 8 };
+    const bool wide = file->header.e_ident[EI_ABIVERSION] >= FIRST_WIDE_ABI;
+    return file->header.e_flags >> (wide ? 8 : 0) & UINT8_MAX;
+}
+
 static uint32_t largest_block(uint32_t registers) {
     enum { QUARTER_REGISTERS = 16384, WARP = 32, LARGEST = 1024 };
     const uint64_t warp_registers = ROUND_UP(MAX((uint64_t)registers, 1), 8) * WARP;
@@ -159,8 +165,7 @@ static lathe_status read_kernel(const cubin *file, const char *symbol, size_t sy
         TRY(read_kernel_attributes(contents(file, section), kernel));
     if (find_section(file, ".nv.shared.", symbol, &section)) {
         limits->shared_bytes = (uint32_t)section.sh_size;
-        if (limits->shared_bytes >= RESERVED_SHARED_BYTES &&
-            find_section(file, ".nv.shared.reserved.0", "", &section))
+        if (limits->shared_bytes >= RESERVED_SHARED_BYTES && target_of(file) >= 90)
             limits->shared_bytes -= RESERVED_SHARED_BYTES;
     }
     if (find_section(file, ".nv.info", "", &section)) {
@@ -198,6 +203,8 @@ lathe_status cubin_inspect(const void *bytes, size_t size, program_image *image)
         TRY(read_kernel(&file, string_at(&file, table.sh_link, symbol.st_name), i, image));
     }
     image->listed = true;
+    if (image->format == LATHE_FORMAT_CUBIN && !image->built_for.size)
+        text_format(&image->built_for, "sm_%u", target_of(&file));
     return LATHE_OK;
 }
 

@@ -160,8 +160,6 @@ static void add_options(session *work, const compiler_info *compiler,
     const jit_options *jit = &request->jit;
     text_add_item(options, "--gpu-architecture=%s", work->target);
     text_add_item(options, "--device-as-default-execution-space");
-    /* Or it would read headers from the working folder, which the cache's key does not cover. */
-    text_add_item(options, "--no-source-include");
     /* Or it would start the driver, to keep a second cache. */
     if (work->nvrtc.major * 100 + work->nvrtc.minor >= 1209)
         text_add_item(options, "--no-cache");

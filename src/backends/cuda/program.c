@@ -38,10 +38,6 @@ static lathe_status assemble(backend_device *device, const compiler_info *compil
                : jitlink_assemble(compiler, &ptx->code, &ptx->jit, &cubin->code, messages));
     TRY(cuda_inspect(cubin));
     TRY(ptx_inspect(ptx->code.data, ptx->code.size, cubin));
-    if (ptx->jit.target[0] || !device)
-        text_add(&cubin->built_for, ptx->jit.target);
-    else
-        text_format(&cubin->built_for, "sm_%u", device->entry->info.compute_capability);
     if (cubin->kernel_count == ptx->kernel_count) {
         const program_image assembled = *cubin;
         *cubin = *ptx;

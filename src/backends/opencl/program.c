@@ -1,4 +1,5 @@
 #include "backends/opencl/compile.h"
+#include "base/bytes.h"
 #include "base/file.h"
 #include "base/util.h"
 
@@ -153,7 +154,8 @@ static lathe_status build_source(backend_program *program, const compile_request
     return finish_step(program, result, "clLinkProgram", messages);
 }
 
-static void write_options(const backend_device *device, const compile_request *request, text *out) {
+static void write_options(const backend_device *device, const compile_request *request,
+                          text *aliases, text *out) {
     const jit_options *jit = &request->jit;
     text_add(out, "-cl-kernel-arg-info");
     if (jit->flags & LATHE_BUILD_QUIET)
@@ -167,8 +169,13 @@ static void write_options(const backend_device *device, const compile_request *r
     if (is_nvidia(device) && jit->flags & LATHE_BUILD_VERBOSE)
         text_add(out, " -cl-nv-verbose");
     for (const char *folder = NULL;
-         request->nonce && (folder = text_next_item(request->folders, folder));)
-        text_format(out, strchr(folder, ' ') ? " -I \"%s\"" : " -I %s", folder);
+         request->nonce && (folder = text_next_item(request->folders, folder));) {
+        char alias[PATH_MAX];
+        /* Drivers split their options at spaces, and only some of them honour quotes. */
+        const bool awkward = strpbrk(folder, " \t\n\"'\\");
+        if (!awkward || folder_alias_open(folder, aliases, alias))
+            text_format(out, " -I %s", awkward ? alias : folder);
+    }
     for (const char *const *option = request->options; option && *option; option++)
         text_format(out, " %s", *option);
 }
@@ -221,8 +228,9 @@ static lathe_status compile(backend_device *device, const compiler_info *compile
     TRY(create_program(device, &program));
     image->format = LATHE_FORMAT_OPENCL_BINARY;
     text_format(&image->built_for, "%s (%s %s)", info->name, info->platform, info->driver);
-    text source = {0}, options = {0};
-    write_options(device, request, &options);
+    text source = {0}, options = {0}, aliases = {0};
+    write_options(device, request, &aliases, &options);
+    options.failed |= aliases.failed;
     lathe_status status = text_status(&options);
     if (status == LATHE_OK)
         status = opencl_prepare_source(request, &source);
@@ -230,15 +238,31 @@ static lathe_status compile(backend_device *device, const compiler_info *compile
         status = build_source(program, request, source.data, options.data, messages);
     if (status == LATHE_OK)
         status = fetch_binary(program, &image->code);
+    folder_aliases_close(&aliases);
     text_free(&source);
     text_free(&options);
     return hand_over(program, status, image, loaded);
 }
 
-/* Unlike CUDA's, these loaders are told the length. */
+/* PoCL ignores the length that it is given, and crashes on a binary that is cut short. Its format
+ * is a header, then entries and kernels that each start with their size. */
 static lathe_status inspect(program_image *image) {
-    (void)image;
-    return LATHE_OK;
+    enum { KNOWN_VERSION = 9, BUILD_HASH_SIZE = 41, WORD = sizeof(uint64_t) };
+    if (strcmp(text_string(&image->code), "poclbin") != 0)
+        return LATHE_OK;
+    byte_reader in = {(const unsigned char *)image->code.data, image->code.size, false};
+    read_bytes(&in, sizeof "poclbin" + WORD);
+    const uint32_t version = read_u32(&in), kernels = read_u32(&in);
+    read_bytes(&in, WORD);
+    const uint32_t entries = read_u32(&in);
+    read_bytes(&in, BUILD_HASH_SIZE);
+    for (uint64_t i = 0; version == KNOWN_VERSION && i < (uint64_t)entries + kernels && !in.failed;
+         i++) {
+        const uint64_t size = read_number(&in, WORD);
+        read_bytes(&in, i < entries ? size : size - WORD);
+    }
+    return in.failed ? FAIL(LATHE_ERROR_INVALID, "the OpenCL binary is damaged or cut short")
+                     : LATHE_OK;
 }
 
 static lathe_status load(backend_device *device, program_image *image, build_messages *messages,

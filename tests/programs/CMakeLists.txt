@@ -1,0 +1,15 @@
+lathe_add_tests(tensorfile jansson)
+
+include(CheckLanguage)
+check_language(CXX)
+if(CMAKE_CXX_COMPILER)
+  enable_language(CXX)
+  add_executable(test_programs_cxx test_cxx.cpp)
+  target_link_libraries(test_programs_cxx PRIVATE test_support)
+  set_target_properties(test_programs_cxx PROPERTIES CXX_STANDARD 20 RUNTIME_OUTPUT_DIRECTORY
+                                                                     ${PROJECT_BINARY_DIR}/tests)
+  add_test(NAME programs/cxx COMMAND test_programs_cxx)
+else()
+  add_test(NAME programs/cxx COMMAND ${CMAKE_COMMAND} -E echo "skipped: no C++ compiler")
+  set_tests_properties(programs/cxx PROPERTIES SKIP_REGULAR_EXPRESSION "skipped")
+endif()
