@@ -20,7 +20,9 @@ struct Epilogue {
         return activate(HAS_BIAS ? fmaf(alpha, sum, offset) : __fmul_rn(alpha, sum));
     }
 
-    INLINE float bias_at(i64 column) const { return HAS_BIAS ? widen(bias[column]) : 0; }
+    INLINE float bias_at(i64 column) const {
+        return HAS_BIAS ? widen(bias[column]) : 0;
+    }
 
     INLINE float residual_at(i64 row, i64 column) const {
         return residual ? widen(residual[row * ldr + column]) : 0;

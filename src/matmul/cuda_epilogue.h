@@ -1,17 +1,14 @@
 /* The host's side of kernels/cuda/epilogue.cuh. */
 #pragma once
 
-#include "matmul/family.h"
+#include "backends/cuda/objects.h"
+#include "matmul/jit.h"
 
 typedef struct cuda_epilogue {
     uint64_t c, residual, bias;
     int64_t ldr;
     float alpha, beta;
 } cuda_epilogue;
-
-static inline uint64_t cuda_address(op_memory memory) {
-    return memory.handle ? (uintptr_t)memory.handle + memory.offset : 0;
-}
 
 static inline cuda_epilogue cuda_epilogue_of(const matmul_call *call) {
     return (cuda_epilogue){.c = cuda_address(call->c),
@@ -20,4 +17,13 @@ static inline cuda_epilogue cuda_epilogue_of(const matmul_call *call) {
                            .ldr = call->ldr,
                            .alpha = call->alpha,
                            .beta = call->beta};
+}
+
+/* The arguments of a kernel that reads its inputs through pointers: A, B, G, the epilogue and M. */
+static inline void encode_cuda_operands(matmul_encoding *encoding, const matmul_call *call) {
+    encode_memory(encoding, call->a);
+    encode_memory(encoding, call->b);
+    encode_memory(encoding, call->gate);
+    ENCODE(encoding, cuda_epilogue, cuda_epilogue_of(call));
+    ENCODE(encoding, int32_t, (int32_t)call->m);
 }

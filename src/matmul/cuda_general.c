@@ -62,11 +62,7 @@ static lathe_status encode(const matmul_kernel *base, const matmul_call *call,
     const jit_kernel *kernel = (const jit_kernel *)base;
     const int64_t blocks = block_count(&kernel->problem, call->m, kernel->settings.values);
     encode_launch(encoding, kernel, (uint32_t)blocks, 1, THREADS);
-    encode_memory(encoding, call->a);
-    encode_memory(encoding, call->b);
-    encode_memory(encoding, call->gate);
-    ENCODE(encoding, cuda_epilogue, cuda_epilogue_of(call));
-    ENCODE(encoding, int32_t, (int32_t)call->m);
+    encode_cuda_operands(encoding, call);
     return LATHE_OK;
 }
 

@@ -7,14 +7,18 @@
 
 #include <stdio.h>
 
+extern const matmul_family hopper_decode_family;
+extern const matmul_family hopper_wgmma_family;
 extern const matmul_family cublaslt_family;
+extern const matmul_family ampere_mma_family;
 extern const matmul_family cuda_general_family;
 extern const matmul_family opencl_cpu_family;
 extern const matmul_family opencl_decode_family;
 extern const matmul_family opencl_tiled_family;
 
 const matmul_family *const matmul_families[] = {
-    &cublaslt_family,      &cuda_general_family, &opencl_cpu_family,
+    &hopper_decode_family, &hopper_wgmma_family, &cublaslt_family,
+    &ampere_mma_family,    &cuda_general_family, &opencl_cpu_family,
     &opencl_decode_family, &opencl_tiled_family, NULL,
 };
 

@@ -1,0 +1,120 @@
+#include "matmul/hopper.h"
+
+#include "backends/cuda/objects.h"
+#include "core/device.h"
+#include "matmul/cuda_epilogue.h"
+
+#include <string.h>
+
+enum { FROZEN = 1, INPUTS_MAPPED = 2, OUTPUT_MAPPED = 4 };
+enum { MAP_ALIGNMENT = 16, OUTPUT_BOX_ROWS = 16 };
+
+/* The copy engine's coordinates are 32-bit, and the last tile reaches past the edge. */
+static const int64_t LARGEST_SIZE = INT32_MAX - 4096;
+
+typedef struct hopper_inputs {
+    uint64_t a, b, gate;
+} hopper_inputs;
+
+lathe_status hopper_check(const lathe_device_info *device, const matmul_problem *problem,
+                          matmul_band band) {
+    if (device->compute_capability != 90)
+        return FAIL(LATHE_ERROR_UNSUPPORTED, "it needs a Hopper GPU (sm_90), and this is sm_%u",
+                    device->compute_capability);
+    if (problem->dtype == LATHE_F32)
+        return FAIL(LATHE_ERROR_UNSUPPORTED, "it takes bf16 and f16, not f32");
+    if (problem->b_layout != LATHE_LAYOUT_NK)
+        return FAIL(LATHE_ERROR_UNSUPPORTED, "it takes B as [N,K], not [K,N]");
+    if (band.max_m > LARGEST_SIZE || problem->n > LARGEST_SIZE || problem->k > LARGEST_SIZE)
+        return FAIL(LATHE_ERROR_UNSUPPORTED, "it takes M, N and K up to %lld",
+                    (long long)LARGEST_SIZE);
+    return LATHE_OK;
+}
+
+static bool can_map_rows(int64_t stride, lathe_dtype dtype) {
+    const int64_t size = (int64_t)lathe_dtype_size(dtype);
+    return stride < ((int64_t)1 << 40) / size && stride * size % MAP_ALIGNMENT == 0;
+}
+
+bool hopper_can_map_inputs(const matmul_problem *problem) {
+    return can_map_rows(problem->lda, problem->dtype) && can_map_rows(problem->ldb, problem->dtype);
+}
+
+typedef struct matrix {
+    uint64_t address;
+    int64_t rows, columns, stride;
+    lathe_dtype dtype;
+} matrix;
+
+static lathe_status map_matrix(void *to, matrix of, int32_t box_rows, int32_t box_row_bytes) {
+    const uint32_t size = (uint32_t)lathe_dtype_size(of.dtype);
+    const uint64_t extents[] = {(uint64_t)of.columns, (uint64_t)of.rows};
+    const uint64_t row_bytes = (uint64_t)of.stride * size;
+    const uint32_t box[] = {(uint32_t)box_row_bytes / size, (uint32_t)box_rows}, steps[] = {1, 1};
+    const CUtensorMapSwizzle swizzle = box_row_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+                                       : box_row_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                             : CU_TENSOR_MAP_SWIZZLE_32B;
+    CUtensorMap map;
+    TRY(CUDA_CALL(cuTensorMapEncodeTiled, &map,
+                  size == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 2,
+                  (void *)(uintptr_t)of.address, extents, &row_bytes, box, steps,
+                  CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+    memcpy(to, &map, sizeof map);
+    return LATHE_OK;
+}
+
+static char *encode_maps(matmul_encoding *encoding, int32_t count) {
+    const size_t size = (size_t)count * sizeof(CUtensorMap);
+    return memset(encode_room(encoding, size, 64), 0, size);
+}
+
+static lathe_status encode_arguments(matmul_encoding *encoding, const matmul_problem *p,
+                                     const matmul_call *call, hopper_boxes boxes) {
+    const hopper_inputs inputs = {cuda_address(call->a), cuda_address(call->b),
+                                  cuda_address(call->gate)};
+    const cuda_epilogue epilogue = cuda_epilogue_of(call);
+    int32_t flags = 0;
+
+    char *maps = encode_maps(encoding, 1 + weight_matrices(p));
+    if (hopper_can_map_inputs(p) && (inputs.a | inputs.b | inputs.gate) % MAP_ALIGNMENT == 0) {
+        TRY(map_matrix(maps, (matrix){inputs.a, call->m, p->k, p->lda, p->dtype}, boxes.a_rows,
+                       SLAB_ROW_BYTES));
+        for (int32_t i = 0; i < weight_matrices(p); i++)
+            TRY(map_matrix(maps += sizeof(CUtensorMap),
+                           (matrix){i ? inputs.gate : inputs.b, p->n, p->k, p->ldb, p->dtype},
+                           boxes.weight_rows, SLAB_ROW_BYTES));
+        encoding->loads_early = call->weights_frozen;
+        flags = INPUTS_MAPPED | (call->weights_frozen ? FROZEN : 0);
+    }
+    /* A store rounds a row's end up to 16 bytes, which must not touch what lies beyond N. */
+    if (boxes.output_row_bytes && can_map_rows(p->ldc, p->out_dtype) &&
+        can_map_rows(p->n, p->out_dtype) && epilogue.c % MAP_ALIGNMENT == 0)
+        flags |= OUTPUT_MAPPED;
+
+    ENCODE(encoding, hopper_inputs, inputs);
+    ENCODE(encoding, cuda_epilogue, epilogue);
+    ENCODE(encoding, int32_t, (int32_t)call->m);
+    ENCODE(encoding, int32_t, flags);
+    char *const output_map = boxes.output_row_bytes ? encode_maps(encoding, 1) : NULL;
+    if (!(flags & OUTPUT_MAPPED))
+        return LATHE_OK;
+    return map_matrix(output_map, (matrix){epilogue.c, call->m, p->n, p->ldc, p->out_dtype},
+                      OUTPUT_BOX_ROWS, boxes.output_row_bytes);
+}
+
+lathe_status hopper_encode(matmul_encoding *encoding, const jit_kernel *kernel,
+                           const matmul_call *call, hopper_boxes boxes, uint32_t blocks,
+                           int32_t cluster, int32_t threads, int32_t shared_bytes) {
+    op_launch *launch = encode_launch(encoding, kernel, blocks, 1, (uint32_t)threads);
+    launch->shared_bytes = (uint32_t)shared_bytes;
+    launch->flags = LATHE_LAUNCH_DEPENDENT;
+    if (cluster > 1)
+        memcpy(launch->cluster, (uint32_t[]){(uint32_t)cluster, 1, 1}, sizeof launch->cluster);
+
+    cuda_scope scope;
+    TRY(cuda_enter(kernel->base.resource.device->handle, &scope));
+    const lathe_status status = encode_arguments(encoding, &kernel->problem, call, boxes);
+    cuda_leave(&scope);
+    return status;
+}

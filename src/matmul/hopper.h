@@ -1,0 +1,33 @@
+/* What the two Hopper families share; the device's side is kernels/cuda/hopper_operands.cuh. */
+#pragma once
+
+#include "matmul/jit.h"
+
+enum {
+    SLAB = 64,                  /* elements of K that the kernels take at a time */
+    SLAB_ROW_BYTES = 128,       /* one row of it */
+    WHOLE_SM_BYTES = 227 << 10, /* shared memory for one block an SM */
+    HALF_SM_BYTES = 113 << 10,  /* and for two */
+};
+
+static inline int32_t weight_matrices(const matmul_problem *problem) {
+    return problem->gated ? 2 : 1;
+}
+
+lathe_status hopper_check(const lathe_device_info *device, const matmul_problem *problem,
+                          matmul_band band);
+
+/* Whether the copy engine can step from row to row of the inputs. Otherwise the kernels gather them
+ * by hand, which is right but slow. */
+bool hopper_can_map_inputs(const matmul_problem *problem);
+
+/* The boxes that the copy engine moves. */
+typedef struct hopper_boxes {
+    int32_t a_rows, weight_rows;
+    int32_t output_row_bytes; /* 0 for a kernel that takes no map of C */
+} hopper_boxes;
+
+/* Encodes a dependent launch of `blocks` in clusters of `cluster`, with all its arguments. */
+lathe_status hopper_encode(matmul_encoding *encoding, const jit_kernel *kernel,
+                           const matmul_call *call, hopper_boxes boxes, uint32_t blocks,
+                           int32_t cluster, int32_t threads, int32_t shared_bytes);
