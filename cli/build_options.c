@@ -36,6 +36,10 @@ static const char *const *strings(text_list list) {
 }
 
 int describe_build(const build_settings *settings, const char *path, lathe_program_desc *desc) {
+    if (settings->arch && strncmp(settings->arch, "sm_", strlen("sm_")) != 0 &&
+        strncmp(settings->arch, "compute_", strlen("compute_")) != 0)
+        return fail_usage("--arch takes a target such as sm_90 or compute_90, not '%s'",
+                          settings->arch);
     if (settings->arch && settings->threads_per_block)
         return fail_usage(
             "--threads-per-block cannot go with a target (--arch); use --max-registers");

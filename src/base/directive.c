@@ -242,3 +242,18 @@ bool directive_find(const char *source, size_t size, size_t position, directive 
     }
     return false;
 }
+
+bool directive_find_coarse(const char *source, size_t size, size_t position, directive *found) {
+    found->name[0] = '\0';
+    for (const char *mark;
+         position < size && (mark = memchr(source + position, '#', size - position));) {
+        cursor in = {source, mark + 1, source + size};
+        found->start = (size_t)(mark - source);
+        position = found->start + 1;
+        if (read_directive(&in, found)) {
+            found->end = (size_t)(in.at - source);
+            return true;
+        }
+    }
+    return false;
+}

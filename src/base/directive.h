@@ -21,3 +21,7 @@ typedef struct directive {
 
 /* The first one at or after `position`, which is 0 or the end of the one before. */
 bool directive_find(const char *source, size_t size, size_t position, directive *found);
+
+/* Several times faster, for text that spells its directives plainly: it finds only those that
+ * start with a `#`, in comments and literals too. */
+bool directive_find_coarse(const char *source, size_t size, size_t position, directive *found);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -53,6 +54,11 @@ int file_write_all(int file, const void *data, size_t size) {
         done += count > 0 ? (size_t)count : 0;
     }
     return 0;
+}
+
+bool file_size_is_allowed(uint64_t size) {
+    struct rlimit limit;
+    return getrlimit(RLIMIT_FSIZE, &limit) != 0 || size <= limit.rlim_cur;
 }
 
 int folder_make(const char *path) {

@@ -11,6 +11,9 @@ int file_read(const char *path, size_t limit, text *contents);
 int file_read_open(int file, size_t limit, text *contents);
 int file_write_all(int file, const void *data, size_t size);
 
+/* Writing past `ulimit -f` would kill the process. */
+bool file_size_is_allowed(uint64_t size);
+
 /* Makes the folder and its missing parents, private to the user. */
 int folder_make(const char *path);
 

@@ -106,7 +106,10 @@ static void visit_name(walk *state, const directive *include, char origin, const
 static void scan(walk *state, const char *source, size_t size, char origin, const char *folder) {
     hash_add(state->key, source, size);
     directive found;
-    for (size_t at = 0; directive_find(source, size, at, &found); at = found.end) {
+    /* A toolkit's headers run to megabytes, which every cache hit goes through. */
+    bool (*const find)(const char *, size_t, size_t, directive *) =
+        origin == SYSTEM_FILE ? directive_find_coarse : directive_find;
+    for (size_t at = 0; find(source, size, at, &found); at = found.end) {
         if (found.kind == DIRECTIVE_INCLUDE || found.kind == DIRECTIVE_PROBE)
             visit_name(state, &found, origin, folder);
         else if (found.kind == DIRECTIVE_UNKNOWABLE && origin != SYSTEM_FILE)

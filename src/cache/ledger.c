@@ -63,7 +63,8 @@ static bool sweep(int folder, int ledger, uint64_t max_blocks) {
         const uint64_t left = drop_oldest(folder, (aged_entry *)(void *)entries.data,
                                           entries.size / sizeof(aged_entry), max_blocks);
         const uint64_t after = length_of(ledger);
-        swept = ftruncate(ledger, (off_t)(left + (after > before ? after - before : 0))) == 0;
+        const uint64_t length = left + (after > before ? after - before : 0);
+        swept = file_size_is_allowed(length) && ftruncate(ledger, (off_t)length) == 0;
     }
     text_free(&entries);
     return swept;
@@ -76,7 +77,8 @@ void ledger_add(int folder, uint64_t size, uint64_t max_bytes) {
                               S_IRUSR | S_IWUSR);
     if (ledger < 0)
         return;
-    bool trusted = length_of(ledger) > 0;
+    const uint64_t length = length_of(ledger);
+    bool trusted = length > 0 && file_size_is_allowed(length + CEIL_DIV(size, BLOCK));
     for (uint64_t left = CEIL_DIV(size, BLOCK); left && trusted; left -= MIN(left, sizeof marks))
         trusted = file_write_all(ledger, marks, MIN(left, sizeof marks)) == 0;
     /* Whoever holds the lock looks again afterwards, for the writers that found it taken. */

@@ -7,7 +7,6 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -117,14 +116,8 @@ static bool write_entry(int folder, hash128 key, const void *payload, size_t siz
     return written;
 }
 
-/* Writing past `ulimit -f` would kill the process. */
-static bool within_file_limit(uint64_t size) {
-    struct rlimit limit;
-    return getrlimit(RLIMIT_FSIZE, &limit) != 0 || size <= limit.rlim_cur;
-}
-
 bool store_save(store_section section, hash128 key, const void *payload, size_t size) {
-    if (size > LARGEST_ENTRY || !within_file_limit(HEADER_SIZE + size))
+    if (size > LARGEST_ENTRY || !file_size_is_allowed(HEADER_SIZE + size))
         return false;
     cache_settings settings;
     const int folder = open_for(section, true, &settings);

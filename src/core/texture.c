@@ -84,8 +84,10 @@ void lathe_texture_release(lathe_texture *texture) {
 /* `memory` comes back as whatever the reference was bound to before. */
 static lathe_status bind(lathe_program *program, const char *name, const texture_range *range,
                          resource **memory) {
-    if (!program->bindings)
+    if (!program->bindings) {
         program->bindings = calloc(MAX_TEXTURE_BINDINGS, sizeof *program->bindings);
+        program->binding_count = 0;
+    }
     if (!program->bindings)
         return FAIL_NO_HOST_MEMORY();
     size_t index = 0;

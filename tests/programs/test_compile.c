@@ -179,6 +179,12 @@ static void binaries_are_read_and_cut_ones_refused(void **state) {
                     &again, NULL),
                 LATHE_ERROR_INVALID, "cut short");
     }
+    lathe_program *refused;
+    assert_fails(
+        lathe_program_compile(
+            LATHE_PROGRAM_DESC(.source = data[0], .source_size = sizes[0], .target = "sm_80"),
+            &refused, NULL),
+        LATHE_ERROR_INVALID, "the cubin is for sm_90");
     text_free(&fatbin);
     lathe_program_release(program);
 }

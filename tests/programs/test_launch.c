@@ -3,6 +3,7 @@
 #include "sources.h"
 
 #include <math.h>
+#include <pthread.h>
 
 typedef struct record {
     int32_t a;
@@ -246,6 +247,44 @@ static void wrong_arguments_are_named_cold_warm_and_exported(void **state) {
     assert_string_equal(try_wrong_arguments(f, imported), messages);
 }
 
+typedef struct launcher {
+    lathe_kernel *kernel;
+    fixture own;
+    lathe_buffer *out;
+    int failures;
+} launcher;
+
+enum { LAUNCHES = 300 };
+
+static void *launch_many(void *argument) {
+    launcher *self = argument;
+    for (int i = 0; i < LAUNCHES; i++)
+        self->failures +=
+            LATHE_LAUNCH(self->own.stream, self->kernel, LATHE_THREADS(1), self->out) != LATHE_OK;
+    return NULL;
+}
+
+static void threads_may_share_a_kernel(void **state) {
+    const fixture *f = *state;
+    lathe_program *program = portable(f);
+    launcher launchers[4];
+    pthread_t threads[COUNT_OF(launchers)];
+    for (size_t i = 0; i < COUNT_OF(launchers); i++) {
+        launchers[i] = (launcher){kernel_named(program, "count"), *f, zeroed_buffer(f, 4), 0};
+        assert_ok(lathe_stream_create(f->device, NULL, &launchers[i].own.stream));
+        assert_int_equal(pthread_create(&threads[i], NULL, launch_many, &launchers[i]), 0);
+    }
+    for (size_t i = 0; i < COUNT_OF(launchers); i++)
+        pthread_join(threads[i], NULL);
+    lathe_program_release(program);
+    for (size_t i = 0; i < COUNT_OF(launchers); i++) {
+        assert_int_equal(launchers[i].failures, 0);
+        assert_int_equal(read_int(&launchers[i].own, launchers[i].out, 0), LAUNCHES);
+        lathe_buffer_release(launchers[i].out);
+        lathe_stream_release(launchers[i].own.stream);
+    }
+}
+
 static void objects_of_another_device_are_refused(void **state) {
     const fixture *f = *state;
     fixture other;
@@ -296,6 +335,7 @@ int main(void) {
         cmocka_unit_test(local_buffers_are_separate_and_may_be_large),
         cmocka_unit_test(halves_round_as_on_the_host),
         cmocka_unit_test(wrong_arguments_are_named_cold_warm_and_exported),
+        cmocka_unit_test(threads_may_share_a_kernel),
         cmocka_unit_test(objects_of_another_device_are_refused),
         cmocka_unit_test(a_required_block_is_the_default),
     };
