@@ -70,7 +70,14 @@ static lathe_status compile(backend_device *device, const compiler_info *compile
     program_image other = {.format = LATHE_FORMAT_CUBIN};
     const lathe_status status = assemble(device, compiler, image, &other, messages);
     image_free(&other);
-    return status;
+    if (!device || status == LATHE_OK || status == LATHE_ERROR_OUT_OF_MEMORY ||
+        status == LATHE_ERROR_DEVICE_LOST)
+        return status;
+    /* Linking only serves the cache. The loader has the last word on PTX, and gives its own logs.
+     */
+    text_truncate(&messages->info, 0);
+    text_truncate(&messages->errors, 0);
+    return LATHE_OK;
 }
 
 static lathe_status ask_signature(CUfunction function, kernel_record *kernel) {
