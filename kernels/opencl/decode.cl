@@ -25,8 +25,8 @@
 
 // One thread's loads for one slab. With B_KN, EACH is 4 and b holds four rows of four columns.
 typedef struct {
-    quad a[A_SHARE];
-    quad b[SIDES][QUADS][EACH];
+    Quad a[A_SHARE];
+    Quad b[SIDES][QUADS][EACH];
 } Share;
 
 typedef struct {

@@ -16,36 +16,37 @@
 // A gated product reads two weight matrices: side 0 is B and side 1 is G.
 #define SIDES (1 + GATED)
 
+// OpenCL C reserves the name in lower case.
 #if IN_TYPE == F32
-typedef float4 quad;
+typedef float4 Quad;
 #else
-typedef uint2 quad;
+typedef uint2 Quad;
 #endif
 
 // Whether every quad of A, B and G is aligned, and lies all inside its row or all outside.
 #define QUADS_ARE_WHOLE                                                                            \
     (LDA % 4 == 0 && LDB % 4 == 0 && K % 4 == 0 && (!B_KN || N % 4 == 0) &&                        \
-     ((size_t)a | (size_t)b | (size_t)gate) % sizeof(quad) == 0)
+     ((size_t)a | (size_t)b | (size_t)gate) % sizeof(Quad) == 0)
 
 // The quad at `column` of `row` in a matrix of `rows` by `columns`, with zeros outside it.
-INLINE quad load_quad(const __global input *matrix, long ld, uint row, uint rows, uint column,
+INLINE Quad load_quad(const __global input *matrix, long ld, uint row, uint rows, uint column,
                       uint columns, bool whole) {
     const __global input *from = matrix + row * ld + column;
     const bool inside = row < rows && column < columns;
     if (whole)
-        return inside ? *(const __global quad *)from : (quad)0;
+        return inside ? *(const __global Quad *)from : (Quad)0;
     const input x = inside ? from[0] : 0;
     const input y = inside && column + 1 < columns ? from[1] : 0;
     const input z = inside && column + 2 < columns ? from[2] : 0;
     const input w = inside && column + 3 < columns ? from[3] : 0;
 #if IN_TYPE == F32
-    return (quad)(x, y, z, w);
+    return (Quad)(x, y, z, w);
 #else
     return as_uint2((ushort4)(x, y, z, w));
 #endif
 }
 
-INLINE float4 widen(quad bits) {
+INLINE float4 widen(Quad bits) {
 #if IN_TYPE == F32
     return bits;
 #elif IN_TYPE == F16 && defined(__NV_CL_C_VERSION)

@@ -25,8 +25,8 @@
 #define BLOCK_TILES 8
 
 typedef struct {
-    quad a[SHARE(TILE_M)];
-    quad b[SIDES][SHARE(TILE_N)];
+    Quad a[SHARE(TILE_M)];
+    Quad b[SIDES][SHARE(TILE_N)];
 } Share;
 
 typedef struct {
@@ -40,14 +40,14 @@ INLINE bool in_slice(uint i, uint extent) {
 }
 
 // A thread's `i`th quad of a matrix whose rows run along K.
-INLINE quad load_along_k(const __global input *matrix, long ld, uint first, uint rows, uint k,
+INLINE Quad load_along_k(const __global input *matrix, long ld, uint first, uint rows, uint k,
                          uint i, bool whole) {
     const uint index = i * THREADS + THREAD;
     return load_quad(matrix, ld, first + index / (TILE_K / 4), rows, k + index % (TILE_K / 4) * 4,
                      K, whole);
 }
 
-INLINE void store_transposed(__local float4 *slice, uint extent, uint i, quad bits) {
+INLINE void store_transposed(__local float4 *slice, uint extent, uint i, Quad bits) {
     const uint index = i * THREADS + THREAD, pitch = 4 * PITCH(extent);
     __local float *to =
         (__local float *)slice + index % (TILE_K / 4) * 4 * pitch + index / (TILE_K / 4);
