@@ -100,6 +100,7 @@ LATHE_API lathe_status lathe_pool_create(lathe_device *device, uint64_t release_
                                          lathe_pool **pool);
 LATHE_API lathe_pool *lathe_pool_retain(lathe_pool *pool);
 LATHE_API void lathe_pool_release(lathe_pool *pool);
+LATHE_API lathe_device *lathe_pool_device(const lathe_pool *pool);
 LATHE_API lathe_status lathe_pool_set_release_threshold(lathe_pool *pool, uint64_t bytes);
 
 /* Gives idle memory back to the driver until at most `keep_bytes` of it remain. Released

@@ -17,6 +17,20 @@ typedef struct lathe_after {
     size_t count;
 } lathe_after;
 
+/* LATHE_AFTER(first, second) points to a temporary one, of one node or more. */
+#ifdef __cplusplus
+extern "C++" {
+template <size_t count> inline lathe_after lathe_after_of(const lathe_node (&nodes)[count]) {
+    return {nodes, count};
+}
+}
+#define LATHE_AFTER(...) lathe_temporary(lathe_after_of({__VA_ARGS__}))
+#else
+#define LATHE_AFTER(...)                                                                           \
+    (&(const lathe_after){(const lathe_node[]){__VA_ARGS__},                                       \
+                          sizeof((lathe_node[]){__VA_ARGS__}) / sizeof(lathe_node)})
+#endif
+
 /* From here on the stream records its commands instead of running them. Another stream joins the
  * capture by waiting for an event recorded in it, and must be waited for before the end. What
  * cannot be recorded is refused, and the capture goes on. */

@@ -34,8 +34,8 @@ enum {
     LATHE_MATMUL_BIAS = 1 << 0,
     LATHE_MATMUL_GATED = 1 << 1,       /* cannot go with a bias */
     LATHE_MATMUL_OWN_KERNELS = 1 << 2, /* never the vendor's library */
-    LATHE_MATMUL_TUNE = 1 << 3,        /* time the candidates now, and store the winner */
-    LATHE_MATMUL_UNTUNED = 1 << 4,     /* ignore stored winners */
+    LATHE_MATMUL_TUNE = 1 << 3,    /* time the candidates now; unless pinned, store the winner */
+    LATHE_MATMUL_UNTUNED = 1 << 4, /* ignore stored winners */
 };
 
 typedef enum lathe_trial_outcome {
@@ -82,7 +82,7 @@ typedef struct lathe_matmul_args {
     lathe_buffer *a, *b, *c;
     lathe_buffer *bias, *gate; /* as the plan's flags say; `gate` may be the same buffer as `b` */
     lathe_buffer *residual;
-    int64_t m; /* default: the plan's `m` */
+    int64_t m; /* 0 means the plan's `m`, not an empty batch */
     size_t a_offset, b_offset, c_offset, bias_offset, gate_offset, residual_offset;
     lathe_buffer *workspace; /* default: one that the stream or the executable keeps */
     size_t workspace_offset; /* a multiple of 256 */

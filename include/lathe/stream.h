@@ -41,6 +41,7 @@ LATHE_API lathe_status lathe_event_create(lathe_device *device, const lathe_even
                                           lathe_event **event);
 LATHE_API lathe_event *lathe_event_retain(lathe_event *event);
 LATHE_API void lathe_event_release(lathe_event *event);
+LATHE_API lathe_device *lathe_event_device(const lathe_event *event);
 
 /* Marks the stream's work so far, in place of any earlier record. */
 LATHE_API lathe_status lathe_event_record(lathe_event *event, lathe_stream *stream);

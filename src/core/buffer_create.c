@@ -25,7 +25,7 @@ static lathe_status read_desc(const lathe_stream *stream, const lathe_buffer_des
         return FAIL(LATHE_ERROR_INVALID,
                     "%s: a pinned buffer cannot come from a pool of device memory", caller);
     if (desc->pool)
-        return device_check_same(device, pool_device(desc->pool), "the pool", caller);
+        return device_check_same(device, lathe_pool_device(desc->pool), "the pool", caller);
     desc->pool = pinned ? device->pinned_pool : device->default_pool;
     return LATHE_OK;
 }
@@ -118,7 +118,7 @@ static lathe_status estimate_free(lathe_device *device, uint64_t *bytes) {
 
 /* The driver rounds sizes up and keeps some memory to itself, so only a trial tells. */
 static lathe_status try_size(const lathe_buffer_desc *desc, size_t headroom, allocation **memory) {
-    lathe_device *device = pool_device(desc->pool);
+    lathe_device *device = lathe_pool_device(desc->pool);
     TRY(pool_allocate(desc->pool, (pool_request){.size = desc->size}, memory));
     uint64_t left = 0;
     lathe_status status = headroom ? estimate_free(device, &left) : LATHE_OK;
@@ -145,7 +145,7 @@ static lathe_status search_largest(lathe_buffer_desc *desc, size_t multiple, siz
                 return LATHE_OK;
             fits = count;
             resource_release(&(*memory)->resource);
-            pools_trim(pool_device(desc->pool), TRIM_ALL);
+            pools_trim(lathe_pool_device(desc->pool), TRIM_ALL);
         } else if (status == LATHE_ERROR_OUT_OF_MEMORY) {
             too_many = count;
             fits = fits < count ? fits : 0; /* another process took the memory meanwhile */

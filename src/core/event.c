@@ -50,6 +50,10 @@ void lathe_event_release(lathe_event *event) {
     device_release(device);
 }
 
+lathe_device *lathe_event_device(const lathe_event *event) {
+    return event ? event->device : NULL;
+}
+
 static lathe_status record_locked(lathe_stream *stream, lathe_event *event) {
     if (capture_is_active(&stream->capture)) {
         TRY(capture_record_event(&event->capture, &stream->capture));

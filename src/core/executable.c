@@ -14,6 +14,7 @@
 typedef struct executable_node {
     op op; /* as instantiated, for what an update may not change; its pointers are dead */
     const resource *owner;
+    bool loads_early; /* no update changes it */
     command_use *uses;
     size_t use_count, use_capacity;
     char name[48]; /* as instantiated, and perhaps cut short */
@@ -82,6 +83,13 @@ static void commit_uses(executable_node *node, const command_use *uses, size_t c
     node->use_count = count;
 }
 
+static bool loads_early(const command_use *uses, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (uses[i].access == ACCESS_EARLY)
+            return true;
+    return false;
+}
+
 static lathe_status lower(lathe_executable *executable, const lathe_graph *graph, graph_step *steps,
                           size_t *failed) {
     for (size_t i = 0; i < graph->count; i++) {
@@ -92,7 +100,9 @@ static lathe_status lower(lathe_executable *executable, const lathe_graph *graph
     for (size_t i = 0; i < graph->count; i++) {
         const graph_node *source = &graph->nodes[i];
         executable_node *node = &executable->nodes[i];
-        *node = (executable_node){.op = steps[i].op, .owner = source->owner};
+        *node = (executable_node){.op = steps[i].op,
+                                  .owner = source->owner,
+                                  .loads_early = loads_early(source->uses, source->use_count)};
         snprintf(node->name, sizeof node->name, "%s", source->name);
         TRY(prepare_uses(executable, node, source->uses, source->use_count));
         commit_uses(node, source->uses, source->use_count);
@@ -200,11 +210,9 @@ lathe_status lathe_executable_launch(lathe_executable *executable, lathe_stream 
     return status;
 }
 
-static bool loads_early(const command_use *uses, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (uses[i].access == ACCESS_EARLY)
-            return true;
-    return false;
+bool executable_loads_early(const lathe_executable *executable, lathe_node node) {
+    const size_t index = node_index(executable->serial, node);
+    return index < executable->count && executable->nodes[index].loads_early;
 }
 
 /* Why the node cannot become the command; NULL if it can. Every backend has the strictest one's
@@ -217,11 +225,9 @@ static const char *obstacle(const executable_node *node, const command *command)
         return "it is another kind of node";
     if (from->kind != to->kind)
         return "the plan needs another kind of launch for this M or alignment";
-    const bool early = loads_early(node->uses, node->use_count);
-    if (early != loads_early(command->uses, command->use_count))
-        return early ? "it loads its weights early, and the new ones are not frozen or need "
-                       "another alignment"
-                     : "it was recorded with weights that were not frozen, and the new ones are";
+    if (node->loads_early && !loads_early(command->uses, command->use_count))
+        return "it loads its weights early, and the new ones are not frozen or need another "
+               "alignment";
     if (to->kind == OP_LAUNCH && from->launch.flags != to->launch.flags)
         return "the launch flags differ, and an update cannot change the kind of launch";
     if (to->kind == OP_LAUNCH &&

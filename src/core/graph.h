@@ -43,6 +43,9 @@ static inline size_t node_index(uint32_t serial, lathe_node node) {
 lathe_status graph_add(lathe_graph *graph, const lathe_after *after, const command *command,
                        lathe_node *node);
 
+/* Whether a node reads ahead of the stream's order. If not, nor may a command that updates it. */
+bool executable_loads_early(const lathe_executable *executable, lathe_node node);
+
 /* Checks the command's uses, and sees to its scratch. Refused, with nothing changed, if the command
  * differs from the node's in its kind, owner, launch flags, cluster size or early loading, or needs
  * more scratch. */

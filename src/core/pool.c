@@ -324,8 +324,8 @@ void pools_close(lathe_device *device) {
     }
 }
 
-lathe_device *pool_device(const lathe_pool *pool) {
-    return pool->device;
+lathe_device *lathe_pool_device(const lathe_pool *pool) {
+    return pool ? pool->device : NULL;
 }
 
 lathe_pool *lathe_device_pool(lathe_device *device) {

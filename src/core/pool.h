@@ -15,8 +15,6 @@ void pools_trim(lathe_device *device, trim_goal goal);
 /* What all pools hold of the device's memory. */
 uint64_t pools_reserved_bytes(lathe_device *device);
 
-lathe_device *pool_device(const lathe_pool *pool);
-
 typedef struct pool_request {
     size_t size;
     /* A block that only this stream is using will do. NULL asks for one that none is. */

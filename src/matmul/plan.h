@@ -20,11 +20,6 @@ struct lathe_matmul {
     plan_band bands[];
 };
 
-/* The power of two at which the band of `m` ends. */
-static inline int band_exponent(int64_t m) {
-    return m == 1 ? 0 : 64 - __builtin_clzll((unsigned long long)m - 1);
-}
-
 /* Refuses an M outside the plan's range; 0 means its largest. */
 lathe_status plan_find_band(const lathe_matmul *plan, int64_t *m, const char *caller,
                             const plan_band **band);

@@ -15,6 +15,11 @@ typedef struct matmul_request {
     void *user;
 } matmul_request;
 
+/* The power of two at which the band of `m` ends. */
+static inline int band_exponent(int64_t m) {
+    return m == 1 ? 0 : 64 - __builtin_clzll((unsigned long long)m - 1);
+}
+
 lathe_status request_read(lathe_device *device, const lathe_matmul_desc *desc,
                           const matmul_family *const *families, matmul_request *request);
 

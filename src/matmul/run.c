@@ -22,6 +22,7 @@ enum { WORKSPACE_ALIGNMENT = 256 };
 typedef struct matmul_run {
     const lathe_device *device;
     const char *caller;
+    bool may_load_early;
     operand operands[OPERAND_COUNT]; /* those not in use have no resource */
     matmul_encoding encoding;
     command_use uses[OPERAND_COUNT + 1];
@@ -141,7 +142,7 @@ static lathe_status encode(matmul_run *run, const lathe_matmul *plan, const plan
                               .ldr = in_place ? plan->problem.ldc : plan->problem.ldr,
                               .alpha = alpha,
                               .beta = beta,
-                              .weights_frozen = it[B].range.frozen &&
+                              .weights_frozen = run->may_load_early && it[B].range.frozen &&
                                                 (!plan->problem.gated || it[GATE].range.frozen)};
     run->encoding.op = (op){.kind = OP_LAUNCH, .launch.args = run->encoding.args};
     run->encoding.values_used = 0;
@@ -150,7 +151,7 @@ static lathe_status encode(matmul_run *run, const lathe_matmul *plan, const plan
 }
 
 static lathe_status prepare(matmul_run *run, lathe_matmul *plan, const lathe_matmul_args *given,
-                            float alpha, float beta, const char *caller) {
+                            float alpha, float beta, bool may_load_early, const char *caller) {
     TRY(device_check(plan->resource.device, caller));
     lathe_matmul_args args;
     TRY(sized_read(&args, sizeof args, given, caller));
@@ -159,6 +160,7 @@ static lathe_status prepare(matmul_run *run, lathe_matmul *plan, const lathe_mat
 
     run->device = plan->resource.device;
     run->caller = caller;
+    run->may_load_early = may_load_early;
     for (int i = 0; i < OPERAND_COUNT; i++)
         run->operands[i].range = (buffer_range){0};
     TRY(place_operands(run, plan, &args, beta));
@@ -193,7 +195,7 @@ lathe_status lathe_matmul_run(lathe_matmul *plan, lathe_stream *stream,
     REQUIRE(args);
     TRY(device_check_same(stream->device, plan->resource.device, "the plan", __func__));
     matmul_run run;
-    TRY(prepare(&run, plan, args, alpha, beta, __func__));
+    TRY(prepare(&run, plan, args, alpha, beta, true, __func__));
     return stream_submit(stream, &run.command);
 }
 
@@ -206,7 +208,7 @@ lathe_status lathe_graph_add_matmul(lathe_graph *graph, const lathe_after *after
     REQUIRE(plan);
     REQUIRE(args);
     matmul_run run;
-    TRY(prepare(&run, plan, args, alpha, beta, __func__));
+    TRY(prepare(&run, plan, args, alpha, beta, true, __func__));
     return graph_add(graph, after, &run.command, node);
 }
 
@@ -217,6 +219,6 @@ lathe_status lathe_executable_update_matmul(lathe_executable *executable, lathe_
     REQUIRE(plan);
     REQUIRE(args);
     matmul_run run;
-    TRY(prepare(&run, plan, args, alpha, beta, __func__));
+    TRY(prepare(&run, plan, args, alpha, beta, executable_loads_early(executable, node), __func__));
     return executable_update(executable, node, &run.command);
 }

@@ -42,7 +42,8 @@ static void gather(contest *all) {
     const matmul_family *ranked[MATMUL_MAX_FAMILIES];
     const size_t families = request_rank_families(request, all->band, ranked);
     for (size_t f = 0; f < families; f++) {
-        if (ranked[f]->for_gpus && request->device->info->kind == LATHE_KIND_CPU)
+        if (ranked[f]->for_gpus && request->device->info->kind == LATHE_KIND_CPU &&
+            !request->pinned.family)
             continue;
         matmul_settings proposals[MATMUL_MAX_PROPOSALS] = {0};
         const size_t count =

@@ -4,17 +4,24 @@
 #include "cache/store.h"
 #include "core/device.h"
 
-#include <string.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* A winner is filed under its largest M, and as its band's latest, for a range or for a single M.
+ * A plan looks in this order. */
+typedef enum shelf { SHELF_EXACT, SHELF_RANGE, SHELF_SINGLE } shelf;
 
 /* Those found among Lathe's own kernels are kept apart, since the vendor's may beat them. */
-static hash128 key_of(const matmul_request *request, matmul_band band, bool own_kernels) {
+static hash128 key_of(const matmul_request *request, matmul_band band, shelf place,
+                      bool own_kernels) {
     const lathe_device_info *device = request->device->info;
     const matmul_problem *p = &request->problem;
-    const char *const strings[] = {"matmul winner 1", lathe_version(), device->name,
+    const char *const strings[] = {"matmul winner 2", lathe_version(), device->name,
                                    device->platform, device->driver};
     const int64_t numbers[] = {device->backend,
                                device->compute_units,
-                               band.max_m,
+                               place,
+                               place == SHELF_EXACT ? band.max_m : band_exponent(band.max_m),
                                p->n,
                                p->k,
                                p->lda,
@@ -48,19 +55,29 @@ static void identify_vendors(const matmul_request *request, bool own_kernels,
     hash_to_hex(identity, hex);
 }
 
-static bool load(const matmul_request *request, matmul_band band, bool own_kernels,
+/* Reads "MIN MAX ". Returns what follows, or NULL if that range shares no M with the band. */
+static const char *skip_shared_range(const char *cursor, matmul_band band) {
+    char *end;
+    const long long min_m = strtoll(cursor, &end, 10), max_m = strtoll(end, &end, 10);
+    return *end == ' ' && min_m <= band.max_m && max_m >= band.min_m ? end + 1 : NULL;
+}
+
+static bool load(const matmul_request *request, matmul_band band, shelf place, bool own_kernels,
                  matmul_choice *winner) {
     text entry = {0};
-    if (!store_load(STORE_TUNING, key_of(request, band, own_kernels), &entry))
+    if (!store_load(STORE_TUNING, key_of(request, band, place, own_kernels), &entry))
         return false;
     const lathe_device_info *device = request->device->info;
     char vendors[HASH_HEX_SIZE];
     identify_vendors(request, own_kernels, vendors);
+    const char *name = entry.size > HASH_HEX_SIZE && starts_with(entry.data, vendors)
+                           ? skip_shared_range(entry.data + HASH_HEX_SIZE, band)
+                           : NULL;
     matmul_choice choice;
     bool has_settings;
-    const bool usable = entry.size > HASH_HEX_SIZE && starts_with(entry.data, vendors) &&
-                        choice_parse(request->families, device->backend, entry.data + HASH_HEX_SIZE,
-                                     &choice, &has_settings) == LATHE_OK &&
+    const bool usable = name &&
+                        choice_parse(request->families, device->backend, name, &choice,
+                                     &has_settings) == LATHE_OK &&
                         has_settings && request_allows(request, choice.family) &&
                         choice_check(&choice, device, &request->problem, band) == LATHE_OK;
     text_free(&entry);
@@ -70,14 +87,22 @@ static bool load(const matmul_request *request, matmul_band band, bool own_kerne
 }
 
 bool winner_load(const matmul_request *request, matmul_band band, matmul_choice *winner) {
-    return (request->own_kernels && load(request, band, true, winner)) ||
-           load(request, band, false, winner);
+    for (shelf place = SHELF_EXACT; place <= SHELF_SINGLE; place++)
+        if ((request->own_kernels && load(request, band, place, true, winner)) ||
+            load(request, band, place, false, winner))
+            return true;
+    return false;
 }
 
 void winner_save(const matmul_request *request, matmul_band band, const matmul_choice *winner) {
-    char entry[HASH_HEX_SIZE + CHOICE_NAME_SIZE];
-    identify_vendors(request, request->own_kernels, entry);
-    entry[HASH_HEX_SIZE - 1] = ' ';
-    choice_format(winner, entry + HASH_HEX_SIZE);
-    store_save(STORE_TUNING, key_of(request, band, request->own_kernels), entry, strlen(entry));
+    char vendors[HASH_HEX_SIZE], name[CHOICE_NAME_SIZE];
+    identify_vendors(request, request->own_kernels, vendors);
+    choice_format(winner, name);
+    char entry[sizeof vendors + 2 * sizeof "-9223372036854775808" + sizeof name];
+    const int size = snprintf(entry, sizeof entry, "%s %lld %lld %s", vendors,
+                              (long long)band.min_m, (long long)band.max_m, name);
+    const shelf places[] = {SHELF_EXACT, band.min_m < band.max_m ? SHELF_RANGE : SHELF_SINGLE};
+    for (size_t i = 0; i < COUNT_OF(places); i++)
+        store_save(STORE_TUNING, key_of(request, band, places[i], request->own_kernels), entry,
+                   (size_t)size);
 }

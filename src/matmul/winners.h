@@ -1,4 +1,5 @@
-/* The tuner's winners on disk; docs/formats.md has the layout. A band's goes by its largest M. */
+/* The tuner's winners on disk; docs/formats.md has the layout. One serves every band that shares
+ * an M with the band that it was found for. */
 #pragma once
 
 #include "matmul/request.h"

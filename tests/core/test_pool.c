@@ -170,6 +170,8 @@ static void the_threshold_and_trimming_give_memory_back(void **state) {
     lathe_buffer_release(buffers[0]);
     lathe_buffer_release(small);
     assert_int_equal(stats_of(lathe_device_pool(f->device)).release_threshold, 256 * MIB);
+    assert_ptr_equal(lathe_pool_device(lathe_device_pool(f->device)), f->device);
+    assert_null(lathe_pool_device(NULL));
 }
 
 static void little_is_wasted_and_every_size_is_reused(void **state) {

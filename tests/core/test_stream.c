@@ -4,6 +4,8 @@
 static void queries_follow_the_work(void **state) {
     const fixture *f = *state;
     lathe_event *before = new_event(f->device, 0), *after = new_event(f->device, 0);
+    assert_ptr_equal(lathe_event_device(before), f->device);
+    assert_null(lathe_event_device(NULL));
     assert_ok(lathe_stream_query(f->stream));
     assert_ok(lathe_event_query(after));
     assert_ok(lathe_event_synchronize(after));

@@ -33,8 +33,7 @@ static void bad_nodes_are_refused(void **state) {
 
     /* An executable is a snapshot. A dependency may be named twice. */
     lathe_executable *earlier = instantiate(graph);
-    assert_ok(lathe_graph_add_copy(graph, &(lathe_after){(lathe_node[]){own, own}, 2}, x, 4, x, 0,
-                                   4, &node));
+    assert_ok(lathe_graph_add_copy(graph, LATHE_AFTER(own, own), x, 4, x, 0, 4, &node));
     lathe_executable *later = instantiate(graph);
     assert_fails(lathe_executable_update_copy(earlier, node, x, 4, x, 0, 4), invalid, "not a node");
     assert_fails(lathe_executable_update_copy(later, foreign, x, 4, x, 0, 4), invalid,

@@ -14,7 +14,7 @@
 #define PROBLEM(...) LATHE_MATMUL_DESC(.m = 4, .n = 200, .k = 328, .dtype = LATHE_F32, __VA_ARGS__)
 
 static const matmul_family *real;
-static matmul_family sound, reluctant, wrong, lazy, broken, vendor, hungry;
+static matmul_family sound, reluctant, wrong, lazy, broken, vendor, hungry, eager;
 static uint64_t vendor_release;
 
 static size_t propose_one(const lathe_device_info *device, const matmul_problem *problem,
@@ -41,6 +41,12 @@ static lathe_status encode_all_but_a_row(const matmul_kernel *kernel, const matm
     matmul_call changed = *call;
     changed.m--;
     return real->encode(kernel, &changed, encoding);
+}
+
+static lathe_status encode_eagerly(const matmul_kernel *kernel, const matmul_call *call,
+                                   matmul_encoding *encoding) {
+    encoding->loads_early = call->weights_frozen;
+    return real->encode(kernel, call, encoding);
 }
 
 static lathe_status fail_to_build(lathe_device *device, const matmul_problem *problem,
@@ -91,6 +97,8 @@ static const fixture *start_afresh(void **state) {
     broken.create = fail_to_build;
     hungry = named("hungry");
     hungry.create = create_with_workspace;
+    eager = named("eager");
+    eager.encode = encode_eagerly;
     vendor = named("vendor");
     vendor.vendor = true;
     vendor.locate = locate_vendor;
@@ -156,6 +164,43 @@ static void a_bad_workspace_is_refused(void **state) {
     assert_fails(RUN_WITH(in, 0), LATHE_ERROR_INVALID, "overlap operand A");
     lathe_buffer_release(in);
     lathe_buffer_release(out);
+    lathe_matmul_release(plan);
+}
+
+static void a_node_keeps_its_way_of_loading(void **state) {
+    const fixture *f = start_afresh(state);
+    lathe_matmul *plan = NULL;
+    assert_ok(create_among(f, FAMILIES(&eager), PROBLEM(.flags = 0), &plan));
+    lathe_buffer *loose, *frozen, *out, **buffers[] = {&loose, &frozen, &out};
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        assert_ok(lathe_buffer_create(
+            f->stream, LATHE_BUFFER_DESC(.size = 1 << 20, .flags = LATHE_BUFFER_ZEROED),
+            buffers[i]));
+    assert_ok(lathe_buffer_freeze(frozen));
+    const lathe_matmul_args *on_loose = LATHE_MATMUL_ARGS(.a = loose, .b = loose, .c = out);
+    const lathe_matmul_args *on_frozen = LATHE_MATMUL_ARGS(.a = loose, .b = frozen, .c = out);
+    lathe_graph *graph;
+    lathe_node in_order, early;
+    lathe_executable *step;
+    assert_ok(lathe_graph_create(f->device, &graph));
+    assert_ok(lathe_graph_add_matmul(graph, NULL, plan, on_loose, 1, 0, &in_order));
+    assert_ok(lathe_graph_add_matmul(graph, LATHE_AFTER(in_order), plan, on_frozen, 1, 0, &early));
+    assert_ok(lathe_graph_instantiate(graph, &step, NULL));
+
+    assert_fails(lathe_executable_update_matmul(step, early, plan, on_loose, 1, 0),
+                 LATHE_ERROR_INVALID, "loads its weights early");
+    assert_ok(lathe_executable_update_matmul(step, in_order, plan, on_frozen, 1, 0));
+    assert_ok(lathe_buffer_freeze(loose));
+    assert_ok(lathe_executable_update_matmul(step, early, plan, on_loose, 1, 0));
+    assert_ok(lathe_buffer_thaw(frozen));
+    assert_ok(lathe_executable_launch(step, f->stream));
+    assert_ok(lathe_buffer_thaw(loose));
+    assert_fails(lathe_executable_launch(step, f->stream), LATHE_ERROR_INVALID, "node 1");
+
+    lathe_executable_release(step);
+    lathe_graph_release(graph);
+    for (size_t i = 0; i < COUNT_OF(buffers); i++)
+        lathe_buffer_release(*buffers[i]);
     lathe_matmul_release(plan);
 }
 
@@ -231,6 +276,48 @@ static void a_winner_holds_only_for_the_field_that_it_beat(void **state) {
     assert_string_equal(chosen(f, families, PROBLEM(.flags = 0)), "vendor");
 }
 
+static const char *chosen_for(const fixture *f, int64_t min_m, int64_t m) {
+    lathe_matmul_desc desc = *PROBLEM(.min_m = min_m);
+    desc.m = m;
+    return chosen(f, FAMILIES(&wrong, &sound, &vendor), &desc);
+}
+
+static void make_winner(const fixture *f, const matmul_family *winner, int64_t min_m, int64_t m) {
+    lathe_matmul_desc desc = *PROBLEM(.min_m = min_m, .flags = LATHE_MATMUL_TUNE);
+    desc.m = m;
+    /* The vendor's library is in every list, or the entry would be stale in the next. */
+    matmul_family absent = vendor;
+    absent.create = fail_to_build;
+    chosen(f, winner == &vendor ? FAMILIES(&vendor) : FAMILIES(winner, &absent), &desc);
+}
+
+static void a_winner_serves_the_bands_that_share_its_m(void **state) {
+    const fixture *f = start_afresh(state);
+    make_winner(f, &sound, 6, 6);
+    assert_string_equal(chosen_for(f, 6, 6), "sound*");
+    assert_string_equal(chosen_for(f, 5, 8), "sound*");
+    assert_string_equal(chosen_for(f, 6, 7), "sound*");
+    assert_string_equal(chosen_for(f, 7, 8), "wrong");
+    assert_string_equal(chosen_for(f, 5, 5), "wrong");
+
+    make_winner(f, &vendor, 5, 8);
+    assert_string_equal(chosen_for(f, 5, 5), "vendor*");
+    assert_string_equal(chosen_for(f, 6, 6), "sound*");
+    assert_string_equal(chosen_for(f, 4, 4), "wrong");
+
+    make_winner(f, &sound, 8, 8);
+    assert_string_equal(chosen_for(f, 8, 8), "sound*");
+    assert_string_equal(chosen_for(f, 7, 7), "vendor*");
+}
+
+static void a_pinned_kernel_is_tuned_on_any_device(void **state) {
+    const fixture *f = start_afresh(state);
+    sound.for_gpus = true;
+    assert_string_equal(
+        chosen(f, FAMILIES(&sound), PROBLEM(.flags = LATHE_MATMUL_TUNE, .kernel = "sound")),
+        "sound*");
+}
+
 static void the_real_families_are_tuned(void **state) {
     const fixture *f = *state;
     record all = {0};
@@ -290,8 +377,11 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_default_is_the_first_that_wants_to_and_can),
         cmocka_unit_test(a_bad_workspace_is_refused),
+        cmocka_unit_test(a_node_keeps_its_way_of_loading),
         cmocka_unit_test(only_right_candidates_win),
         cmocka_unit_test(a_winner_holds_only_for_the_field_that_it_beat),
+        cmocka_unit_test(a_winner_serves_the_bands_that_share_its_m),
+        cmocka_unit_test(a_pinned_kernel_is_tuned_on_any_device),
         cmocka_unit_test(the_real_families_are_tuned),
         cmocka_unit_test(the_tuner_knows_every_epilogue),
     };
