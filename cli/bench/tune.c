@@ -109,6 +109,13 @@ static int tune_cases(tuning *self, const case_list *cases) {
     return status;
 }
 
+/* The times are worth seeing even then, but the command has not done its job. */
+static int check_storage(void) {
+    lathe_cache_info cache = {.struct_size = sizeof cache};
+    CHECK_LATHE(lathe_cache_get_info(&cache));
+    return *cache.problem ? fail("no winner was stored: %s", cache.problem) : EXIT_OK;
+}
+
 static int run(const void *given, text_list no_operands) {
     tuning self = {.asked = given, .plans = json_array()};
     case_list cases = {0};
@@ -118,6 +125,8 @@ static int run(const void *given, text_list no_operands) {
         status = open_device(NEED_MATMUL, &self.context);
     if (status == EXIT_OK)
         status = tune_cases(&self, &cases);
+    if (status == EXIT_OK)
+        status = check_storage();
     close_device(&self.context);
     json_decref(self.plans);
     free(cases.items);

@@ -39,9 +39,12 @@ LATHE_API lathe_status lathe_stream_begin_capture(lathe_stream *stream);
 /* Called on the stream that began it. If a stream that joined was not waited for, the capture ends
  * all the same, with an error and no graph. */
 LATHE_API lathe_status lathe_stream_end_capture(lathe_stream *stream, lathe_graph **graph);
+
+/* In a capture of Lathe's; the caller's own CUDA capture does not count. */
 LATHE_API bool lathe_stream_is_capturing(lathe_stream *stream);
 
-/* The node of the command that this stream recorded last, in a capture that has not ended. */
+/* The node of the command that this stream recorded last, in a capture that has not ended. A copy
+ * or a fill of 0 bytes has none. */
 LATHE_API lathe_status lathe_stream_last_node(lathe_stream *stream, lathe_node *node);
 
 LATHE_API lathe_status lathe_graph_create(lathe_device *device, lathe_graph **graph);

@@ -221,5 +221,6 @@ lathe_status lathe_stream_last_node(lathe_stream *stream, lathe_node *node) {
     if (*node)
         return LATHE_OK;
     return FAIL(LATHE_ERROR_INVALID, "%s: the stream %s", __func__,
-                capturing ? "has recorded no command yet" : "is not capturing");
+                capturing ? "has recorded no command yet, or its last had 0 bytes and made no node"
+                          : "is not capturing");
 }

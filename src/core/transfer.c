@@ -68,13 +68,23 @@ lathe_status transfer_fill(const lathe_device *device, lathe_buffer *buffer, siz
     return LATHE_OK;
 }
 
+/* An empty transfer makes no node, and the one before must not be taken for it. */
+static lathe_status submit_unless_empty(lathe_stream *stream, const transfer *work, size_t size) {
+    if (size)
+        return stream_submit(stream, &work->command);
+    pthread_mutex_lock(&stream->lock);
+    stream->capture.last = 0;
+    pthread_mutex_unlock(&stream->lock);
+    return LATHE_OK;
+}
+
 lathe_status lathe_buffer_copy(lathe_stream *stream, lathe_buffer *to, size_t to_offset,
                                lathe_buffer *from, size_t from_offset, size_t size) {
     REQUIRE(stream);
     TRY(device_check(stream->device, __func__));
     transfer copy;
     TRY(transfer_copy(stream->device, to, to_offset, from, from_offset, size, __func__, &copy));
-    return size ? stream_submit(stream, &copy.command) : LATHE_OK;
+    return submit_unless_empty(stream, &copy, size);
 }
 
 lathe_status lathe_buffer_fill(lathe_stream *stream, lathe_buffer *buffer, size_t offset,
@@ -84,7 +94,7 @@ lathe_status lathe_buffer_fill(lathe_stream *stream, lathe_buffer *buffer, size_
     transfer fill;
     TRY(transfer_fill(stream->device, buffer, offset, size, pattern, pattern_size, __func__,
                       &fill));
-    return size ? stream_submit(stream, &fill.command) : LATHE_OK;
+    return submit_unless_empty(stream, &fill, size);
 }
 
 typedef enum host_mode { HOST_ASYNC, HOST_BLOCKING } host_mode;

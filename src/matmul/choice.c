@@ -7,6 +7,13 @@
 #include <stdio.h>
 #include <string.h>
 
+matmul_choice choice_default(const matmul_family *family, const lathe_device_info *device,
+                             const matmul_problem *problem, matmul_band band) {
+    matmul_settings proposals[MATMUL_MAX_PROPOSALS] = {0};
+    family->propose(device, problem, band, proposals);
+    return (matmul_choice){family, proposals[0]};
+}
+
 void choice_format(const matmul_choice *choice, char name[CHOICE_NAME_SIZE]) {
     const int32_t *values = choice->settings.values;
     size_t count = COUNT_OF(choice->settings.values);

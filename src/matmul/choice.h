@@ -10,6 +10,10 @@ typedef struct matmul_choice {
 
 enum { CHOICE_NAME_SIZE = 128 };
 
+/* The settings that a family expects to be best, for a band that it can run. */
+matmul_choice choice_default(const matmul_family *family, const lathe_device_info *device,
+                             const matmul_problem *problem, matmul_band band);
+
 /* Zeros at the end are left out, but for the first. */
 void choice_format(const matmul_choice *choice, char name[CHOICE_NAME_SIZE]);
 

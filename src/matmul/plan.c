@@ -47,9 +47,8 @@ static bool choose_next(const matmul_request *request, plan_band *band) {
             continue;
     if (next == count)
         return false;
-    matmul_settings proposals[MATMUL_MAX_PROPOSALS] = {0};
-    ranked[next]->propose(request->device->info, &request->problem, band->rows, proposals);
-    band->choice = (matmul_choice){ranked[next], proposals[0]};
+    band->choice =
+        choice_default(ranked[next], request->device->info, &request->problem, band->rows);
     band->tuned = false;
     return true;
 }

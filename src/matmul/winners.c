@@ -55,11 +55,17 @@ static void identify_vendors(const matmul_request *request, bool own_kernels,
     hash_to_hex(identity, hex);
 }
 
-/* Reads "MIN MAX ". Returns what follows, or NULL if that range shares no M with the band. */
-static const char *skip_shared_range(const char *cursor, matmul_band band) {
+/* Reads "MIN MAX name:1,2,3". */
+static bool parse(const matmul_request *request, const char *payload, matmul_band *tuned,
+                  matmul_choice *choice) {
     char *end;
-    const long long min_m = strtoll(cursor, &end, 10), max_m = strtoll(end, &end, 10);
-    return *end == ' ' && min_m <= band.max_m && max_m >= band.min_m ? end + 1 : NULL;
+    tuned->min_m = strtoll(payload, &end, 10);
+    tuned->max_m = strtoll(end, &end, 10);
+    bool has_settings;
+    return *end == ' ' &&
+           choice_parse(request->families, request->device->info->backend, end + 1, choice,
+                        &has_settings) == LATHE_OK &&
+           has_settings;
 }
 
 static bool load(const matmul_request *request, matmul_band band, shelf place, bool own_kernels,
@@ -70,20 +76,20 @@ static bool load(const matmul_request *request, matmul_band band, shelf place, b
     const lathe_device_info *device = request->device->info;
     char vendors[HASH_HEX_SIZE];
     identify_vendors(request, own_kernels, vendors);
-    const char *name = entry.size > HASH_HEX_SIZE && starts_with(entry.data, vendors)
-                           ? skip_shared_range(entry.data + HASH_HEX_SIZE, band)
-                           : NULL;
+    matmul_band tuned;
     matmul_choice choice;
-    bool has_settings;
-    const bool usable = name &&
-                        choice_parse(request->families, device->backend, name, &choice,
-                                     &has_settings) == LATHE_OK &&
-                        has_settings && request_allows(request, choice.family) &&
-                        choice_check(&choice, device, &request->problem, band) == LATHE_OK;
+    const bool fresh = entry.size > HASH_HEX_SIZE && starts_with(entry.data, vendors) &&
+                       parse(request, entry.data + HASH_HEX_SIZE, &tuned, &choice);
     text_free(&entry);
-    if (usable)
-        *winner = choice;
-    return usable;
+    if (!fresh || tuned.min_m > band.max_m || tuned.max_m < band.min_m ||
+        !request_allows(request, choice.family) ||
+        choice_check(&choice, device, &request->problem, band) != LATHE_OK)
+        return false;
+    /* A vendor's settings pick among its suggestions for one M, and mean nothing for another. */
+    *winner = choice.family->vendor && tuned.max_m != band.max_m
+                  ? choice_default(choice.family, device, &request->problem, band)
+                  : choice;
+    return true;
 }
 
 bool winner_load(const matmul_request *request, matmul_band band, matmul_choice *winner) {

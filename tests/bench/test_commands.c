@@ -130,6 +130,18 @@ static void tune_lists_its_candidates_and_bench_takes_the_winner(void **state) {
     json_decref(tuned);
 }
 
+static void tune_fails_if_it_cannot_store(void **state) {
+    const fixture *f = *state;
+    const char *const environment[] = {
+        format_text("LATHE_CACHE_DIR=%s/cache", put_text(temp_folder(), "file", "")), NULL};
+    const process_result result =
+        RUN_LATHE_WITH(&(process_options){.environment = environment}, "tune", "--device",
+                       f->info.selector, "--shape", "1x8x8", "--dtype", "f32", "--own-kernels");
+    assert_exit(result, 1);
+    assert_contains(result.out, "winner");
+    assert_contains(result.err, "no winner was stored");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(json_has_every_figure_and_the_conditions),
@@ -138,6 +150,7 @@ int main(void) {
         cmocka_unit_test(names_stay_text_in_the_table_and_the_picture),
         cmocka_unit_test(the_peer_runs_an_mlp_chain_and_is_checked),
         cmocka_unit_test(tune_lists_its_candidates_and_bench_takes_the_winner),
+        cmocka_unit_test(tune_fails_if_it_cannot_store),
     };
     return RUN_ON_EVERY_DEVICE(tests);
 }

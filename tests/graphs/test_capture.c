@@ -121,6 +121,8 @@ static void refusals_leave_the_capture_going(void **state) {
     assert_ok(lathe_stream_begin_capture(stream));
     assert_fails(lathe_stream_last_node(stream, &node), invalid, "no command yet");
     assert_ok(LATHE_LAUNCH(stream, kernels.append, ONE_THREAD, x, 5));
+    assert_ok(lathe_buffer_fill(stream, x, 0, 0, "", 1));
+    assert_fails(lathe_stream_last_node(stream, &node), invalid, "made no node");
     assert_ok(lathe_event_record(inside, stream));
     assert_fails(lathe_stream_begin_capture(stream), invalid, "already capturing");
     assert_fails(lathe_buffer_read(stream, x, 0, &value, 4), invalid, "lathe_buffer_read");

@@ -5,6 +5,7 @@
 #include "contenders.h"
 #include "matmul/plan.h"
 #include "matmul/testbed.h"
+#include "matmul/winners.h"
 #include "operands.h"
 #include "support/process.h"
 
@@ -310,6 +311,22 @@ static void a_winner_serves_the_bands_that_share_its_m(void **state) {
     assert_string_equal(chosen_for(f, 7, 7), "vendor*");
 }
 
+static void a_vendors_settings_hold_for_one_m(void **state) {
+    const fixture *f = start_afresh(state);
+    vendor.source = NULL;
+    matmul_request request;
+    assert_ok(request_read(f->device, PROBLEM(.flags = 0), FAMILIES(&vendor), &request));
+    const matmul_choice fifth = {&vendor, {{5}}};
+    winner_save(&request, (matmul_band){3, 4}, &fifth);
+    matmul_choice found;
+    assert_true(winner_load(&request, (matmul_band){4, 4}, &found));
+    assert_true(choice_equal(&found, &fifth));
+    const matmul_band three = {3, 3};
+    const matmul_choice first = choice_default(&vendor, &f->info, &request.problem, three);
+    assert_true(winner_load(&request, three, &found));
+    assert_true(choice_equal(&found, &first) && !choice_equal(&found, &fifth));
+}
+
 static void a_pinned_kernel_is_tuned_on_any_device(void **state) {
     const fixture *f = start_afresh(state);
     sound.for_gpus = true;
@@ -381,6 +398,7 @@ int main(void) {
         cmocka_unit_test(only_right_candidates_win),
         cmocka_unit_test(a_winner_holds_only_for_the_field_that_it_beat),
         cmocka_unit_test(a_winner_serves_the_bands_that_share_its_m),
+        cmocka_unit_test(a_vendors_settings_hold_for_one_m),
         cmocka_unit_test(a_pinned_kernel_is_tuned_on_any_device),
         cmocka_unit_test(the_real_families_are_tuned),
         cmocka_unit_test(the_tuner_knows_every_epilogue),
