@@ -99,6 +99,8 @@ LATHE_API lathe_pool *lathe_device_pool(lathe_device *device);
 LATHE_API lathe_status lathe_pool_create(lathe_device *device, uint64_t release_threshold,
                                          lathe_pool **pool);
 LATHE_API lathe_pool *lathe_pool_retain(lathe_pool *pool);
+
+/* Its buffers stay valid. From here on its threshold is 0; trim it first to free memory at once. */
 LATHE_API void lathe_pool_release(lathe_pool *pool);
 LATHE_API lathe_device *lathe_pool_device(const lathe_pool *pool);
 LATHE_API lathe_status lathe_pool_set_release_threshold(lathe_pool *pool, uint64_t bytes);

@@ -196,6 +196,12 @@ void testbed_destroy(testbed *bed) {
     lathe_buffer_release(bed->a);
     lathe_buffer_release(bed->weights);
     lathe_buffer_release(bed->c);
+    if (bed->pool) {
+        error_mute();
+        lathe_stream_synchronize(bed->stream);
+        lathe_pool_trim(bed->pool, 0);
+        error_unmute();
+    }
     lathe_pool_release(bed->pool);
     lathe_stream_release(bed->stream);
     free(bed->row);

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "contenders.h"
+#include "core/pool.h"
 #include "matmul/plan.h"
 #include "matmul/testbed.h"
 #include "matmul/winners.h"
@@ -327,6 +328,14 @@ static void a_vendors_settings_hold_for_one_m(void **state) {
     assert_true(choice_equal(&found, &first) && !choice_equal(&found, &fifth));
 }
 
+static void tuning_gives_its_memory_back(void **state) {
+    const fixture *f = start_afresh(state);
+    assert_ok(lathe_device_synchronize(f->device));
+    const uint64_t before = pools_reserved_bytes(f->device);
+    chosen(f, FAMILIES(&sound), PROBLEM(.flags = LATHE_MATMUL_TUNE));
+    assert_in_range(pools_reserved_bytes(f->device), 0, before + (1 << 20));
+}
+
 static void a_pinned_kernel_is_tuned_on_any_device(void **state) {
     const fixture *f = start_afresh(state);
     sound.for_gpus = true;
@@ -399,6 +408,7 @@ int main(void) {
         cmocka_unit_test(a_winner_holds_only_for_the_field_that_it_beat),
         cmocka_unit_test(a_winner_serves_the_bands_that_share_its_m),
         cmocka_unit_test(a_vendors_settings_hold_for_one_m),
+        cmocka_unit_test(tuning_gives_its_memory_back),
         cmocka_unit_test(a_pinned_kernel_is_tuned_on_any_device),
         cmocka_unit_test(the_real_families_are_tuned),
         cmocka_unit_test(the_tuner_knows_every_epilogue),
