@@ -60,7 +60,7 @@ static size_t copies_for_cold(const lathe_device_info *device, double bytes) {
         ceil(4 * (device->cache_bytes ? (double)device->cache_bytes : 32 * MIB) / bytes);
     /* Replacement hints can keep a share of a short rotation cached, so go further where cheap. */
     if (device->kind == LATHE_KIND_GPU) {
-        const double spare = fmin(512 * MIB, (double)device->max_buffer_bytes / 2);
+        const double spare = fmin(1024 * MIB, (double)device->max_buffer_bytes / 2);
         copies = fmax(copies, fmin(floor(spare / bytes), 256));
     }
     return (size_t)fmin(copies, LATHE_MEASURE_MAX_PERIOD);

@@ -21,7 +21,19 @@ template <int rows, int columns, i64 stride> struct Tile {
         const int rows_left = min(height - top, i64(rows)),
                   columns_left = min(width - left, i64(columns));
         matrix += top * stride + left;
-        auto copy = [&](int piece, bool aligned) {
+        const bool aligned = stride % 8 == 0 && is_aligned(matrix);
+        if (aligned && rows_left == rows && columns_left == columns) {
+#pragma unroll
+            for (u32 first = 0; first < PIECES; first += THREADS) {
+                const u32 row = (first + threadIdx.x) / ACROSS,
+                          column = (first + threadIdx.x) % ACROSS * 8;
+                if (PIECES % THREADS == 0 || row < rows)
+                    copy_async(shared_address(&at[row][column]), matrix + row * stride + column);
+            }
+            return;
+        }
+#pragma unroll 1
+        for (u32 piece = threadIdx.x; piece < PIECES; piece += THREADS) {
             const int row = piece / ACROSS, column = piece % ACROSS * 8;
             const int valid = row < rows_left ? max(0, min(8, columns_left - column)) : 0;
             const input *const from = valid ? matrix + row * stride + column : matrix;
@@ -29,16 +41,6 @@ template <int rows, int columns, i64 stride> struct Tile {
                 copy_async(shared_address(&at[row][column]), from, valid * 2);
             else
                 *(uint4 *)&at[row][column] = gather8(from, valid);
-        };
-        if (stride % 8 == 0 && is_aligned(matrix)) {
-#pragma unroll
-            for (int first = 0; first < PIECES; first += THREADS)
-                if (PIECES % THREADS == 0 || first + threadIdx.x < PIECES)
-                    copy(first + threadIdx.x, true);
-        } else {
-#pragma unroll 1
-            for (int piece = threadIdx.x; piece < PIECES; piece += THREADS)
-                copy(piece, false);
         }
     }
 

@@ -122,9 +122,10 @@ INLINE void tile_load(u32 to, const TensorMap &map, int column, int row, Barrier
 }
 
 // The L2 is coherent, so this is safe even while the previous kernel still writes the data.
-INLINE void tile_prefetch(const TensorMap &map, int column, int row) {
-    asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0,{%1,%2}];" ::"l"(&map),
-                 "r"(column), "r"(row));
+INLINE void tile_prefetch(const TensorMap &map, int column, int row, u64 policy) {
+    asm volatile(
+        "cp.async.bulk.prefetch.tensor.2d.L2.global.L2::cache_hint [%0,{%1,%2}], %3;" ::"l"(&map),
+        "r"(column), "r"(row), "l"(policy));
 }
 
 INLINE void tile_store(const TensorMap &map, int column, int row, u32 from) {

@@ -6,8 +6,9 @@
 // rings with weights while this kernel adds up, stores and ends. When N is small, the SPLIT blocks
 // of a cluster divide K.
 //
-// The next kernel is let in LEAD slabs before the end, and the forerunner has AHEAD more slabs than
-// the rings hold brought to the L2. M_ROWS is the largest M, rounded up to 8, 16 or 32.
+// The next kernel is let in LEAD slabs before the end. The forerunner keeps WINDOW stages on their
+// way (0: all), then has AHEAD more slabs brought to the L2. M_ROWS is the largest M, rounded up to
+// 8, 16 or 32.
 #include "epilogue.cuh"
 #include "hopper_operands.cuh"
 
@@ -60,21 +61,29 @@ INLINE void load_weights(const Maps &maps, const Share &share, int slab, char *s
                          share.k_of(slab), share.first_row, barrier, 0, EVICT_FIRST);
 }
 
-INLINE void run_ahead(const Maps &maps, const Inputs &inputs, const Share &share, bool frozen) {
-    auto prefetch = [&](int from, int to) {
+INLINE void prefetch_weights(const Maps &maps, const Share &share, int from, int to) {
 #pragma unroll 1
-        for (int slab = from; slab < min(to, share.slabs); slab++)
+    for (int slab = from; slab < min(to, share.slabs); slab++)
 #pragma unroll
-            for (int i = 0; i < MATRICES; i++)
-                tile_prefetch(maps.weights[i], share.k_of(slab), share.first_row);
+        for (int i = 0; i < MATRICES; i++)
+            tile_prefetch(maps.weights[i], share.k_of(slab), share.first_row, EVICT_FIRST);
+}
+
+// A kernel ends only when all that its SM asked for earlier has come, so one burst of loads would
+// hold the previous kernel up, and then leave the memory idle. The forerunner spreads them out.
+INLINE void run_ahead(const Maps &maps, const Share &share, bool frozen) {
+    auto keep_pace = [&](int stage) {
+        if (frozen && WINDOW > 0 && stage >= WINDOW)
+            shared().head[stage - WINDOW].wait(0);
     };
     if (!frozen) {
-        prefetch(0, STAGES * WARPS + AHEAD);
+        prefetch_weights(maps, share, 0, STAGES * WARPS);
         await_previous_kernel();
     }
 #pragma unroll 1
     for (int stage = 0; stage < STAGES && stage * WARPS < share.slabs; stage++) {
         const int rings = min(WARPS, share.slabs - stage * WARPS);
+        keep_pace(stage);
         shared().head[stage].arrive_expecting(rings * WEIGHT_BYTES);
 #pragma unroll
         for (int warp = 0; warp < WARPS; warp++)
@@ -82,8 +91,10 @@ INLINE void run_ahead(const Maps &maps, const Inputs &inputs, const Share &share
                 load_weights(maps, share, stage * WARPS + warp,
                              shared().rings[warp] + stage * STAGE_BYTES, shared().head[stage]);
     }
-    if (frozen)
-        prefetch(STAGES * WARPS, STAGES * WARPS + AHEAD);
+    if (frozen && AHEAD > 0 && share.slabs > STAGES * WARPS) {
+        keep_pace(STAGES);
+        prefetch_weights(maps, share, STAGES * WARPS, STAGES * WARPS + AHEAD);
+    }
 }
 
 using Sums = float[M_TILES][GROUPS][4];
@@ -240,7 +251,7 @@ extern "C" __global__ void __launch_bounds__(THREADS + 32, WARPS > 4 ? 1 : 2)
     }
     if (warp == WARPS) {
         if (mapped && elected())
-            run_ahead(maps, inputs, share, flags & FROZEN);
+            run_ahead(maps, share, flags & FROZEN);
         return;
     }
 

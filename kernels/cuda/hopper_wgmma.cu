@@ -7,8 +7,8 @@
 // Gated, a tile's first TILE_N / 2 columns are B's, and the rest are the gate's for the same
 // outputs.
 //
-// The next kernel is let in LEAD steps before the end. While the previous one still runs, AHEAD
-// more steps of the weights than the ring holds are brought to the L2.
+// The next kernel is let in LEAD steps before the end, and AHEAD steps of the weights set out while
+// the previous one still runs.
 #include "hopper_operands.cuh"
 #include "wgmma.cuh"
 #include "wgmma_store.cuh"
@@ -102,14 +102,14 @@ INLINE void feed_ring(const Maps &maps, Walk walk, bool frozen) {
 #pragma unroll
         for (int i = 0; i < MATRICES; i++)
             tile_prefetch(maps.weights[i], (walk.first_step + step) * 64,
-                          walk.column + walk.rank_m * B_ROWS);
+                          walk.column + walk.rank_m * B_ROWS, policy);
     };
 
-    // The weights set out before the previous kernel has ended: into the ring if they are frozen,
-    // and otherwise as far as the L2.
-    const int head = min(STAGES, walk.steps), early = frozen ? head : 0;
+    // The weights set out before the previous kernel has ended: into the ring if they are frozen
+    // and it has room, and otherwise as far as the L2.
+    const int head = min(AHEAD, walk.steps), early = frozen ? min(head, STAGES) : 0;
 #pragma unroll 1
-    for (int step = 0; step < min(STAGES + AHEAD, walk.steps); step++)
+    for (int step = 0; step < head; step++)
         step < early ? load_weights(step, step) : prefetch_weights(step);
     await_previous_kernel();
 

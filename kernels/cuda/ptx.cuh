@@ -61,7 +61,7 @@ template <bool transposed = false> INLINE uint4 load_matrices(u32 row) {
 
 // Copies 16 aligned bytes in the background, of which those past `valid_bytes` become zero.
 INLINE void copy_async(u32 to, const void *from, u32 valid_bytes = 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
                  "r"(valid_bytes)
                  : "memory");
 }

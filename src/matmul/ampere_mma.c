@@ -7,9 +7,10 @@
 enum { TILE_M, TILE_N, TILE_K, STAGES, WARPS_M, WARPS_N, WARPS_K, SETTING_COUNT };
 enum { PADDING = 8 };
 
-/* From the largest tile down. All fit the 99 KiB of the smallest devices, and can be gated. */
+/* From the largest tile down. All can be gated, and all but the first fit the 99 KiB of the
+ * smallest devices. */
 static const matmul_settings SHAPES[] = {
-    {{128, 128, 32, 4, 2, 2, 1}}, {{128, 128, 32, 4, 4, 2, 1}}, {{64, 128, 64, 3, 2, 4, 1}},
+    {{128, 128, 64, 4, 4, 2, 1}}, {{128, 128, 64, 2, 4, 2, 1}}, {{64, 128, 64, 3, 2, 4, 1}},
     {{64, 64, 64, 4, 2, 2, 2}},   {{64, 32, 128, 3, 2, 1, 4}},  {{32, 32, 128, 4, 1, 1, 8}},
     {{16, 32, 256, 3, 1, 1, 8}},
 };
@@ -45,13 +46,16 @@ static lathe_status check(const lathe_device_info *device, const matmul_problem 
 static size_t propose(const lathe_device_info *device, const matmul_problem *problem,
                       matmul_band band, matmul_settings proposals[MATMUL_MAX_PROPOSALS]) {
     /* First the largest tile that M fills and that leaves few SMs idle; else the narrowest. */
-    size_t best = COUNT_OF(SHAPES) - 1;
-    for (size_t i = best; i-- > 0 && SHAPES[i].values[TILE_M] < 2 * band.max_m;)
-        if (block_count(problem, band.max_m, SHAPES[i].values) >= device->compute_units * 3 / 4)
+    const bool roomy = (uint64_t)shared_bytes(problem, SHAPES->values) <= device->max_shared_bytes;
+    const matmul_settings *shapes = SHAPES + !roomy;
+    const size_t count = COUNT_OF(SHAPES) - !roomy;
+    size_t best = count - 1;
+    for (size_t i = best; i-- > 0 && shapes[i].values[TILE_M] < 2 * band.max_m;)
+        if (block_count(problem, band.max_m, shapes[i].values) >= device->compute_units * 3 / 4)
             best = i;
-    for (size_t i = 0; i < COUNT_OF(SHAPES); i++)
-        proposals[i] = SHAPES[(best + i) % COUNT_OF(SHAPES)];
-    return COUNT_OF(SHAPES);
+    for (size_t i = 0; i < count; i++)
+        proposals[i] = shapes[(best + i) % count];
+    return count;
 }
 
 /* Whether `warps` can each take a whole number of 16-wide pieces of `extent`. */

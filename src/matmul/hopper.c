@@ -46,7 +46,8 @@ typedef struct matrix {
     lathe_dtype dtype;
 } matrix;
 
-static lathe_status map_matrix(void *to, matrix of, int32_t box_rows, int32_t box_row_bytes) {
+static lathe_status map_matrix(void *to, matrix of, int32_t box_rows, int32_t box_row_bytes,
+                               bool wide_fetches) {
     const uint32_t size = (uint32_t)lathe_dtype_size(of.dtype);
     const uint64_t extents[] = {(uint64_t)of.columns, (uint64_t)of.rows};
     const uint64_t row_bytes = (uint64_t)of.stride * size;
@@ -58,7 +59,9 @@ static lathe_status map_matrix(void *to, matrix of, int32_t box_rows, int32_t bo
     TRY(CUDA_CALL(cuTensorMapEncodeTiled, &map,
                   size == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 2,
                   (void *)(uintptr_t)of.address, extents, &row_bytes, box, steps,
-                  CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                  CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+                  wide_fetches ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B
+                               : CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
     memcpy(to, &map, sizeof map);
     return LATHE_OK;
@@ -79,11 +82,11 @@ static lathe_status encode_arguments(matmul_encoding *encoding, const matmul_pro
     char *maps = encode_maps(encoding, 1 + weight_matrices(p));
     if (hopper_can_map_inputs(p) && (inputs.a | inputs.b | inputs.gate) % MAP_ALIGNMENT == 0) {
         TRY(map_matrix(maps, (matrix){inputs.a, call->m, p->k, p->lda, p->dtype}, boxes.a_rows,
-                       SLAB_ROW_BYTES));
+                       SLAB_ROW_BYTES, boxes.wide_fetches));
         for (int32_t i = 0; i < weight_matrices(p); i++)
             TRY(map_matrix(maps += sizeof(CUtensorMap),
                            (matrix){i ? inputs.gate : inputs.b, p->n, p->k, p->ldb, p->dtype},
-                           boxes.weight_rows, SLAB_ROW_BYTES));
+                           boxes.weight_rows, SLAB_ROW_BYTES, boxes.wide_fetches));
         encoding->loads_early = call->weights_frozen;
         flags = INPUTS_MAPPED | (call->weights_frozen ? FROZEN : 0);
     }
@@ -100,7 +103,7 @@ static lathe_status encode_arguments(matmul_encoding *encoding, const matmul_pro
     if (!(flags & OUTPUT_MAPPED))
         return LATHE_OK;
     return map_matrix(output_map, (matrix){epilogue.c, call->m, p->n, p->ldc, p->out_dtype},
-                      OUTPUT_BOX_ROWS, boxes.output_row_bytes);
+                      OUTPUT_BOX_ROWS, boxes.output_row_bytes, false);
 }
 
 lathe_status hopper_encode(matmul_encoding *encoding, const jit_kernel *kernel,

@@ -24,6 +24,7 @@ bool hopper_can_map_inputs(const matmul_problem *problem);
 /* The boxes that the copy engine moves. */
 typedef struct hopper_boxes {
     int32_t a_rows, weight_rows;
+    bool wide_fetches;        /* a miss in the L2 brings the next slab of the row too */
     int32_t output_row_bytes; /* 0 for a kernel that takes no map of C */
 } hopper_boxes;
 

@@ -3,8 +3,9 @@
 #include "base/util.h"
 #include "matmul/hopper.h"
 
-enum { ROWS, STAGES, WARPS, SPLIT, LEAD, AHEAD, SETTING_COUNT };
-enum { LARGEST_M = 32 };
+enum { ROWS, STAGES, WARPS, SPLIT, LEAD, AHEAD, WINDOW, SETTING_COUNT };
+enum { LARGEST_M = 32, MOST_STAGES = 12 };
+enum { LEAD_STAGES = 2, WINDOW_STAGES = 2, AHEAD_ROWS = 256 };
 
 /* Rows of A in a stage. */
 static int32_t a_rows(matmul_band band) {
@@ -35,32 +36,80 @@ static bool preferred(const lathe_device_info *device, const matmul_problem *pro
     return hopper_can_map_inputs(problem);
 }
 
-/* The deepest rings that fit in `budget`, with the next kernel let in as the last loads go out. */
-static matmul_settings fill(const matmul_problem *problem, matmul_band band, int32_t rows,
-                            int32_t warps, int32_t split, int32_t budget) {
-    matmul_settings settings = {{rows, 1, warps, split}};
-    int32_t *s = settings.values;
+/* Four warps in half an SM leave room for the next kernel's block. Eight have the SM to themselves,
+ * and their deeper rings keep a long stream steadier. */
+enum { HALF_SM_WARPS = 4, WHOLE_SM_WARPS = 8 };
+
+/* Weights that an SM streams in a call, up to which the gap between calls matters most. */
+enum { SHORT_STREAM_BYTES = 288 << 10 };
+
+static int64_t block_count(const matmul_problem *problem, const int32_t *s) {
+    return CEIL_DIV(problem->n, s[ROWS]) * s[SPLIT];
+}
+
+/* The deepest rings that fit, with the next kernel let in shortly before the last loads go out. */
+static matmul_settings complete(const lathe_device_info *device, const matmul_problem *problem,
+                                matmul_band band, int32_t rows, int32_t warps, int32_t split) {
+    const int32_t budget = warps > HALF_SM_WARPS ? WHOLE_SM_BYTES : HALF_SM_BYTES;
     const int64_t useful = CEIL_DIV(problem->k, SLAB * warps * split);
-    while (s[STAGES] < MIN(useful, 12) && shared_bytes(problem, band, s) <= budget)
-        s[STAGES]++;
-    if (s[STAGES] > 1 && shared_bytes(problem, band, s) > budget)
+    matmul_settings settings = {{rows, (int32_t)MIN(useful, MOST_STAGES), warps, split}};
+    int32_t *s = settings.values;
+    while (s[STAGES] > 1 && shared_bytes(problem, band, s) > budget)
         s[STAGES]--;
-    s[LEAD] = s[STAGES] * warps;
-    s[AHEAD] = 256 / (weight_matrices(problem) * rows);
+    s[LEAD] = (s[STAGES] + LEAD_STAGES) * warps;
+    s[AHEAD] = AHEAD_ROWS / (weight_matrices(problem) * rows);
+    if (block_count(problem, s) <= device->compute_units)
+        s[WINDOW] = MIN(s[STAGES], WINDOW_STAGES);
     return settings;
+}
+
+/* Rows a block, up to `most`, that give every SM the same number of blocks as nearly as can be. */
+static int32_t even_rows(const lathe_device_info *device, const matmul_problem *problem,
+                         int32_t most, int32_t split) {
+    const int64_t clusters = MAX(1, (int64_t)device->compute_units / split);
+    most /= weight_matrices(problem);
+    const int64_t waves = CEIL_DIV(problem->n, clusters * most);
+    return (int32_t)ROUND_UP(CEIL_DIV(problem->n, clusters * waves), 8);
+}
+
+/* A block with few rows spends its time loading A, so when N is small it takes more rows and part
+ * of K. Clusters of four fit on only nine SMs in ten. */
+static int32_t best_split(const lathe_device_info *device, const matmul_problem *problem) {
+    const int64_t tiles = CEIL_DIV(problem->n * weight_matrices(problem), 32);
+    if (problem->k < 16 * SLAB || tiles * 2 > device->compute_units)
+        return 1;
+    return tiles * 4 <= device->compute_units * 9 / 10 ? 4 : 2;
 }
 
 static size_t propose(const lathe_device_info *device, const matmul_problem *problem,
                       matmul_band band, matmul_settings proposals[MATMUL_MAX_PROPOSALS]) {
-    const int32_t most = 32 / weight_matrices(problem);
-    const int64_t even = ROUND_UP(CEIL_DIV(problem->n, device->compute_units), 8);
-    const int32_t rows = (int32_t)MIN(even, most);
+    const int32_t split = best_split(device, problem);
+    const int64_t rows = CEIL_DIV(problem->n * weight_matrices(problem), device->compute_units);
+    const int32_t narrow =
+        split == 4 ? 32 / weight_matrices(problem) : even_rows(device, problem, 32, split);
+    const int32_t wide = even_rows(device, problem, 64, 1);
+    const matmul_settings shapes[] = {
+        complete(device, problem, band, narrow, HALF_SM_WARPS, split),
+        complete(device, problem, band, wide, HALF_SM_WARPS, 1),
+        complete(device, problem, band, wide, WHOLE_SM_WARPS, 1),
+        complete(device, problem, band, even_rows(device, problem, 32, 1), WHOLE_SM_WARPS, 1),
+    };
+    const bool is_short = rows <= 32 && rows * problem->k * 2 <= SHORT_STREAM_BYTES;
+    const size_t best = is_short || split > 1    ? 0
+                        : problem->k < 24 * SLAB ? 1
+                        : rows <= 256            ? 2
+                                                 : 3;
+
     size_t count = 0;
-    proposals[count++] = fill(problem, band, rows, 4, 1, HALF_SM_BYTES);
-    proposals[count++] = fill(problem, band, rows, 8, 1, WHOLE_SM_BYTES);
-    proposals[count++] = fill(problem, band, 2 * rows, 4, 1, HALF_SM_BYTES);
-    if (problem->k > SLAB)
-        proposals[count++] = fill(problem, band, 2 * rows, 4, 2, HALF_SM_BYTES);
+    for (size_t i = 0; i < 3 * COUNT_OF(shapes); i++) {
+        matmul_settings *it = &proposals[count];
+        *it = shapes[(best + i) % COUNT_OF(shapes)];
+        if (i / COUNT_OF(shapes) == 1)
+            it->values[WINDOW] = 0;
+        if (i / COUNT_OF(shapes) == 2)
+            it->values[LEAD] -= it->values[WARPS];
+        count += is_new_proposal(proposals, count);
+    }
     return count;
 }
 
@@ -68,13 +117,14 @@ static lathe_status source(const lathe_device_info *device, const matmul_problem
                            matmul_band band, const matmul_settings *settings,
                            matmul_source *source) {
     const int32_t *s = settings->values;
-    if (s[ROWS] < 8 || s[ROWS] % 8 || s[ROWS] > 64 || s[STAGES] < 1 || s[STAGES] > 12 ||
+    if (s[ROWS] < 8 || s[ROWS] % 8 || s[ROWS] > 64 || s[STAGES] < 1 || s[STAGES] > MOST_STAGES ||
         s[WARPS] < 2 || s[WARPS] > 8 || s[SPLIT] < 1 || s[SPLIT] > 8 || s[LEAD] < 0 ||
-        s[LEAD] > 4096 || s[AHEAD] < 0 || s[AHEAD] > 4096 ||
-        has_settings_past(settings, SETTING_COUNT))
+        s[LEAD] > 4096 || s[AHEAD] < 0 || s[AHEAD] > 4096 || s[WINDOW] < 0 ||
+        s[WINDOW] > s[STAGES] || has_settings_past(settings, SETTING_COUNT))
         return FAIL(LATHE_ERROR_INVALID,
                     "its settings are rows (8 to 64, by 8), stages (1 to 12), warps (2 to 8), the "
-                    "split of K (1 to 8), and the lead and the prefetch (0 to 4096 slabs)");
+                    "split of K (1 to 8), the lead and the prefetch (0 to 4096 slabs), and the "
+                    "window (0 to the stages)");
     if (s[SPLIT] > CEIL_DIV(problem->k, SLAB))
         return FAIL(LATHE_ERROR_INVALID, "K = %lld is too short to split %d ways",
                     (long long)problem->k, s[SPLIT]);
@@ -88,7 +138,8 @@ static lathe_status source(const lathe_device_info *device, const matmul_problem
                                           {"WARPS", s[WARPS]},
                                           {"SPLIT", s[SPLIT]},
                                           {"LEAD", s[LEAD]},
-                                          {"AHEAD", s[AHEAD]}}};
+                                          {"AHEAD", s[AHEAD]},
+                                          {"WINDOW", s[WINDOW]}}};
     return LATHE_OK;
 }
 
@@ -96,11 +147,12 @@ static lathe_status encode(const matmul_kernel *base, const matmul_call *call,
                            matmul_encoding *encoding) {
     const jit_kernel *kernel = (const jit_kernel *)base;
     const int32_t *s = kernel->settings.values;
-    const int64_t blocks = CEIL_DIV(kernel->problem.n, s[ROWS]) * s[SPLIT];
+    const int64_t blocks = block_count(&kernel->problem, s);
     /* With room for three blocks an SM, the next kernel's would crowd onto some SMs and skip
      * others. */
     const int32_t bytes = MAX(shared_bytes(&kernel->problem, kernel->band, s), 77 << 10);
-    return hopper_encode(encoding, kernel, call, (hopper_boxes){a_rows(kernel->band), s[ROWS], 0},
+    return hopper_encode(encoding, kernel, call,
+                         (hopper_boxes){.a_rows = a_rows(kernel->band), .weight_rows = s[ROWS]},
                          (uint32_t)blocks, s[SPLIT], (s[WARPS] + 1) * 32, bytes);
 }
 

@@ -6,7 +6,7 @@
 #include <string.h>
 
 enum { TILE_M, TILE_N, STAGES, CLUSTER_M, CLUSTER_N, SPLIT, LEAD, AHEAD };
-enum { MOST_STAGES = 16, PROPOSALS = 12 };
+enum { MOST_STAGES = 16, PROPOSALS = 12, SMALL_WEIGHTS = 6 << 20 };
 
 static int32_t warpgroups(const int32_t *s) {
     return CEIL_DIV(s[TILE_M], 64);
@@ -54,57 +54,71 @@ static bool is_one_or_two(int32_t value) {
     return value == 1 || value == 2;
 }
 
-/* Whether tiles divide as the kernel needs: in 16 columns for stores, and 8 rows for loads. */
-static bool divides_evenly(const matmul_problem *problem, const int32_t *s) {
-    return s[TILE_N] % (16 * weight_matrices(problem) * s[SPLIT]) == 0;
-}
-
 static bool preferred(const lathe_device_info *device, const matmul_problem *problem,
                       matmul_band band) {
     (void)device, (void)band;
     return hopper_can_map_inputs(problem);
 }
 
-/* Roughly the clock cycles that a call takes, for ranking tiles. */
+/* Roughly the clock cycles that a call takes, for ranking tiles. A step takes as long as the
+ * slowest of the tensor cores, the SM's 64 bytes a cycle from the L2, and the loop's own latency.
+ */
 static int64_t estimate(const lathe_device_info *device, const matmul_problem *problem, int64_t m,
                         const int32_t *s) {
-    const int64_t tiles = cluster_tiles(problem, m, s);
-    const int64_t waves = CEIL_DIV(tiles, (int64_t)device->compute_units / cluster_size(s));
+    /* Clusters of four fit on only nine SMs in ten. */
+    const int64_t usable = device->compute_units * (cluster_size(s) > 2 ? 10 : 11) / 11;
+    const int64_t waves = CEIL_DIV(cluster_tiles(problem, m, s), MAX(1, usable / cluster_size(s)));
     const int64_t steps = CEIL_DIV(problem->k, SLAB * s[SPLIT]);
-    const int32_t multiplying = warpgroups(s) * s[TILE_N] * 2,
-                  loading = (s[TILE_M] + s[TILE_N]) * 2;
+    const int32_t multiplying = warpgroups(s) * s[TILE_N] * 2;
+    const int32_t loading = (s[TILE_M] + s[TILE_N]) * 2;
     const int32_t step = MAX(MAX(multiplying, loading), 230) + loading / 8;
-    return waves * (steps * step + 1000 + s[TILE_N] * 4) +
-           (s[SPLIT] - 1) * (1000 + multiplying * 4);
+    const int32_t trading = s[SPLIT] > 1 ? (500 + multiplying) * (2 + 2 * s[SPLIT]) : 0;
+    /* A small product that leaves half the SMs free lets the next call start up on those. */
+    const bool overlaps =
+        problem->n * problem->k <= SMALL_WEIGHTS &&
+        cluster_tiles(problem, m, s) * cluster_size(s) * 2 <= device->compute_units;
+    return waves * (steps * step + 1000 + s[TILE_N] * 4 + trading) + (overlaps ? 0 : 6000);
+}
+
+/* The deepest ring that fits. With one row of tiles the weights come from memory, and an early
+ * start pays; with more, a long one only stands in the way of the first tile of A. */
+static matmul_settings complete(const matmul_problem *problem, int64_t m, int32_t tile_m,
+                                int32_t tile_n, int32_t split) {
+    const bool shares_weights =
+        split == 1 && CEIL_DIV(m, tile_m) % 2 == 0 && tile_m + tile_n >= 256;
+    matmul_settings settings = {{tile_m, tile_n, MOST_STAGES, shares_weights ? 2 : 1, 1, split}};
+    int32_t *s = settings.values;
+    while (shared_bytes(problem, s) > WHOLE_SM_BYTES)
+        s[STAGES]--;
+    s[LEAD] = 2 * s[STAGES];
+    s[AHEAD] = m <= tile_m ? s[STAGES] + 256 / tile_n : 2;
+    return settings;
 }
 
 static size_t propose(const lathe_device_info *device, const matmul_problem *problem,
                       matmul_band band, matmul_settings proposals[MATMUL_MAX_PROPOSALS]) {
+    const int64_t m = band.max_m;
     int64_t costs[PROPOSALS + 1];
     size_t count = 0;
-    for (int32_t tile_m = band.max_m <= 32 ? 32 : 64;
-         tile_m <= 128 && tile_m < 2 * MAX(band.max_m, 32); tile_m *= 2)
-        for (int32_t tile_n = 32; tile_n <= 256; tile_n += 16)
-            for (int32_t split = 1; split <= 2 && split <= CEIL_DIV(problem->k, SLAB); split++) {
-                matmul_settings settings = {{tile_m, tile_n, MOST_STAGES, 1, 1, split}};
-                int32_t *s = settings.values;
-                if (!divides_evenly(problem, s))
-                    continue;
-                while (shared_bytes(problem, s) > WHOLE_SM_BYTES)
-                    s[STAGES]--;
-                s[LEAD] = 2 * s[STAGES];
-                const int64_t cost = estimate(device, problem, band.max_m, s);
+    for (int32_t tile_m = m <= 32 ? 32 : 64; tile_m <= 128 && tile_m < 2 * MAX(m, 32); tile_m *= 2)
+        for (int32_t split = 1; split <= 4 && split <= CEIL_DIV(problem->k, SLAB); split *= 2) {
+            const int32_t step = 16 * weight_matrices(problem) * split;
+            for (int32_t tile_n = MAX(step, 32); tile_n <= 256; tile_n += step) {
+                const matmul_settings settings = complete(problem, m, tile_m, tile_n, split);
+                const int64_t cost = estimate(device, problem, m, settings.values);
                 size_t at = count;
                 for (; at && cost < costs[at - 1]; at--)
                     costs[at] = costs[at - 1], proposals[at] = proposals[at - 1];
                 costs[at] = cost, proposals[at] = settings;
                 count = MIN(count + 1, PROPOSALS);
             }
-    proposals[count] = proposals[0];
-    proposals[count].values[CLUSTER_M] = 2;
-    proposals[++count] = proposals[0];
-    proposals[count].values[CLUSTER_N] = 2;
-    return count + 1;
+        }
+    for (int along = CLUSTER_M; along <= CLUSTER_N; along++, count++) {
+        proposals[count] = proposals[0];
+        proposals[count].values[CLUSTER_M] = 1;
+        proposals[count].values[along] = 3 - proposals[0].values[along];
+    }
+    return count;
 }
 
 static lathe_status source(const lathe_device_info *device, const matmul_problem *problem,
@@ -115,7 +129,7 @@ static lathe_status source(const lathe_device_info *device, const matmul_problem
         s[TILE_N] > 256 || s[STAGES] < 2 || s[STAGES] > MOST_STAGES ||
         !is_one_or_two(s[CLUSTER_M]) || !is_one_or_two(s[CLUSTER_N]) || s[SPLIT] < 1 ||
         s[SPLIT] > 8 || cluster_size(s) > 8 || s[LEAD] < 0 || s[LEAD] > 4096 || s[AHEAD] < 0 ||
-        s[AHEAD] > 4096 || !divides_evenly(problem, s))
+        s[AHEAD] > 4096 || s[TILE_N] % (16 * weight_matrices(problem) * s[SPLIT]))
         return FAIL(LATHE_ERROR_INVALID,
                     "its settings are a tile's rows (32, 64 or 128) and columns (32 to 256, by 16 "
                     "times the split, twice that if gated), stages (2 to 16), a cluster's tiles "
@@ -164,7 +178,7 @@ static lathe_status encode(const matmul_kernel *base, const matmul_call *call,
 
     const int32_t staged = staged_row_bytes(problem, s);
     const hopper_boxes boxes = {s[TILE_M] / s[CLUSTER_N], width(problem, s) / s[CLUSTER_M],
-                                MIN(staged & -staged, 128)};
+                                call->m > s[TILE_M], MIN(staged & -staged, 128)};
     return hopper_encode(encoding, kernel, call, boxes, (uint32_t)(clusters * cluster_size(s)),
                          cluster_size(s), warpgroups(s) * 128 + 32, shared_bytes(problem, s));
 }
