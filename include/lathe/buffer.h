@@ -106,7 +106,8 @@ LATHE_API lathe_device *lathe_pool_device(const lathe_pool *pool);
 LATHE_API lathe_status lathe_pool_set_release_threshold(lathe_pool *pool, uint64_t bytes);
 
 /* Gives idle memory back to the driver until at most `keep_bytes` of it remain. Released
- * memory that a stream is still using stays: synchronise first to include it. */
+ * memory that a stream is still using stays: synchronise first to include it. Refused while a
+ * stream of the device is in the caller's own CUDA capture, which freeing memory could end. */
 LATHE_API lathe_status lathe_pool_trim(lathe_pool *pool, uint64_t keep_bytes);
 LATHE_API lathe_status lathe_pool_get_stats(lathe_pool *pool, lathe_pool_stats *stats);
 

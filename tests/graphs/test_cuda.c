@@ -110,7 +110,6 @@ static void *disturb(void *device) {
     lathe_buffer_release(x);
     lathe_program_release(kernels.program);
     lathe_stream_release(stream);
-    assert_ok(lathe_pool_trim(lathe_device_pool(device), 0));
     return NULL;
 }
 
@@ -145,6 +144,8 @@ static void check_callers_capture(const fixture *test, lathe_matmul *plan) {
     pthread_t thread;
     assert_int_equal(pthread_create(&thread, NULL, disturb, test->device), 0);
     assert_int_equal(pthread_join(thread, NULL), 0);
+    lathe_pool *pool = lathe_device_pool(test->device);
+    assert_fails(lathe_pool_trim(pool, 0), LATHE_ERROR_INVALID, "caller's own capture");
 
     CUgraph graph;
     CUgraphExec executable;
@@ -155,6 +156,7 @@ static void check_callers_capture(const fixture *test, lathe_matmul *plan) {
     assert_int_equal(read_int(stream, x), 1);
     for (int i = 0; i < 2; i++) {
         disturb(test->device);
+        assert_ok(lathe_pool_trim(pool, 0));
         assert_cuda(cuGraphLaunch, executable, native);
         assert_ok(lathe_stream_synchronize(stream));
     }

@@ -14,5 +14,8 @@ struct backend_program {
  * all it takes. */
 lathe_status opencl_prepare_source(const compile_request *request, text *source);
 
+/* Rewrites a log's positions in that text, `<kernel>:154`, as the user's file and line. */
+lathe_status opencl_restore_positions(const char *source, text *log);
+
 /* Adds every kernel of a built program to the image, with its signature if the driver tells it. */
 lathe_status opencl_list_kernels(const backend_program *program, program_image *image);

@@ -154,6 +154,13 @@ static lathe_status build_source(backend_program *program, const compile_request
     return finish_step(program, result, "clLinkProgram", messages);
 }
 
+static lathe_status restore_positions(const char *source, lathe_status built,
+                                      build_messages *messages) {
+    TRY(opencl_restore_positions(source, &messages->info));
+    TRY(opencl_restore_positions(source, &messages->errors));
+    return built;
+}
+
 static void write_options(const backend_device *device, const compile_request *request,
                           text *aliases, text *out) {
     const jit_options *jit = &request->jit;
@@ -236,6 +243,8 @@ static lathe_status compile(backend_device *device, const compiler_info *compile
         status = opencl_prepare_source(request, &source);
     if (status == LATHE_OK)
         status = build_source(program, request, source.data, options.data, messages);
+    if (status == LATHE_OK || status == LATHE_ERROR_BUILD_FAILED)
+        status = restore_positions(source.data, status, messages);
     if (status == LATHE_OK)
         status = fetch_binary(program, &image->code);
     folder_aliases_close(&aliases);
