@@ -283,7 +283,9 @@ int main(int argc, char **argv) {
                                                    lathe_replays, bare_replays, 8, true, 1.2});
     print_gain("  against plain launches", replay_us, GRAPH_KERNELS * launch_us, "100 of Lathe's");
     run_contest((contest){"kernel node update", "cuGraphExecKernelNodeSetParams", lathe_updates,
-                          bare_updates, 100, true, 1.2});
+                          bare_updates, 100, false, 1.2});
+    run_contest((contest){"  with no context current", "cuGraphExecKernelNodeSetParams",
+                          lathe_updates, bare_updates, 100, true, 1.2});
     compare_builds();
 
     lathe_executable_release(ours.executable);

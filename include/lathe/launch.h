@@ -179,9 +179,24 @@ static inline lathe_status lathe_launch_with(lathe_stream *stream, lathe_kernel 
         (sizeof(lathe_arg_list_of(__VA_ARGS__)) / sizeof(lathe_arg) - 1)
 #define LATHE_LAUNCH(...) lathe_launch_with(__VA_ARGS__)
 #else
+/* Field by field: GCC clears an initialiser of mostly zeros with a slow string instruction. */
+static inline lathe_shape lathe_linear_shape(uint64_t global, uint32_t grid, uint32_t block) {
+    lathe_shape shape;
+    shape.struct_size = sizeof shape;
+    shape.global[0] = global;
+    shape.grid[0] = grid;
+    shape.block[0] = block;
+    shape.global[1] = shape.global[2] = 0;
+    shape.grid[1] = shape.grid[2] = shape.block[1] = shape.block[2] = 0;
+    shape.cluster[0] = shape.cluster[1] = shape.cluster[2] = shape.flags = 0;
+    shape.shared_bytes = shape.use_count = 0;
+    shape.uses = NULL;
+    return shape;
+}
 #define LATHE_BLOCKS(blocks, threads)                                                              \
-    LATHE_SHAPE(.grid = {(uint32_t)(blocks)}, .block = {(uint32_t)(threads)})
-#define LATHE_THREADS(count) LATHE_SHAPE(.global = {(uint64_t)(count)})
+    (&(const lathe_shape[]){lathe_linear_shape(0, (uint32_t)(blocks), (uint32_t)(threads))}[0])
+#define LATHE_THREADS(count)                                                                       \
+    (&(const lathe_shape[]){lathe_linear_shape((uint64_t)(count), 0, 0)}[0])
 
 static inline lathe_arg lathe_arg_itself(lathe_arg arg) {
     return arg;
@@ -212,7 +227,8 @@ static inline lathe_arg lathe_arg_char(char value) {
 #define LATHE_LAUNCH_(stream, kernel, n, shape, ...) \
     lathe_kernel_launch(kernel, stream, shape, LATHE_LIST_(n, __VA_ARGS__))
 #define LATHE_LIST_(n, ...) LATHE_LIST_OF_(n, __VA_ARGS__)
-#define LATHE_LIST_OF_(n, ...) (const lathe_arg[]){LATHE_EACH_##n(__VA_ARGS__) {.size = 0}}, n
+#define LATHE_LIST_OF_(n, ...) \
+    (const lathe_arg[]){LATHE_EACH_##n(__VA_ARGS__) lathe_arg_address(0)}, n
 #define LATHE_COUNT_(...) LATHE_PICK_(__VA_ARGS__, 32, 31, 30, 29, 28, 27, 26, 25, 24, 23, 22, 21, \
     20, 19, 18, 17, 16, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0, ~)
 #define LATHE_PICK_(first, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s, t, u, v, w, x, \

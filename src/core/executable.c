@@ -241,12 +241,29 @@ static const char *obstacle(const executable_node *node, const command *command)
     return NULL;
 }
 
+/* The usual update changes only numbers. Then the uses need no checking, ordering or counting. */
+static bool keeps_plain_uses(const executable_node *node, const command *command) {
+    if (command->use_count != node->use_count)
+        return false;
+    for (size_t i = 0; i < node->use_count; i++) {
+        const command_use *from = &node->uses[i], *to = &command->uses[i];
+        if (from->resource != to->resource || from->access != ACCESS_ANY ||
+            to->access != ACCESS_ANY)
+            return false;
+    }
+    return true;
+}
+
 static lathe_status update(lathe_executable *executable, size_t index, const command *command) {
     executable_node *node = &executable->nodes[index];
+    const bool other_uses = !keeps_plain_uses(node, command);
+    if (other_uses)
+        TRY(command_check_uses(command, executable->resource.device));
     const char *reason = obstacle(node, command);
     if (reason)
         return FAIL(LATHE_ERROR_INVALID, "%s", reason);
-    TRY(prepare_uses(executable, node, command->uses, command->use_count));
+    if (other_uses)
+        TRY(prepare_uses(executable, node, command->uses, command->use_count));
 
     const op *next = &command->op;
     op with_scratch;
@@ -257,7 +274,8 @@ static lathe_status update(lathe_executable *executable, size_t index, const com
     }
     TRY(device_note(executable->resource.device,
                     executable->backend->update(executable->handle, index, next)));
-    commit_uses(node, command->uses, command->use_count);
+    if (other_uses)
+        commit_uses(node, command->uses, command->use_count);
     return LATHE_OK;
 }
 
@@ -270,9 +288,7 @@ lathe_status executable_update(lathe_executable *executable, lathe_node node,
                     "cannot update 0x%" PRIx64 " to %s: it is not a node of this executable", node,
                     command->name);
     pthread_mutex_lock(&executable->lock);
-    lathe_status status = command_check_uses(command, executable->resource.device);
-    if (status == LATHE_OK)
-        status = update(executable, index, command);
+    const lathe_status status = update(executable, index, command);
     if (status != LATHE_OK)
         error_set("cannot update node %zu (%s) to %s: %s", index, executable->nodes[index].name,
                   command->name, lathe_last_error());

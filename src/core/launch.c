@@ -55,8 +55,8 @@ static lathe_status add_buffer(builder *build, size_t index, const lathe_arg *ar
         return REFUSE_ARG("has the offset %" PRIu64 ", outside its buffer of %zu bytes",
                           arg->offset, buffer->size);
     const size_t offset = buffer->offset + arg->offset;
-    const uint32_t alignment = build->device->info->buffer_alignment;
-    if (offset && alignment > 1 && offset % alignment)
+    const uint32_t alignment = offset ? build->device->info->buffer_alignment : 1;
+    if (alignment > 1 && offset % alignment)
         return REFUSE_ARG("starts at byte %zu of its allocation, and %s needs an offset that is a "
                           "multiple of %u",
                           offset, build->device->info->selector, alignment);
@@ -128,7 +128,7 @@ static const struct {
     [PARAM_OPAQUE] = {0, "an image, a sampler or a pipe, which Lathe cannot pass"},
 };
 
-__attribute__((cold)) static lathe_status refuse_mismatch(const builder *build, size_t index,
+__attribute__((cold)) static lathe_status refuse_mismatch(const lathe_kernel *kernel, size_t index,
                                                           const lathe_arg *arg, uint32_t size) {
     static const char *const arg_names[] = {
         [LATHE_ARG_BUFFER] = "a buffer",    [LATHE_ARG_ADDRESS] = "an address",
@@ -136,31 +136,33 @@ __attribute__((cold)) static lathe_status refuse_mismatch(const builder *build, 
         [LATHE_ARG_BYTES] = "a struct",     [LATHE_ARG_LOCAL] = "a local buffer",
         [LATHE_ARG_TEXTURE] = "a texture",
     };
-    const param *wanted = &build->kernel->record->params[index];
+    const param *wanted = &kernel->record->params[index];
     const bool is_number = wanted->kind == PARAM_WORD && wanted->size < sizeof(uint64_t);
     char given_size[32] = "", wanted_size[32] = "";
     if (arg->kind >= LATHE_ARG_INTEGER && arg->kind <= LATHE_ARG_BYTES)
         snprintf(given_size, sizeof given_size, " of %u bytes", size);
     if (wanted->size)
         snprintf(wanted_size, sizeof wanted_size, " of %u bytes", wanted->size);
-    return REFUSE_ARG("is %s%s, but the kernel takes %s%s%s", arg_names[arg->kind], given_size,
-                      param_kinds[is_number ? PARAM_INTEGER : wanted->kind].name, wanted_size,
-                      arg->kind == LATHE_ARG_LOCAL && build->is_cuda
-                          ? "; declare it with LATHE_LOCAL_ARG, or as an unsigned offset"
-                          : "");
+    blame(kernel, index, "is %s%s, but the kernel takes %s%s%s", arg_names[arg->kind], given_size,
+          param_kinds[is_number ? PARAM_INTEGER : wanted->kind].name, wanted_size,
+          arg->kind == LATHE_ARG_LOCAL && kernel->program->backend->has_cuda_launches
+              ? "; declare it with LATHE_LOCAL_ARG, or as an unsigned offset"
+              : "");
+    return LATHE_ERROR_INVALID;
 }
 
 static lathe_status add_args(builder *build, const lathe_arg *args, size_t count, op_arg *out) {
     const kernel_record *record = build->kernel->record;
+    const param *params = record->has_signature ? record->params : NULL;
     for (size_t i = 0; i < count; i++) {
         TRY(add_arg(build, i, &args[i], &out[i]));
-        if (!record->has_signature)
+        if (!params)
             continue;
-        const param *wanted = &record->params[i];
+        const param *wanted = &params[i];
         const uint32_t size = out[i].kind == OP_ARG_LOCAL ? sizeof(uint32_t) : out[i].size;
         if (!(param_kinds[wanted->kind].accepts >> args[i].kind & 1) ||
             (wanted->size && wanted->size != size))
-            return refuse_mismatch(build, i, &args[i], size);
+            return refuse_mismatch(build->kernel, i, &args[i], size);
     }
     return LATHE_OK;
 }

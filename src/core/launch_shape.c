@@ -109,9 +109,10 @@ static lathe_status set_cluster(const lathe_kernel *kernel, const lathe_device_i
     return LATHE_OK;
 }
 
-lathe_status launch_set_shape(const lathe_kernel *kernel, const lathe_shape *shape,
-                              op_launch *launch) {
-    const backend_entry *device = kernel->program->resource.device->entry;
+__attribute__((noinline)) static lathe_status set_any_shape(const lathe_kernel *kernel,
+                                                            const backend_entry *device,
+                                                            const lathe_shape *shape,
+                                                            op_launch *launch) {
     const uint64_t *global = shape->global;
     const bool has_global = global[0] | global[1] | global[2];
     if (has_global == is_given(shape->grid))
@@ -145,4 +146,26 @@ lathe_status launch_set_shape(const lathe_kernel *kernel, const lathe_shape *sha
     memset(launch->cluster, 0, sizeof launch->cluster);
     return is_given(shape->cluster) ? set_cluster(kernel, &device->info, shape->cluster, launch)
                                     : LATHE_OK;
+}
+
+/* The commonest shape: a grid and a block along x alone, with nothing to refuse. */
+static bool is_plain_line(const lathe_kernel *kernel, const backend_entry *device,
+                          const lathe_shape *shape) {
+    const uint32_t *grid = shape->grid, *block = shape->block;
+    const uint64_t extras = shape->global[0] | shape->global[1] | shape->global[2] | grid[1] |
+                            grid[2] | block[1] | block[2] | is_given(shape->cluster) |
+                            (shape->flags & ~(uint32_t)LATHE_LAUNCH_DEPENDENT) |
+                            kernel->limits.required_block[0];
+    return !extras && grid[0] && grid[0] <= device->max_grid[0] && block[0] &&
+           block[0] <= device->max_block[0] && block[0] <= kernel->limits.max_block_size;
+}
+
+lathe_status launch_set_shape(const lathe_kernel *kernel, const lathe_shape *shape,
+                              op_launch *launch) {
+    const backend_entry *device = kernel->program->resource.device->entry;
+    if (!is_plain_line(kernel, device, shape))
+        return set_any_shape(kernel, device, shape, launch);
+    *launch = (op_launch){
+        .grid = {shape->grid[0], 1, 1}, .block = {shape->block[0], 1, 1}, .flags = shape->flags};
+    return LATHE_OK;
 }
