@@ -32,6 +32,8 @@ uint64_t batch_size(const batch *self, double target_us, uint64_t most) {
     const uint64_t period = self->rotation->period;
     const double fitting = target_us / self->call_us + 1;
     const uint64_t calls = fitting < (double)most ? (uint64_t)fitting : most;
+    if (period > self->rotation->longest_batch)
+        return calls;
     if (self->call_us > SLOW_CALL_US && self->call_us * (double)period > LONG_PERIOD_US)
         return calls;
     return ROUND_UP(calls, period);

@@ -7,7 +7,8 @@
 typedef struct rotation {
     lathe_stream *stream;
     uint64_t period;
-    uint64_t next; /* the iteration that the device sees next */
+    uint64_t longest_batch; /* a longer period runs in slices */
+    uint64_t next;          /* the iteration that the device sees next */
 } rotation;
 
 typedef struct batch {

@@ -6,6 +6,9 @@
 
 #include "base/worker.h"
 
+/* A stream makes the host wait after some thousands of commands, which a hold would never end. */
+enum { HOLD_MOST_CALLS = 2048 };
+
 typedef struct hold {
     lathe_device *device;
     struct backend_gate *gate;

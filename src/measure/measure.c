@@ -1,5 +1,6 @@
 #include "base/sized.h"
 #include "core/stream.h"
+#include "measure/hold.h"
 #include "measure/meter.h"
 #include "measure/session.h"
 #include "measure/window.h"
@@ -96,7 +97,9 @@ lathe_status lathe_measure(lathe_stream *stream, const lathe_measure_desc *desc,
     TRY(device_check(stream->device, __func__));
     TRY(stream_check_not_capturing(stream, __func__));
 
-    self.order = (rotation){.stream = stream, .period = self.desc.period};
+    self.order = (rotation){.stream = stream,
+                            .period = self.desc.period,
+                            .longest_batch = hold_is_needed(stream) ? HOLD_MOST_CALLS : UINT64_MAX};
     self.entrants = calloc(count, sizeof *self.entrants);
     if (!self.entrants)
         return FAIL_NO_HOST_MEMORY();

@@ -128,6 +128,14 @@ static void slow_work_runs_in_slices_of_the_rotation(void **state) {
     free_job(&fast);
 }
 
+static void the_longest_period_is_timed_without_gaps(void **state) {
+    job work = make_job(*state, LATHE_MEASURE_MAX_PERIOD);
+    assert_ok(measure(*state, &work, QUICK(.period = work.period)));
+    check_times(&work.result, LATHE_TIMING_REPLAY);
+    check_log(*state, &work, work.result.calls);
+    free_job(&work);
+}
+
 static lathe_status dawdle(void *native_stream, const void *state) {
     (void)native_stream, (void)state;
     clock_sleep(0.01);
@@ -288,6 +296,7 @@ int main(void) {
     fake_install();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(contenders_take_turns_in_one_rotation),
+        cmocka_unit_test(the_longest_period_is_timed_without_gaps),
         cmocka_unit_test(slow_work_runs_in_slices_of_the_rotation),
         cmocka_unit_test(host_time_is_kept_apart_from_device_time),
         cmocka_unit_test(a_library_that_waits_for_a_held_queue_is_let_go),
