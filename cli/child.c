@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,14 +13,11 @@
 enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127, EXIT_BY_SIGNAL = 128 };
 
 void child_prepare(child *self) {
-    static const int forwarded[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,  SIGUSR1, SIGUSR2,
-                                    SIGALRM, SIGPIPE, SIGCONT, SIGWINCH, SIGCHLD};
     *self = (child){0};
-    sigemptyset(&self->caught);
-    for (size_t i = 0; i < sizeof forwarded / sizeof *forwarded; i++)
-        sigaddset(&self->caught, forwarded[i]);
-    for (int number = SIGRTMIN; number <= SIGRTMAX; number++)
-        sigaddset(&self->caught, number);
+    sigfillset(&self->caught);
+    /* These are about our own use of the terminal, or stop the whole group anyway. */
+    sigdelset(&self->caught, SIGTTIN);
+    sigdelset(&self->caught, SIGTTOU);
     pthread_sigmask(SIG_BLOCK, &self->caught, &self->inherited_mask);
     /* While SIGCHLD is ignored, exit statuses are thrown away. */
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL}, &self->inherited_on_child);
@@ -37,6 +35,7 @@ bool child_start(child *self, char *const *argv) {
         return refuse(self, argv[0], errno);
     self->pid = fork();
     if (self->pid == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL); /* the one way to pass that signal on */
         sigaction(SIGCHLD, &self->inherited_on_child, NULL);
         pthread_sigmask(SIG_SETMASK, &self->inherited_mask, NULL);
         execvp(argv[0], argv);
@@ -59,6 +58,16 @@ static bool is_only_ours(const child *self, const siginfo_t *info) {
     return info->si_pid != self->pid && info->si_pid != getpid();
 }
 
+/* Lets a signal that we hold back have its usual effect on us. */
+static void suffer(int number) {
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    raise(number);
+    pthread_sigmask(SIG_UNBLOCK, &only, NULL);
+    pthread_sigmask(SIG_BLOCK, &only, NULL);
+}
+
 bool child_wait(child *self, double seconds) {
     struct timespec timeout = {.tv_sec = (time_t)seconds};
     timeout.tv_nsec = (long)((seconds - (double)timeout.tv_sec) * 1e9);
@@ -66,6 +75,8 @@ bool child_wait(child *self, double seconds) {
     const int number = sigtimedwait(&self->caught, &info, &timeout);
     if (number > 0 && number != SIGCHLD && is_only_ours(self, &info))
         kill(self->pid, number);
+    if (number == SIGTSTP)
+        suffer(number);
     int status;
     if (waitpid(self->pid, &status, WNOHANG) != self->pid)
         return false;
@@ -79,9 +90,5 @@ void child_share_fate(const child *self) {
         return;
     setrlimit(RLIMIT_CORE, &(struct rlimit){0}); /* ours would overwrite the child's */
     sigaction(self->signal, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
-    sigset_t only;
-    sigemptyset(&only);
-    sigaddset(&only, self->signal);
-    pthread_sigmask(SIG_UNBLOCK, &only, NULL);
-    raise(self->signal);
+    suffer(self->signal);
 }

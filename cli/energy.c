@@ -264,7 +264,7 @@ static int check_usage(const settings *given, text_list argv) {
         return fail_usage("--idle runs no command, but \"%s\" was given", argv.items[0]);
     if (idle && given->trace)
         return fail_usage("--trace needs a command; to trace an idle card, run `sleep`");
-    if (given->output && given->trace && !strcmp(given->output, given->trace))
+    if (given->output && given->trace && atomic_file_same(given->output, given->trace))
         return fail_usage("-o and --trace both name %s", given->output);
     return EXIT_OK;
 }

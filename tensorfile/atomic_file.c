@@ -40,9 +40,15 @@ static char *follow_links(const char *path) {
     return NULL;
 }
 
+bool atomic_file_is_stdout(const char *path) {
+    return strcmp(path, "-") == 0 || strcmp(path, "/dev/stdout") == 0 ||
+           strcmp(path, "/dev/fd/1") == 0;
+}
+
 static bool is_stream(const char *path) {
     struct stat status;
-    return strncmp(path, "/dev/std", 8) == 0 || strncmp(path, "/dev/fd/", 8) == 0 ||
+    return atomic_file_is_stdout(path) || strncmp(path, "/dev/std", 8) == 0 ||
+           strncmp(path, "/dev/fd/", 8) == 0 ||
            (stat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode));
 }
 
@@ -92,13 +98,17 @@ static int create_temporary(atomic_file *file) {
     return descriptor;
 }
 
+static int open_stream(const char *path) {
+    return atomic_file_is_stdout(path) ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)
+                                       : open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
+}
+
 bool atomic_file_open(atomic_file *file, const char *path) {
     *file = (atomic_file){.direct = is_stream(path)};
     file->path = file->direct ? strdup(path) : follow_links(path);
     int descriptor = -1;
     if (file->path)
-        descriptor =
-            file->direct ? open(path, O_WRONLY | O_APPEND | O_CLOEXEC) : create_temporary(file);
+        descriptor = file->direct ? open_stream(path) : create_temporary(file);
     file->stream = descriptor < 0 ? NULL : fdopen(descriptor, "w");
     if (file->stream)
         return true;
@@ -146,6 +156,31 @@ bool atomic_file_check(const char *path) {
     const bool writable = is_stream(path) || atomic_file_open(&file, path);
     atomic_file_discard(&file);
     return writable;
+}
+
+/* A file that may not exist yet is known by its folder and its name there. */
+typedef struct place {
+    struct stat folder;
+    char name[NAME_MAX + 1];
+} place;
+
+static bool find_place(const char *path, place *found) {
+    char *target = follow_links(path), *folder = target ? beside(target, ".") : NULL;
+    const bool known = folder && stat(folder, &found->folder) == 0;
+    if (known)
+        snprintf(found->name, sizeof found->name, "%s", target + strlen(folder) - 1);
+    free(target);
+    free(folder);
+    return known;
+}
+
+bool atomic_file_same(const char *first, const char *second) {
+    if (is_stream(first) || is_stream(second))
+        return strcmp(first, second) == 0 ||
+               (atomic_file_is_stdout(first) && atomic_file_is_stdout(second));
+    place a, b;
+    return find_place(first, &a) && find_place(second, &b) && a.folder.st_dev == b.folder.st_dev &&
+           a.folder.st_ino == b.folder.st_ino && strcmp(a.name, b.name) == 0;
 }
 
 bool atomic_file_write(const char *path, const void *data, size_t size) {

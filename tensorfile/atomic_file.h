@@ -12,7 +12,7 @@ typedef struct atomic_file {
 } atomic_file;
 
 /* Follows symbolic links, and keeps the permissions of a file that it replaces. The descriptor is
- * closed on exec. */
+ * closed on exec. "-" is standard output. */
 bool atomic_file_open(atomic_file *file, const char *path);
 
 /* Both end the file. Discarding one that is zeroed, or already ended, does nothing. */
@@ -21,6 +21,11 @@ void atomic_file_discard(atomic_file *file);
 
 /* Whether atomic_file_open() is likely to succeed. It leaves nothing behind. */
 bool atomic_file_check(const char *path);
+
+bool atomic_file_is_stdout(const char *path);
+
+/* Whether writing one would replace the other, however they are spelled. */
+bool atomic_file_same(const char *first, const char *second);
 
 /* Open, write and commit. */
 bool atomic_file_write(const char *path, const void *data, size_t size);

@@ -97,11 +97,25 @@ static void the_command_runs_without_a_meter(void **state) {
 
 static void a_signal_goes_on_to_the_command(void **state) {
     (void)state;
-    const process_result run = RUN_LATHE_WITH(
-        WITHOUT_NVML, "energy", "--", "sh", "-c",
-        "trap 'exit 42' TERM; (kill -TERM $PPID); for i in $(seq 200); do sleep 0.05; done");
-    assert_exit(run, 42);
-    assert_contains(run.err, "s elapsed");
+    const char *const names[] = {"TERM", "ABRT", "XCPU", "VTALRM"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        const process_result run = RUN_LATHE_WITH(
+            WITHOUT_NVML, "energy", "--", "sh", "-c",
+            "trap 'exit 42' $0; (kill -$0 $PPID); for i in $(seq 200); do sleep 0.05; done",
+            names[i]);
+        assert_exit(run, 42);
+        assert_contains(run.err, "s elapsed");
+    }
+}
+
+static void the_command_does_not_outlive_a_kill(void **state) {
+    (void)state;
+    /* The pipe stays open, and so `cat` runs, for as long as the command lives. */
+    const char *script = "\"$0\" energy sh -c 'kill -KILL $PPID; sleep 1 >&-; echo survived' | cat";
+    const process_result run = run_process(
+        (const char *[]){"sh", "-c", script, beside_tests("../lathe"), NULL}, WITHOUT_NVML);
+    assert_exit(run, 0);
+    assert_string_equal(run.out, "");
 }
 
 /* A shell tells death by SIGINT from exit status 130, and stops a loop only for the first. */
@@ -163,7 +177,7 @@ static void mistakes_are_caught_before_the_run(void **state) {
     assert_exit(RUN_LATHE("energy"), 2);
     assert_exit(RUN_LATHE("energy", "--idle", "0"), 2);
     assert_exit(RUN_LATHE("energy", "--idle", "1", "--", "true"), 2);
-    assert_exit(RUN_LATHE("energy", "-o", "x", "--trace", "x", "true"), 2);
+    assert_exit(RUN_LATHE("energy", "-o", "x", "--trace", "./x", "true"), 2);
     assert_exit(RUN_LATHE_WITH(WITHOUT_NVML, "energy", "--", "/nonexistent/program"), 127);
     assert_exit(RUN_LATHE_WITH(WITHOUT_NVML, "energy", "--", put_text(temp_folder(), "x", "")),
                 126);
@@ -178,6 +192,7 @@ int main(void) {
         cmocka_unit_test(input_output_and_status_pass_through),
         cmocka_unit_test(the_command_runs_without_a_meter),
         cmocka_unit_test(a_signal_goes_on_to_the_command),
+        cmocka_unit_test(the_command_does_not_outlive_a_kill),
         cmocka_unit_test(death_by_a_signal_is_passed_back_as_such),
         cmocka_unit_test(the_command_inherits_nothing_of_ours),
         cmocka_unit_test(idle_draw_is_measured_for_every_card),
