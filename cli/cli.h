@@ -38,6 +38,11 @@ void point_to_help(void);
 /* Names the running command in messages. */
 void messages_set_command(const char *name);
 
+/* Sends what is printed to stderr, so that standard output can carry a file or a report alone.
+ * Returns what restore_stdout() takes; it does nothing for -1. */
+int divert_stdout(void);
+void restore_stdout(int saved);
+
 /* Values (values.c). The whole text must be the value: no spaces, no trailing characters, nothing
  * out of range. These print nothing. */
 

@@ -128,9 +128,11 @@ static void notice_other_conditions(const json_t *older, const json_t *newer) {
     notice_if_different(old_device, new_device, "name", "device");
     notice_if_different(old_device, new_device, "backend", "backend");
     notice_if_different(old_device, new_device, "driver", "driver");
-    notice_if_different(older, newer, "hot", "--hot");
-    notice_if_different(older, newer, "mutable_weights", "--mutable-weights");
-    notice_if_different(older, newer, "after_kernel", "--after-kernel");
+    const json_t *old_settings = json_object_get(older, "settings"),
+                 *new_settings = json_object_get(newer, "settings");
+    notice_if_different(old_settings, new_settings, "hot", "--hot");
+    notice_if_different(old_settings, new_settings, "mutable_weights", "--mutable-weights");
+    notice_if_different(old_settings, new_settings, "after_kernel", "--after-kernel");
     notice_if_different(older, newer, "cold", "whether the buffers were cold");
 }
 
@@ -163,6 +165,8 @@ static int compare_reports(const settings *given, const results *older, const re
 }
 
 static int run(const void *given, text_list paths) {
+    if (!strcmp(paths.items[0], "-") && !strcmp(paths.items[1], "-"))
+        return fail_usage("only one report can come from standard input");
     results older = {0}, newer = {0};
     int status = results_read(paths.items[0], &older);
     if (status == EXIT_OK)
@@ -187,8 +191,8 @@ const command compare_command = {
     .operands = "OLD.json NEW.json",
     .description =
         "Reads two JSON reports of `lathe bench` or `lathe run --measure`, and lists the changes "
-        "in "
-        "time and energy that exceed both the threshold and the two reports' spreads together. The "
+        "in time and energy that exceed both the threshold and the two reports' spreads together. "
+        "The "
         "exit status is 1 if any case is slower. Either file may be -, for standard input.",
     .examples = "lathe compare main.json branch.json\n"
                 "lathe bench --json | lathe compare --threshold 5 main.json -\n",

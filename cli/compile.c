@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <sys/stat.h>
 
 typedef struct settings {
     build_settings build;
@@ -22,12 +21,6 @@ static const choice raw_extensions[] = {{".cubin", LATHE_FORMAT_CUBIN},
                                         {".ptx", LATHE_FORMAT_PTX},
                                         {".fatbin", LATHE_FORMAT_FATBIN},
                                         {0}};
-
-static bool same_file(const char *a, const char *b) {
-    struct stat x, y;
-    return stat(a, &x) == 0 && stat(b, &y) == 0 && S_ISREG(x.st_mode) && x.st_dev == y.st_dev &&
-           x.st_ino == y.st_ino;
-}
 
 static int write_output(const compilation *work) {
     const char *path = work->wanted->output, *extension = strrchr(path, '.');
@@ -136,13 +129,17 @@ static int compile(compilation *work) {
     CHECK(describe_build(&wanted->build, work->path, &desc));
     if (wanted->raw && !wanted->output)
         return fail_usage("--raw needs -o FILE");
-    if (wanted->output && same_file(wanted->output, work->path))
+    if (wanted->output && atomic_file_same(wanted->output, work->path))
         return fail_usage("-o %s would replace the input", wanted->output);
+    if (wanted->output && !atomic_file_check(wanted->output))
+        return fail_file();
     if (!desc.target)
         CHECK(open_device(need_to_build(desc.path), &work->context));
     const int status = build_program(work->context.device, &desc, &work->program, &work->log);
     if (status == EXIT_OK && wanted->output)
         CHECK(write_output(work));
+    if (wanted->output && atomic_file_is_stdout(wanted->output))
+        divert_stdout();
     if (wanted->json)
         CHECK(print_report(work));
     return status == EXIT_OK && !wanted->json ? print_text(work) : status;

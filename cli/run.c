@@ -3,8 +3,10 @@
 #include "run_arguments.h"
 
 #include <inttypes.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { MOST_ARGUMENTS = 256, COPY_ALIGNMENT = 256, ASSUMED_CACHE_BYTES = 32 << 20 };
 
@@ -59,8 +61,9 @@ static int parse_arguments(session *work, char *const *texts) {
         CHECK(argument_parse(texts[i], parsed));
         for (const argument *other = work->arguments; other < parsed; other++)
             if (argument_is_output(parsed) && argument_is_output(other) &&
-                strcmp(parsed->file, other->file) == 0)
-                return fail_usage("two arguments would write %s", parsed->file);
+                tensor_destinations_clash(parsed->file, other->file))
+                return fail_usage("two arguments would write one file: %s and %s", other->file,
+                                  parsed->file);
     }
     return EXIT_OK;
 }
@@ -190,6 +193,30 @@ static void print_text(const session *work) {
     report_print(stdout, &work->measurement);
 }
 
+static void report_crash(int signal_number) {
+    static const char message[] =
+        "lathe run: the kernel crashed, most likely by going past the end of a buffer; check "
+        "--global against the buffers' sizes and types\n";
+    (void)signal_number;
+    (void)!write(STDERR_FILENO, message, sizeof message - 1);
+    _exit(EXIT_FAILED);
+}
+
+static int run_kernel(session *work) {
+    /* A CPU device runs the kernel in this process. */
+    if (work->context.info.kind == LATHE_KIND_CPU) {
+        signal(SIGSEGV, report_crash);
+        signal(SIGBUS, report_crash);
+    }
+    /* What the kernel prints must not get into the JSON. */
+    const int saved = work->wanted->json ? divert_stdout() : -1;
+    int status = run_once(work);
+    if (status == EXIT_OK && work->wanted->measure)
+        status = measure(work);
+    restore_stdout(saved);
+    return status;
+}
+
 static int run_session(session *work, text_list operands) {
     const settings *wanted = work->wanted;
     lathe_program_desc desc;
@@ -200,9 +227,7 @@ static int run_session(session *work, text_list operands) {
     CHECK(parse_arguments(work, operands.items + 2));
     CHECK(open_device(need_to_build(desc.path), &work->context));
     CHECK(find_kernel(work, &desc));
-    CHECK(run_once(work));
-    if (wanted->measure)
-        CHECK(measure(work));
+    CHECK(run_kernel(work));
     if (wanted->json)
         return print_report(work);
     if (wanted->measure)

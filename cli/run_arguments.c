@@ -71,6 +71,8 @@ static int parse_new_buffer(const char *text, argument *parsed) {
         return fail_usage("'%s' is not of the form %s", text,
                           has_file ? "out:FILE:TYPE:SHAPE, such as out:y.npy:f32:32x32"
                                    : "rand:TYPE:SHAPE, such as rand:bf16:1024");
+    if (has_file && !tensor_destination_has_format(parsed->file))
+        return fail_usage("%s", tensorfile_error());
     parsed->type = tensor_type_named(type);
     if (parsed->type == TENSOR_UNSUPPORTED)
         return fail_usage("in '%s', the type '%s' is not " TYPE_NAMES, text, type);
@@ -137,8 +139,10 @@ static int read_tensor(argument *parsed, const tensor *source, uint64_t max_byte
     parsed->initial = tensor_load(source, source->type);
     if (!parsed->initial)
         return fail_file();
-    if (source->type == TENSOR_F64)
-        notice("%s is f64, and is passed as such: the kernel must read it as double", parsed->file);
+    /* NumPy's defaults, which few kernels take. */
+    if (source->type == TENSOR_F64 || source->type == TENSOR_I64)
+        notice("%s is %s, and is passed as such: the kernel must read it as %s", parsed->file,
+               tensor_type_name(source->type), source->type == TENSOR_F64 ? "double" : "int64_t");
     parsed->name = strdup(source->name);
     return parsed->name ? EXIT_OK : fail_no_memory();
 }

@@ -3,6 +3,7 @@
 
 #include "tensorfile.h"
 
+#include <jansson.h>
 #include <stdio.h>
 
 #define HOST_IS_BIG_ENDIAN (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__)
@@ -15,6 +16,7 @@ struct tensorfile {
     uint64_t size;
     tensor *tensors; /* each owns its name */
     size_t count;
+    json_t *metadata; /* of safetensors, or NULL */
 };
 
 void tensorfile_set_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -32,7 +34,7 @@ bool safetensors_read_header(tensorfile *file);
 
 void npy_write_header(FILE *stream, tensor_type type, const tensor_shape *shape);
 bool safetensors_write_header(FILE *stream, const char *name, tensor_type type,
-                              const tensor_shape *shape, size_t bytes);
+                              const tensor_shape *shape, size_t bytes, json_t *metadata);
 
 /* How each format spells a type. NumPy's spelling leaves out the byte order, and is "" for bf16. */
 typedef struct tensor_type_info {

@@ -102,6 +102,7 @@ void tensorfile_close(tensorfile *file) {
         close(file->descriptor);
     for (size_t i = 0; i < file->count; i++)
         free((char *)file->tensors[i].name);
+    json_decref(file->metadata);
     free(file->tensors);
     free(file->path);
     free(file);

@@ -110,6 +110,7 @@ bool safetensors_read_header(tensorfile *file) {
     json_t *header = json_load_callback(read_more, &reader, JSON_REJECT_DUPLICATES, &error);
     if (!header)
         return REFUSE_DAMAGED(file, "its header is not valid JSON: %s", error.text);
+    file->metadata = json_incref(json_object_get(header, SAFETENSORS_METADATA));
     json_object_del(header, SAFETENSORS_METADATA);
     const size_t capacity = json_object_size(header) + 1;
     file->tensors = calloc(capacity, sizeof *file->tensors);
@@ -122,12 +123,12 @@ bool safetensors_read_header(tensorfile *file) {
 }
 
 bool safetensors_write_header(FILE *stream, const char *name, tensor_type type,
-                              const tensor_shape *shape, size_t bytes) {
+                              const tensor_shape *shape, size_t bytes, json_t *metadata) {
     char dims[TENSOR_SHAPE_TEXT];
-    json_t *header =
-        json_pack("{s:{s:s, s:o, s:[II]}}", name, "dtype", tensor_types[type].safetensors, "shape",
-                  json_loads(tensor_shape_text(shape, dims), 0, NULL), "data_offsets",
-                  (json_int_t)0, (json_int_t)bytes);
+    json_t *header = json_pack("{s:O*, s:{s:s, s:o, s:[II]}}", SAFETENSORS_METADATA, metadata, name,
+                               "dtype", tensor_types[type].safetensors, "shape",
+                               json_loads(tensor_shape_text(shape, dims), 0, NULL), "data_offsets",
+                               (json_int_t)0, (json_int_t)bytes);
     char *text = json_dumps(header, JSON_COMPACT);
     json_decref(header);
     if (!text)

@@ -97,5 +97,8 @@ bool tensor_write(const char *spec, const char *default_name, tensor_type type,
 /* Whether it ends as one of the two formats does. This looks at no file. */
 bool tensor_destination_has_format(const char *spec);
 
+/* Whether the two would be written to one file. */
+bool tensor_destinations_clash(const char *first, const char *second);
+
 /* Whether tensor_write() would accept the destination: for refusing it before the work is done. */
 bool tensor_check_destination(const char *spec, const char *default_name);

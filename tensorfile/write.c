@@ -31,11 +31,18 @@ static bool check_nothing_is_lost(const destination *to) {
     bool safe = true;
     for (size_t i = 0; old && i < old->count && safe; i++)
         if (strcmp(old->tensors[i].name, to->name) != 0)
-            safe = REFUSE("will not replace %s: that would lose its tensor \"%s\". Remove the file "
-                          "first, or write to another",
+            safe = REFUSE("will not replace %s: that would lose its tensor \"%s\". Write to "
+                          "another file",
                           to->path, old->tensors[i].name);
     tensorfile_close(old);
     return safe;
+}
+
+bool tensor_destinations_clash(const char *first, const char *second) {
+    char a[PATH_MAX], b[PATH_MAX];
+    snprintf(a, sizeof a, "%.*s", (int)tensor_spec_path_length(first), first);
+    snprintf(b, sizeof b, "%.*s", (int)tensor_spec_path_length(second), second);
+    return atomic_file_same(a, b);
 }
 
 static bool parse_destination(const char *spec, const char *default_name, destination *to) {
@@ -81,6 +88,16 @@ static void write_elements(FILE *stream, tensor_type stored, tensor_type type,
     }
 }
 
+/* The file's one tensor gets new values, and its metadata stays. */
+static bool write_safetensors_header(FILE *stream, const destination *to, tensor_type type,
+                                     const tensor_shape *shape, size_t count) {
+    tensorfile *old = tensorfile_open(to->path);
+    const bool written = safetensors_write_header(
+        stream, to->name, type, shape, count * tensor_type_size(type), old ? old->metadata : NULL);
+    tensorfile_close(old);
+    return written;
+}
+
 bool tensor_write(const char *spec, const char *default_name, tensor_type type,
                   const tensor_shape *shape, const void *data) {
     size_t count;
@@ -93,8 +110,7 @@ bool tensor_write(const char *spec, const char *default_name, tensor_type type,
     const tensor_type stored = !to.name && type == TENSOR_BF16 ? TENSOR_F32 : type;
     if (!to.name) {
         npy_write_header(file.stream, stored, shape);
-    } else if (!safetensors_write_header(file.stream, to.name, type, shape,
-                                         count * tensor_type_size(type))) {
+    } else if (!write_safetensors_header(file.stream, &to, type, shape, count)) {
         atomic_file_discard(&file);
         return false;
     }

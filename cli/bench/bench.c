@@ -95,6 +95,8 @@ static int benchmark(runner *self, const settings *asked, const case_list *cases
                      atomic_file *picture) {
     if (asked->svg && !atomic_file_open(picture, asked->svg))
         return fail_file();
+    if (asked->svg && atomic_file_is_stdout(asked->svg))
+        divert_stdout();
     CHECK(set_up(self, asked, cases));
     int status = run_cases(self, cases, !asked->json);
     if (!self->found.count)

@@ -61,6 +61,20 @@ static void json_has_every_figure_and_the_conditions(void **state) {
     json_decref(report);
 }
 
+static void compare_notices_other_settings(void **state) {
+    const fixture *f = *state;
+    const process_result plain = BENCH(f, SMALL, "--hot", "--json");
+    const process_result other =
+        BENCH(f, SMALL, "--hot", "--json", "--mutable-weights", "--svg", "-");
+    assert_contains(other.out, "</svg>");
+    assert_null(strstr(other.out, "schema"));
+    const process_result compared =
+        RUN_LATHE_WITH(&(process_options){.input = strchr(other.err, '{')}, "compare",
+                       put_text(temp_folder(), "plain.json", plain.out), "-");
+    assert_contains(compared.out, "1 compared");
+    assert_contains(compared.err, "differ in --mutable-weights: false, then true");
+}
+
 static void a_refused_kernel_leaves_the_others_their_rows(void **state) {
     const process_result result =
         BENCH((const fixture *)*state, SMALL, "--hot", "--json", "--kernel", "default", "--kernel",
@@ -145,6 +159,7 @@ static void tune_fails_if_it_cannot_store(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(json_has_every_figure_and_the_conditions),
+        cmocka_unit_test(compare_notices_other_settings),
         cmocka_unit_test(a_refused_kernel_leaves_the_others_their_rows),
         cmocka_unit_test(an_absurd_shape_is_refused_at_once),
         cmocka_unit_test(names_stay_text_in_the_table_and_the_picture),

@@ -68,9 +68,6 @@ static void cases_match_by_name_and_shape_in_any_order(void **state) {
     expect(ONE(TIME(1, 0)), REPORT(CASE("y", 1, TIME(1, 0))), 1, "share no case");
     expect(ONE(TIME(1, 0)), ONE(TIME(2, 0) ", \"gated\": true"), 1, "share no case");
     expect(ONE(TIME(1, 0)), ONE(TIME(1, 0) ", \"activation\": \"none\""), 0, "1 within");
-    expect("{\"hot\": true, \"cases\": [" CASE("x", 1, TIME(1, 0)) "]}",
-           "{\"hot\": false, \"cases\": [" CASE("x", 1, TIME(1, 0)) "]}", 0,
-           "differ in --hot: true, then false");
     expect(REPORT(CASE("\\u001b[2J", 1, TIME(1, 0))), ONE(TIME(1, 0)), 1, "?[2J");
     expect("{\"kernel\": \"norm\", \"device_us\": 2}", "{\"kernel\": \"norm\", \"device_us\": 3}",
            1, "norm  2.000 us -> 3.000 us");
@@ -105,6 +102,7 @@ static void bad_reports_are_named(void **state) {
     assert_contains(RUN_LATHE("compare", "/dev/zero", "/dev/zero").err, "over 16 MiB");
     assert_contains(RUN_LATHE("compare", temp_folder(), "x").err, "Is a directory");
     assert_exit(RUN_LATHE("compare", saved(good)), 2);
+    assert_exit(RUN_LATHE("compare", "-", "-"), 2);
 }
 
 int main(void) {

@@ -68,6 +68,9 @@ static void compile_fills_the_cache_and_clear_empties_it(void **state) {
         json_decref(report);
     }
     assert_contains(RUN_LATHE("compile", out, "--device", device).out, "saxpy");
+    const process_result piped = RUN_LATHE("compile", out, "--device", device, "-o", "-");
+    assert_memory_equal(piped.out, "\x89LATHE", 6);
+    assert_contains(piped.err, "registers");
     assert_int_equal(cache_entries(), 1);
     assert_exit(RUN_LATHE("cache", "clear"), 0);
     assert_int_equal(cache_entries(), 0);
@@ -157,6 +160,8 @@ static void run_explains_what_is_wrong(void **state) {
         {"rand:f32:4x", 2, "shape '4x'"},
         {"rand:f32:9999999999x9999999999", 2, "more bytes"},
         {"out:c.npy:f32:4", 2, "two arguments would write"},
+        {"out:./c.npy:f32:4", 2, "two arguments would write"},
+        {"out:c.txt:f32:4", 2, "which format"},
         {"rand:f32:999999999999", 1, "largest buffer"},
         {"in:none.npy", 1, "none.npy"},
         {"i32:1", 1, "kernel 'saxpy': argument 3"},
@@ -173,13 +178,38 @@ static void run_explains_what_is_wrong(void **state) {
         RUN_LATHE("run", source, "axpy", "--device", device, "--global", "2", "-DBIAS=1").err,
         "its kernels are saxpy");
     assert_exit(RUN_LATHE("run", source, "saxpy"), 2);
+    assert_contains(RUN_LATHE("run", source, "saxpy", "--global", "2", "out:o.safetensors:a:f32:2",
+                              "out:o.safetensors:b:f32:2")
+                        .err,
+                    "two arguments would write");
     assert_exit(RUN_LATHE("cache", "purge"), 2);
+}
+
+static void a_kernel_cannot_spoil_the_report_or_crash_silently(void **state) {
+    const fixture *f = *state;
+    if (f->info.kind != LATHE_KIND_CPU)
+        skip_because("only a CPU device runs kernels inside the process");
+    const process_options here = {.folder = temp_folder()};
+    put_text(here.folder, "k.cl",
+             "__kernel void k(__global long *x, long at) { printf(\"hello\\n\"); x[at] = 1; }");
+    assert_true(tensor_write(format_text("%s/x.npy", here.folder), "", TENSOR_I64,
+                             &(tensor_shape){1, {1}}, &(int64_t){0}));
+#define RUN_AT(index)                                                                              \
+    RUN_LATHE_WITH(&here, "run", "k.cl", "k", "--device", f->info.selector, "--global", "1",       \
+                   "--json", "in:x.npy", index)
+    const process_result printed = RUN_AT("i64:0"), crashed = RUN_AT("i64:0x400000000000000");
+    json_decref(report_of(printed, 0));
+    assert_contains(printed.err, "hello");
+    assert_contains(printed.err, "x.npy is i64");
+    assert_exit(crashed, 1);
+    assert_contains(crashed.err, "the kernel crashed");
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(run_writes_the_files_of_one_run),
         cmocka_unit_test(measuring_rotates_past_the_cache),
+        cmocka_unit_test(a_kernel_cannot_spoil_the_report_or_crash_silently),
         cmocka_unit_test(run_explains_what_is_wrong),
         cmocka_unit_test(compile_needs_no_device_with_a_target),
         cmocka_unit_test(compile_fills_the_cache_and_clear_empties_it),

@@ -143,6 +143,21 @@ static void never_replaces_a_checkpoint(void **state) {
     assert_refused(tensor_check_destination("y.safetensors:\xff", "c"), "must be UTF-8");
 }
 
+static void keeps_the_metadata_of_a_file_that_it_replaces(void **state) {
+    (void)state;
+    const char *path = format_text("%s/w.safetensors", temp_folder());
+    assert_int_equal(rename(put_safetensors("{\"__metadata__\":{\"format\":\"pt\"}," ENTRY(
+                                                "w", "U8", "[1]", 0, 1) "}",
+                                            "a", 1),
+                            path),
+                     0);
+    assert_true(tensor_write(path, "w", TENSOR_U8, &(tensor_shape){1, {1}}, "b"));
+    size_t size;
+    const char *bytes = get_file(path, &size);
+    assert_contains(bytes + 8, "\"__metadata__\":{\"format\":\"pt\"}");
+    assert_int_equal(bytes[size - 1], 'b');
+}
+
 static void random_tensors_survive_both_formats(void **state) {
     (void)state;
     uint64_t seed = 1;
@@ -179,6 +194,7 @@ int main(void) {
         cmocka_unit_test(explains_what_is_no_tensor_file),
         cmocka_unit_test(writes_the_format_exactly),
         cmocka_unit_test(never_replaces_a_checkpoint),
+        cmocka_unit_test(keeps_the_metadata_of_a_file_that_it_replaces),
         cmocka_unit_test(random_tensors_survive_both_formats),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
