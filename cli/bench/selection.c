@@ -113,10 +113,11 @@ static int add_table(const char *path, bool needs_m, case_list *cases) {
 
 /* Cases from `first` on came from checkpoints, and a shape among them is not repeated. */
 static int add_weights(const tensorfile *file, lathe_dtype dtype, size_t first, case_list *cases) {
-    size_t usable = 0, skipped = 0;
+    size_t usable = 0, skipped = 0, stacked = 0;
     for (size_t i = 0; i < tensorfile_count(file); i++) {
         const tensor *weight = tensorfile_at(file, i);
         const int64_t *dims = weight->shape.dims;
+        stacked += weight->shape.rank > 2;
         if (weight->shape.rank != 2 || dims[0] < 1 || dims[1] < 1)
             continue;
         bench_case item = {.m = 1,
@@ -136,6 +137,10 @@ static int add_weights(const tensorfile *file, lathe_dtype dtype, size_t first, 
         notice(
             "%s: left out %zu matrices that are not bf16, f16 or f32; --dtype takes their shapes",
             tensorfile_path(file), skipped);
+    if (stacked)
+        notice("%s: left out %zu tensors of over two dimensions, such as stacked experts; --shape "
+               "times one of their matrices",
+               tensorfile_path(file), stacked);
     return usable ? EXIT_OK : fail("%s has no weight matrix to run", tensorfile_path(file));
 }
 

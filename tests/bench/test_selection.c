@@ -69,6 +69,10 @@ static void bad_requests_are_named(void **state) {
     assert_bench_fails("--case", "gemma", 2, "gemma4-query");
     assert_bench_fails("--shapes", format_text("%s/none.csv", temp_folder()), 1, "none.csv");
     assert_bench_fails("--svg", format_text("%s/no/x.svg", temp_folder()), 1, "x.svg");
+    const char *experts = format_text("%s/experts.safetensors", temp_folder());
+    assert_true(
+        tensor_write(experts, "w", TENSOR_F32, &(tensor_shape){3, {2, 1, 1}}, (float[2]){0}));
+    assert_bench_fails("--model", experts, 1, "left out 1 tensors of over two dimensions");
 }
 
 int main(void) {
