@@ -205,11 +205,24 @@ static void a_kernel_cannot_spoil_the_report_or_crash_silently(void **state) {
     assert_contains(crashed.err, "the kernel crashed");
 }
 
+static void the_working_folder_does_not_hide_a_header(void **state) {
+    const process_options here = {.folder = temp_folder()};
+    put_text(here.folder, "near.h", "#error the wrong near.h\n");
+    put_text(here.folder, "far.h", "#error the wrong far.h\n");
+    put_text(here.folder, "src/near.h", "#include <lathe/kernel.h>\n");
+    put_text(here.folder, "include/far.h", "LATHE_KERNEL void k(int n) {}\n");
+    put_text(here.folder, "src/k.txt", "#include \"near.h\"\n#include <far.h>\n");
+    assert_exit(RUN_LATHE_WITH(&here, "compile", "src/k.txt", "-Iinclude", "--device",
+                               ((const fixture *)*state)->info.selector),
+                0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(run_writes_the_files_of_one_run),
         cmocka_unit_test(measuring_rotates_past_the_cache),
         cmocka_unit_test(a_kernel_cannot_spoil_the_report_or_crash_silently),
+        cmocka_unit_test(the_working_folder_does_not_hide_a_header),
         cmocka_unit_test(run_explains_what_is_wrong),
         cmocka_unit_test(compile_needs_no_device_with_a_target),
         cmocka_unit_test(compile_fills_the_cache_and_clear_empties_it),

@@ -1,6 +1,8 @@
 #include "backends/opencl/compile.h"
 #include "base/directive.h"
+#include "base/file.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { LARGEST_EXPANSION = 1 << 28, DEEPEST_INCLUDE = 64 };
@@ -39,6 +41,18 @@ static bool is_open(const inclusion *open, const lathe_header *header) {
     return open && (open->header == header || is_open(open->outer, header));
 }
 
+/* PoCL looks in the working folder first. True if a file there would hide the one at `path`. */
+static bool find_hidden_file(const compile_request *request, const char *name,
+                             char path[PATH_MAX]) {
+    char near[PATH_MAX], candidate[PATH_MAX];
+    if (*name == '/' || find_header(request, name) || !is_file(name) || !realpath(name, near))
+        return false;
+    for (const char *folder = NULL; (folder = text_next_item(request->folders, folder));)
+        if (path_format(candidate, "%s/%s", folder, name) && is_file(candidate))
+            return realpath(candidate, path) && strcmp(path, near) != 0 && !strpbrk(path, "\"\n\r");
+    return false;
+}
+
 /* A header that includes itself is taken to have a guard. #pragma once becomes one. */
 static lathe_status expand(const compile_request *request, const inclusion *open, text *out) {
     const char *name = open->header->name, *source = open->header->text;
@@ -51,14 +65,20 @@ static lathe_status expand(const compile_request *request, const inclusion *open
     directive found;
     size_t copied = 0, line = 1;
     for (size_t at = 0; directive_find(source, size, at, &found); at = found.end) {
-        const lathe_header *header =
-            found.kind == DIRECTIVE_INCLUDE ? find_header(request, found.name) : NULL;
-        if (!header && !(found.kind == DIRECTIVE_PRAGMA_ONCE && open->outer))
+        const lathe_header *header = found.kind == DIRECTIVE_INCLUDE && !request->indirect_headers
+                                         ? find_header(request, found.name)
+                                         : NULL;
+        char path[PATH_MAX];
+        const bool hidden =
+            found.kind == DIRECTIVE_INCLUDE && find_hidden_file(request, found.name, path);
+        if (!header && !hidden && !(found.kind == DIRECTIVE_PRAGMA_ONCE && open->outer))
             continue;
         text_append(out, source + copied, found.start - copied);
         line += count_lines(source + copied, source + found.end);
         copied = found.end;
-        if (!header) {
+        if (hidden) {
+            text_format(out, "#include \"%s\"", path);
+        } else if (!header) {
             text_format(out, "#define LATHE_ONCE_%td", open->header - request->headers);
         } else if (!is_open(open, header)) {
             text_format(out, "#ifndef LATHE_ONCE_%td", header - request->headers);
@@ -81,11 +101,6 @@ lathe_status opencl_prepare_source(const compile_request *request, text *source)
     /* NVIDIA's own cache looks at this text alone, and would miss a change to a header. */
     if (request->nonce)
         text_format(source, "#define LATHE_BUILD_%s\n", request->nonce);
-    if (request->indirect_headers) {
-        add_line_marker(source, 1, request->name);
-        text_add(source, request->source->data);
-        return text_status(source);
-    }
     const lathe_header whole = {request->name, request->source->data};
     return expand(request, &(inclusion){&whole, NULL, 0}, source);
 }
