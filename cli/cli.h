@@ -92,8 +92,7 @@ void close_device(device_context *context);
 
 /* JSON (json.c). The makers return NULL only when memory runs out. */
 
-json_t *json_text(const char *text);       /* U+FFFD for bytes that are not UTF-8; null for NULL */
-json_t *json_number_or_null(double value); /* null unless finite */
+json_t *json_text(const char *text); /* U+FFFD for bytes that are not UTF-8; null for NULL */
 json_t *json_device(const lathe_device_info *info);
 
 /* Prints the value and a newline, and releases it. NULL is reported as out of memory. */

@@ -1,7 +1,6 @@
 /* The pieces that JSON reports share. */
 #include "cli.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -38,10 +37,6 @@ json_t *json_text(const char *text) {
     json_t *string = json_stringn(valid, (size_t)(end - valid));
     free(valid);
     return string;
-}
-
-json_t *json_number_or_null(double value) {
-    return isfinite(value) ? json_real(value) : json_null();
 }
 
 static json_t *text_if_known(const char *text) {

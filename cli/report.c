@@ -32,7 +32,7 @@ static const flag_words throttle_words[] = {
 json_t *report_number(double value) {
     char digits[32];
     snprintf(digits, sizeof digits, "%.6g", value);
-    return json_number_or_null(strtod(digits, NULL));
+    return isfinite(value) ? json_real(strtod(digits, NULL)) : json_null();
 }
 
 static bool put(json_t *object, const char *key, json_t *value) {

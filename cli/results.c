@@ -1,68 +1,28 @@
 #include "results.h"
 
 #include "cli.h"
+#include "text_file.h"
 
 #include <errno.h>
-#include <iconv.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct contents {
-    char *bytes;
-    size_t size;
-} contents;
+#define EXPECTED "expected the output of `lathe bench --json` or `lathe run --measure --json`"
 
-static int read_contents(const char *path, contents *file) {
-    FILE *in = strcmp(path, "-") ? fopen(path, "rbe") : stdin;
-    if (!in)
-        return fail("cannot open %s: %s", path, strerror(errno));
-    file->bytes = malloc(RESULTS_MAX_BYTES + 1);
-    if (file->bytes)
-        file->size = fread(file->bytes, 1, RESULTS_MAX_BYTES + 1, in);
-    const int error = ferror(in) ? errno : 0;
-    if (in != stdin)
-        fclose(in);
-    if (!file->bytes)
-        return fail_no_memory();
-    if (error)
-        return fail("cannot read %s: %s", path, strerror(error));
-    if (file->size > RESULTS_MAX_BYTES)
-        return fail("%s is over %d MiB, too large for a report", path, RESULTS_MAX_BYTES >> 20);
-    return file->size ? EXIT_OK : fail("%s is empty; did the benchmark fail?", path);
-}
-
-static bool starts_with(const contents *file, const char *mark) {
-    return file->size >= strlen(mark) && !memcmp(file->bytes, mark, strlen(mark));
-}
-
-/* PowerShell's `>` writes UTF-16. */
-static int convert_from_utf16(const char *path, contents *file) {
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-    if (converter == (iconv_t)-1)
-        return fail("%s is in UTF-16; save it as UTF-8", path);
-    size_t left = file->size, room = 2 * file->size;
-    char *text = malloc(room), *from = file->bytes, *to = text;
-    const bool converted = text && iconv(converter, &from, &left, &to, &room) != (size_t)-1;
-    iconv_close(converter);
+static int parse_contents(const char *path, const char *bytes, size_t size, json_t **root) {
+    if (!size)
+        return fail("%s is empty; did the benchmark fail?", path);
+    size_t length;
+    char *text = decode_text(bytes, size, &length);
     if (!text)
-        return fail_no_memory();
-    free(file->bytes);
-    *file = (contents){text, (size_t)(to - text)};
-    return converted ? EXIT_OK : fail("%s is damaged UTF-16", path);
-}
-
-static int parse_contents(const char *path, contents *file, json_t **root) {
-    if (starts_with(file, "\xff\xfe") || starts_with(file, "\xfe\xff"))
-        CHECK(convert_from_utf16(path, file));
-    const size_t mark = starts_with(file, "\xef\xbb\xbf") ? 3 : 0;
+        return errno == EILSEQ ? fail("%s is not text; " EXPECTED, path) : fail_no_memory();
     json_error_t error;
-    *root = json_loadb(file->bytes + mark, file->size - mark,
-                       JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, &error);
+    *root = json_loadb(text, length, JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, &error);
+    free(text);
     if (*root)
         return EXIT_OK;
-    return fail("%s:%d:%d: %s; expected the output of `lathe bench --json`", path, error.line,
-                error.column, error.text);
+    return fail("%s:%d:%d: %s; " EXPECTED, path, error.line, error.column, error.text);
 }
 
 /* Leaves `value` alone if the key is missing or null. */
@@ -126,9 +86,7 @@ static int read_cases(const char *path, results *report) {
     const bool single = !cases && json_object_get(root, "device_us");
     const size_t count = single ? 1 : json_array_size(cases);
     if (count == 0)
-        return fail("%s has no \"cases\"; expected the output of `lathe bench --json` or "
-                    "`lathe run --measure --json`",
-                    path);
+        return fail("%s has no \"cases\"; " EXPECTED, path);
     report->cases = calloc(count, sizeof *report->cases);
     if (!report->cases)
         return fail_no_memory();
@@ -139,11 +97,12 @@ static int read_cases(const char *path, results *report) {
 
 int results_read(const char *path, results *report) {
     *report = (results){0};
-    contents file = {0};
-    int status = read_contents(path, &file);
+    char *bytes;
+    size_t size = 0;
+    int status = read_small_file(path, RESULTS_MAX_BYTES, &bytes, &size);
     if (status == EXIT_OK)
-        status = parse_contents(path, &file, &report->root);
-    free(file.bytes);
+        status = parse_contents(path, bytes, size, &report->root);
+    free(bytes);
     return status == EXIT_OK ? read_cases(path, report) : status;
 }
 

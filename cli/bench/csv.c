@@ -1,53 +1,6 @@
 #include "csv.h"
 
-#include <errno.h>
-#include <iconv.h>
-#include <stdlib.h>
 #include <string.h>
-
-static bool convert(const char *encoding, const char *from, size_t size, char *to, size_t *length) {
-    iconv_t converter = iconv_open("UTF-8", encoding);
-    if (converter == (iconv_t)-1)
-        return false;
-    char *in = (char *)from, *out = to;
-    size_t room = 3 * size;
-    const bool whole = iconv(converter, &in, &size, &out, &room) != (size_t)-1;
-    iconv_close(converter);
-    *length = (size_t)(out - to);
-    return whole;
-}
-
-static bool starts_with(const char *text, size_t length, const char *prefix) {
-    return length >= strlen(prefix) && memcmp(text, prefix, strlen(prefix)) == 0;
-}
-
-static bool convert_any(const char *from, size_t size, char *to, size_t *length) {
-    if (starts_with(from, size, "\xff\xfe") || (size >= 2 && from[0] && !from[1]))
-        return convert("UTF-16LE", from, size, to, length);
-    if (starts_with(from, size, "\xfe\xff") || (size >= 2 && !from[0] && from[1]))
-        return convert("UTF-16BE", from, size, to, length);
-    return convert("UTF-8", from, size, to, length) ||
-           convert("WINDOWS-1252", from, size, to, length);
-}
-
-char *csv_decode(const void *bytes, size_t size, size_t *length) {
-    char *text = malloc(3 * size + 1);
-    if (!text)
-        return NULL;
-    *length = 0;
-    if (size && (!convert_any(bytes, size, text, length) || memchr(text, 0, *length))) {
-        free(text);
-        errno = EILSEQ;
-        return NULL;
-    }
-    while (starts_with(text, *length, "\xef\xbb\xbf")) {
-        *length -= 3;
-        memmove(text, text + 3, *length);
-    }
-    if (*length && text[*length - 1] == '\x1a') /* DOS's end of file */
-        --*length;
-    return text;
-}
 
 static bool is_blank(char c) {
     return c == ' ' || c == '\t';
@@ -91,9 +44,9 @@ static csv_field trimmed(const char *start, const char *end) {
             start++;
         else if (start < end && (is_blank(end[-1]) || is_line_end(end[-1])))
             end--;
-        else if (starts_with(start, (size_t)(end - start), "\xc2\xa0"))
+        else if (end - start >= 2 && memcmp(start, "\xc2\xa0", 2) == 0)
             start += 2;
-        else if (end - start >= 2 && starts_with(end - 2, 2, "\xc2\xa0"))
+        else if (end - start >= 2 && memcmp(end - 2, "\xc2\xa0", 2) == 0)
             end -= 2;
         else
             return (csv_field){start, (size_t)(end - start)};

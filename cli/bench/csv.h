@@ -25,9 +25,5 @@ typedef struct csv_cursor {
     char delimiter; /* a space stands for any run of spaces and tabs */
 } csv_cursor;
 
-/* UTF-8, UTF-16 or Windows-1252 as UTF-8 without a byte order mark, for the caller to free. NULL
- * with errno ENOMEM, or another for what is not text. */
-char *csv_decode(const void *bytes, size_t size, size_t *length);
-
 /* False at the end of the text. */
 bool csv_next_row(csv_cursor *cursor, csv_row *row);

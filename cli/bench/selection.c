@@ -1,8 +1,8 @@
 #include "selection.h"
 
 #include "shapes_csv.h"
+#include "text_file.h"
 
-#include <errno.h>
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -88,26 +88,13 @@ static int add_shape(const char *text, bool mlp, case_list *cases) {
                                     .mlp = mlp});
 }
 
-static int add_table_from(FILE *file, const char *path, bool needs_m, case_list *cases) {
-    char *bytes = malloc(SHAPES_MAX_BYTES + 1), error[SHAPES_ERROR_BYTES];
-    if (!bytes)
-        return fail_no_memory();
-    const size_t size = fread(bytes, 1, SHAPES_MAX_BYTES + 1, file);
-    int status = EXIT_OK;
-    if (ferror(file))
-        status = fail("cannot read %s: %s", path, strerror(errno));
-    else if (!shapes_csv_parse(bytes, size, needs_m, cases, error))
+static int add_table(const char *path, bool needs_m, case_list *cases) {
+    char *bytes, error[SHAPES_ERROR_BYTES];
+    size_t size = 0;
+    int status = read_small_file(path, SHAPES_MAX_BYTES, &bytes, &size);
+    if (status == EXIT_OK && !shapes_csv_parse(bytes, size, needs_m, cases, error))
         status = fail("%s: %s", path, error);
     free(bytes);
-    return status;
-}
-
-static int add_table(const char *path, bool needs_m, case_list *cases) {
-    FILE *file = fopen(path, "rb");
-    if (!file)
-        return fail("cannot open %s: %s", path, strerror(errno));
-    const int status = add_table_from(file, path, needs_m, cases);
-    fclose(file);
     return status;
 }
 

@@ -1,6 +1,7 @@
 #include "shapes_csv.h"
 
 #include "csv.h"
+#include "text_file.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -276,7 +277,7 @@ bool shapes_csv_parse(const void *bytes, size_t size, bool needs_m, case_list *c
     if (size > SHAPES_MAX_BYTES)
         return REFUSE(error, "it is larger than 1 MiB, the limit for a table of shapes");
     size_t length;
-    char *text = csv_decode(bytes, size, &length);
+    char *text = decode_text(bytes, size, &length);
     if (!text)
         return REFUSE(error, "%s",
                       errno == ENOMEM ? "out of host memory" : "it is not text; save it as CSV");

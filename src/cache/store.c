@@ -131,14 +131,3 @@ bool store_save(store_section section, hash128 key, const void *payload, size_t 
     close(folder);
     return saved;
 }
-
-void store_remove(store_section section, hash128 key) {
-    cache_settings settings;
-    const int folder = open_for(section, false, &settings);
-    if (folder < 0)
-        return;
-    char name[ENTRY_NAME_SIZE];
-    entry_name(key, name);
-    unlinkat(folder, name, 0);
-    close(folder);
-}

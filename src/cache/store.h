@@ -19,7 +19,6 @@ bool store_load(store_section section, hash128 key, text *payload);
 
 /* Replaces the entry atomically. False if it was not stored. */
 bool store_save(store_section section, hash128 key, const void *payload, size_t size);
-void store_remove(store_section section, hash128 key);
 
 /* Verifies the bytes of an entry's file. The payload is their last `payload_size`. */
 bool store_parse_entry(const void *bytes, size_t size, hash128 key, size_t *payload_size);

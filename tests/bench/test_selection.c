@@ -69,6 +69,9 @@ static void bad_requests_are_named(void **state) {
     assert_bench_fails("--case", "gemma", 2, "gemma4-query");
     assert_bench_fails("--shapes", format_text("%s/none.csv", temp_folder()), 1, "none.csv");
     assert_bench_fails("--svg", format_text("%s/no/x.svg", temp_folder()), 1, "x.svg");
+    assert_contains(
+        RUN_LATHE_WITH(&(process_options){.input = "m,n,k\n1,2,x\n"}, "bench", "--shapes", "-").err,
+        "line 2");
     const char *experts = format_text("%s/experts.safetensors", temp_folder());
     assert_true(
         tensor_write(experts, "w", TENSOR_F32, &(tensor_shape){3, {2, 1, 1}}, (float[2]){0}));

@@ -197,7 +197,7 @@ static void a_kernel_cannot_spoil_the_report_or_crash_silently(void **state) {
 #define RUN_AT(index)                                                                              \
     RUN_LATHE_WITH(&here, "run", "k.cl", "k", "--device", f->info.selector, "--global", "1",       \
                    "--json", "in:x.npy", index)
-    const process_result printed = RUN_AT("i64:0"), crashed = RUN_AT("i64:0x400000000000000");
+    const process_result printed = RUN_AT("i64:0"), crashed = RUN_AT("i64:0x100000000000");
     json_decref(report_of(printed, 0));
     assert_contains(printed.err, "hello");
     assert_contains(printed.err, "x.npy is i64");
