@@ -2,7 +2,7 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "matmul/cuda_epilogue.h"
-#include "matmul/jit.h"
+#include "matmul/hopper.h"
 
 enum { TILE_M, TILE_N, TILE_K, STAGES, WARPS_M, WARPS_N, WARPS_K, SETTING_COUNT };
 enum { PADDING = 8 };
@@ -15,17 +15,13 @@ static const matmul_settings SHAPES[] = {
     {{16, 32, 256, 3, 1, 1, 8}},
 };
 
-static int32_t matrices(const matmul_problem *problem) {
-    return problem->gated ? 2 : 1;
-}
-
 static int64_t block_count(const matmul_problem *problem, int64_t m, const int32_t *s) {
-    return CEIL_DIV(m, s[TILE_M]) * CEIL_DIV(problem->n, s[TILE_N] / matrices(problem));
+    return CEIL_DIV(m, s[TILE_M]) * CEIL_DIV(problem->n, s[TILE_N] / weight_matrices(problem));
 }
 
 static int32_t shared_bytes(const matmul_problem *problem, const int32_t *s) {
     const int32_t weights = problem->b_layout == LATHE_LAYOUT_KN
-                                ? s[TILE_K] * (s[TILE_N] + matrices(problem) * PADDING)
+                                ? s[TILE_K] * (s[TILE_N] + weight_matrices(problem) * PADDING)
                                 : s[TILE_N] * (s[TILE_K] + PADDING);
     const int32_t stages = s[STAGES] * (s[TILE_M] * (s[TILE_K] + PADDING) + weights) * 2;
     const int32_t sums = s[WARPS_K] * s[TILE_M] * (s[TILE_N] + PADDING) * 4;
@@ -41,6 +37,11 @@ static lathe_status check(const lathe_device_info *device, const matmul_problem 
     if (problem->dtype == LATHE_F32)
         return FAIL(LATHE_ERROR_UNSUPPORTED, "it takes bf16 and f16, not f32");
     return LATHE_OK;
+}
+
+static bool preferred(const lathe_device_info *device, const matmul_problem *problem,
+                      matmul_band band) {
+    return hopper_check(device, problem, band) != LATHE_OK || !hopper_can_map_inputs(problem);
 }
 
 static size_t propose(const lathe_device_info *device, const matmul_problem *problem,
@@ -68,8 +69,9 @@ static lathe_status source(const lathe_device_info *device, const matmul_problem
                            matmul_source *source) {
     const int32_t *s = settings->values;
     if (!divides(s[TILE_M], s[WARPS_M]) || !divides(s[TILE_N], s[WARPS_N]) ||
-        s[TILE_N] % (16 * s[WARPS_N] * matrices(problem)) || !divides(s[TILE_K], s[WARPS_K]) ||
-        s[STAGES] < 2 || s[STAGES] > 8 || s[WARPS_M] * s[WARPS_N] * s[WARPS_K] > 8 ||
+        s[TILE_N] % (16 * s[WARPS_N] * weight_matrices(problem)) ||
+        !divides(s[TILE_K], s[WARPS_K]) || s[STAGES] < 2 || s[STAGES] > 8 ||
+        s[WARPS_M] * s[WARPS_N] * s[WARPS_K] > 8 ||
         s[TILE_M] / s[WARPS_M] * s[TILE_N] / s[WARPS_N] > 64 * 64 ||
         has_settings_past(settings, SETTING_COUNT))
         return FAIL(
@@ -109,6 +111,7 @@ static lathe_status encode(const matmul_kernel *base, const matmul_call *call,
 const matmul_family ampere_mma_family = {.name = "ampere-mma",
                                          .backend = LATHE_BACKEND_CUDA,
                                          .check = check,
+                                         .preferred = preferred,
                                          .propose = propose,
                                          .source = source,
                                          .encode = encode};

@@ -18,6 +18,12 @@ static lathe_status check(const lathe_device_info *device, const matmul_problem 
     return LATHE_OK;
 }
 
+static bool preferred(const lathe_device_info *device, const matmul_problem *problem,
+                      matmul_band band) {
+    (void)device, (void)problem, (void)band;
+    return false;
+}
+
 static size_t propose(const lathe_device_info *device, const matmul_problem *problem,
                       matmul_band band, matmul_settings proposals[MATMUL_MAX_PROPOSALS]) {
     const int32_t few = band.max_m == 1 ? 1 : band.max_m <= 4 ? 4 : SKINNY_ROWS;
@@ -69,6 +75,7 @@ static lathe_status encode(const matmul_kernel *base, const matmul_call *call,
 const matmul_family cuda_general_family = {.name = "cuda-general",
                                            .backend = LATHE_BACKEND_CUDA,
                                            .check = check,
+                                           .preferred = preferred,
                                            .propose = propose,
                                            .source = source,
                                            .encode = encode};

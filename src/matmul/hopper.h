@@ -10,10 +10,6 @@ enum {
     HALF_SM_BYTES = 113 << 10,  /* and for two */
 };
 
-static inline int32_t weight_matrices(const matmul_problem *problem) {
-    return problem->gated ? 2 : 1;
-}
-
 lathe_status hopper_check(const lathe_device_info *device, const matmul_problem *problem,
                           matmul_band band);
 

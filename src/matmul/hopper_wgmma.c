@@ -54,30 +54,28 @@ static bool is_one_or_two(int32_t value) {
     return value == 1 || value == 2;
 }
 
-static bool preferred(const lathe_device_info *device, const matmul_problem *problem,
-                      matmul_band band) {
-    (void)device, (void)band;
-    return hopper_can_map_inputs(problem);
-}
-
 /* Roughly the clock cycles that a call takes, for ranking tiles. A step takes as long as the
  * slowest of the tensor cores, the SM's 64 bytes a cycle from the L2, and the loop's own latency.
  */
-static int64_t estimate(const lathe_device_info *device, const matmul_problem *problem, int64_t m,
-                        const int32_t *s) {
+static double estimate(const lathe_device_info *device, const matmul_problem *problem, int64_t m,
+                       const int32_t *s) {
     /* Clusters of four fit on only nine SMs in ten. */
     const int64_t usable = device->compute_units * (cluster_size(s) > 2 ? 10 : 11) / 11;
-    const int64_t waves = CEIL_DIV(cluster_tiles(problem, m, s), MAX(1, usable / cluster_size(s)));
+    const int64_t tiles = cluster_tiles(problem, m, s), room = MAX(1, usable / cluster_size(s));
+    /* A long call runs at the power limit, where the SMs idle in its last wave speed up the rest.
+     */
+    const int64_t whole = CEIL_DIV(tiles, room);
+    const double waves =
+        whole <= 4 ? (double)whole : ((double)whole + (double)tiles / (double)room) / 2;
     const int64_t steps = CEIL_DIV(problem->k, SLAB * s[SPLIT]);
     const int32_t multiplying = warpgroups(s) * s[TILE_N] * 2;
     const int32_t loading = (s[TILE_M] + s[TILE_N]) * 2;
     const int32_t step = MAX(MAX(multiplying, loading), 230) + loading / 8;
     const int32_t trading = s[SPLIT] > 1 ? (500 + multiplying) * (2 + 2 * s[SPLIT]) : 0;
     /* A small product that leaves half the SMs free lets the next call start up on those. */
-    const bool overlaps =
-        problem->n * problem->k <= SMALL_WEIGHTS &&
-        cluster_tiles(problem, m, s) * cluster_size(s) * 2 <= device->compute_units;
-    return waves * (steps * step + 1000 + s[TILE_N] * 4 + trading) + (overlaps ? 0 : 6000);
+    const bool overlaps = problem->n * problem->k <= SMALL_WEIGHTS &&
+                          tiles * cluster_size(s) * 2 <= device->compute_units;
+    return waves * (double)(steps * step + 1000 + s[TILE_N] * 4 + trading) + (overlaps ? 0 : 6000);
 }
 
 /* The deepest ring that fits. With one row of tiles the weights come from memory, and an early
@@ -98,14 +96,14 @@ static matmul_settings complete(const matmul_problem *problem, int64_t m, int32_
 static size_t propose(const lathe_device_info *device, const matmul_problem *problem,
                       matmul_band band, matmul_settings proposals[MATMUL_MAX_PROPOSALS]) {
     const int64_t m = band.max_m;
-    int64_t costs[PROPOSALS + 1];
+    double costs[PROPOSALS + 1];
     size_t count = 0;
     for (int32_t tile_m = m <= 32 ? 32 : 64; tile_m <= 128 && tile_m < 2 * MAX(m, 32); tile_m *= 2)
         for (int32_t split = 1; split <= 4 && split <= CEIL_DIV(problem->k, SLAB); split *= 2) {
             const int32_t step = 16 * weight_matrices(problem) * split;
             for (int32_t tile_n = MAX(step, 32); tile_n <= 256; tile_n += step) {
                 const matmul_settings settings = complete(problem, m, tile_m, tile_n, split);
-                const int64_t cost = estimate(device, problem, m, settings.values);
+                const double cost = estimate(device, problem, m, settings.values);
                 size_t at = count;
                 for (; at && cost < costs[at - 1]; at--)
                     costs[at] = costs[at - 1], proposals[at] = proposals[at - 1];
@@ -119,6 +117,20 @@ static size_t propose(const lathe_device_info *device, const matmul_problem *pro
         proposals[count].values[along] = 3 - proposals[0].values[along];
     }
     return count;
+}
+
+/* cuBLASLt starts and ends a little sooner, which decides a single wave of small tiles once M is
+ * too large for the early loads to matter. */
+static bool preferred(const lathe_device_info *device, const matmul_problem *problem,
+                      matmul_band band) {
+    matmul_settings proposals[MATMUL_MAX_PROPOSALS];
+    propose(device, problem, band, proposals);
+    const int32_t *s = proposals->values;
+    const int64_t blocks = cluster_tiles(problem, band.max_m, s) * cluster_size(s);
+    const bool one_full_wave =
+        blocks <= device->compute_units && 2 * blocks > device->compute_units;
+    return hopper_can_map_inputs(problem) &&
+           !(band.max_m > 128 && one_full_wave && s[TILE_N] <= 128);
 }
 
 static lathe_status source(const lathe_device_info *device, const matmul_problem *problem,

@@ -31,6 +31,10 @@ lathe_status jit_create(const matmul_family *family, lathe_device *device,
 lathe_status jit_build(lathe_device *device, const matmul_problem *problem,
                        const matmul_source *source, lathe_program **program, lathe_kernel **entry);
 
+static inline int32_t weight_matrices(const matmul_problem *problem) {
+    return problem->gated ? 2 : 1;
+}
+
 /* For `propose`: whether the one at `index` differs from all before it. */
 bool is_new_proposal(const matmul_settings *proposals, size_t index);
 
