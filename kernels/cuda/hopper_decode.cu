@@ -231,7 +231,7 @@ INLINE void add_blocks(int rank, Totals &totals) {
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS + 32, WARPS > 4 ? 1 : 2)
+extern "C" __global__ void __launch_bounds__(THREADS + 32, WARPS > 6 ? 1 : 2)
     matmul(const __grid_constant__ Maps maps, Inputs inputs, Epilogue epilogue, int m, int flags) {
     const Share share;
     const int warp = warp_index();

@@ -94,7 +94,8 @@ static size_t propose(const lathe_device_info *device, const matmul_problem *pro
         complete(device, problem, band, wide, WHOLE_SM_WARPS, 1),
         complete(device, problem, band, even_rows(device, problem, 32, 1), WHOLE_SM_WARPS, 1),
     };
-    const bool is_short = rows <= 32 && rows * problem->k * 2 <= SHORT_STREAM_BYTES;
+    const bool is_short =
+        band.max_m <= 16 && rows <= 32 && rows * problem->k * 2 <= SHORT_STREAM_BYTES;
     const size_t best = is_short || split > 1    ? 0
                         : problem->k < 24 * SLAB ? 1
                         : rows <= 256            ? 2
