@@ -2,7 +2,6 @@
 #include "backends/cuda/types.h"
 #include "reliability/child.h"
 #include "reliability/fake/machine.h"
-#include "reliability/workbench.h"
 #include "support/process.h"
 
 static lathe_device_info describe(const char *selector) {
@@ -198,32 +197,6 @@ static void a_lazy_allocator_fails_at_allocation(void) {
     }
 }
 
-static size_t calls_to_update(workbench *bench) {
-    const size_t before = fake_call_count();
-    assert_ok(lathe_executable_update_launch(bench->executable, bench->node, bench->add,
-                                             LATHE_BLOCKS(1, 1), LATHE_ARGS(bench->counters, 2)));
-    assert_true(fake_cuda_thread_was_restored());
-    return fake_call_count() - before;
-}
-
-static void check_updates(bool need_context, size_t first_calls, size_t later_calls) {
-    fake_machine machine = fake_workstation();
-    machine.updates_need_context = need_context;
-    fake_install(&machine);
-    workbench bench = workbench_open("cuda:0");
-    assert_int_equal(calls_to_update(&bench), first_calls);
-    assert_int_equal(calls_to_update(&bench), later_calls);
-    workbench_close(&bench);
-}
-
-static void a_node_update_is_one_driver_call(void) {
-    check_updates(false, 1, 1);
-}
-
-static void a_driver_that_wants_a_context_for_updates_gets_one(void) {
-    check_updates(true, 4, 3); /* putting the context back is not counted */
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         CHILD_TEST(one_card_on_both_backends),
@@ -240,8 +213,6 @@ int main(void) {
         CHILD_TEST(ptx_loads_without_nvrtc),
         CHILD_TEST(nvrtc_is_newer_than_the_driver),
         CHILD_TEST(a_lazy_allocator_fails_at_allocation),
-        CHILD_TEST(a_node_update_is_one_driver_call),
-        CHILD_TEST(a_driver_that_wants_a_context_for_updates_gets_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -104,25 +104,10 @@ static lathe_status launch(backend_graph *graph, backend_stream *stream) {
     return status;
 }
 
-/* A node runs in its function's context, and cuda.h asks for no current one. That saves three
- * calls; a driver that refuses all the same is given one from then on. */
 static lathe_status update_launch(backend_graph *graph, CUgraphNode node, const op_launch *launch) {
     cuda_params params;
     const CUDA_KERNEL_NODE_PARAMS kernel = cuda_kernel_node(&params, launch);
-    if (!graph->updates_need_context) {
-        const CUresult result =
-            cuda.cuGraphExecKernelNodeSetParams(graph->executable, node, &kernel);
-        if (result != CUDA_ERROR_INVALID_CONTEXT && result != CUDA_ERROR_CONTEXT_IS_DESTROYED &&
-            result != CUDA_ERROR_INVALID_VALUE && result != CUDA_ERROR_INVALID_HANDLE)
-            return cuda_check(result, "cuGraphExecKernelNodeSetParams");
-    }
-    cuda_scope scope;
-    TRY(cuda_enter(graph->device, &scope));
-    const lathe_status status =
-        CUDA_CALL(cuGraphExecKernelNodeSetParams, graph->executable, node, &kernel);
-    cuda_leave(&scope);
-    graph->updates_need_context |= status == LATHE_OK;
-    return status;
+    return CUDA_CALL(cuGraphExecKernelNodeSetParams, graph->executable, node, &kernel);
 }
 
 static lathe_status update_copy(backend_graph *graph, CUgraphNode node, const op_copy *copy) {
@@ -141,15 +126,16 @@ static lathe_status update_copy(backend_graph *graph, CUgraphNode node, const op
                      graph->device->context);
 }
 
+/* cuda.h asks for no current context here, but the driver crashes without one. */
 static lathe_status update(backend_graph *graph, size_t index, const op *op) {
     cuda_step *step = &graph->steps[index];
-    if (op->kind == OP_LAUNCH)
-        return update_launch(graph, step->node, &op->launch);
     cuda_scope scope;
     TRY(op->kind == OP_NATIVE ? cuda_enter_relaxed(graph->device, &scope)
                               : cuda_enter(graph->device, &scope));
-    const lathe_status status = op->kind == OP_COPY ? update_copy(graph, step->node, &op->copy)
-                                                    : cuda_native_update(graph, step->native, op);
+    const lathe_status status = op->kind == OP_LAUNCH
+                                    ? update_launch(graph, step->node, &op->launch)
+                                : op->kind == OP_COPY ? update_copy(graph, step->node, &op->copy)
+                                                      : cuda_native_update(graph, step->native, op);
     cuda_leave(&scope);
     return status;
 }

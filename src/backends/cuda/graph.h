@@ -29,7 +29,6 @@ struct backend_graph {
     CUgraphExec executable;
     CUgraph source;    /* updates name its nodes */
     CUstream recorder; /* only ever captures */
-    bool updates_need_context;
     size_t count;
     cuda_step steps[];
 };

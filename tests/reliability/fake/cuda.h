@@ -12,12 +12,10 @@ CUDA_FUNCTIONS(DECLARE_FAKE)
 
 typedef enum call_needs {
     NEEDS_NOTHING,
-    NEEDS_DEVICE, /* that is not lost */
     NEEDS_CONTEXT,
     NEEDS_RELAXED, /* as well, since it could break somebody's global-mode capture */
 } call_needs;
 
-bool fake_cuda_has_context(void);
 CUresult fake_cuda_admit(call_needs needs, fault_kind injected);
 
 /* Starts a function, and returns from it if it is to fail. */

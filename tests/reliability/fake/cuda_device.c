@@ -35,10 +35,6 @@ void *fake_cuda_symbol(const char *name) {
     return fake_find_symbol(symbols, COUNT_OF(symbols), name);
 }
 
-bool fake_cuda_has_context(void) {
-    return current;
-}
-
 CUresult fake_cuda_admit(call_needs needs, fault_kind injected) {
     /* After a fault, a release may have been unable to enter. */
     if (!fault_victim()) {

@@ -224,9 +224,7 @@ static CUresult update(CUgraphExec executable, CUgraphNode node, fake_work work)
 
 CUresult fake_cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node,
                                              const CUDA_KERNEL_NODE_PARAMS *params) {
-    CUDA_FAKE(NEEDS_DEVICE);
-    if (machine.updates_need_context && !fake_cuda_has_context())
-        return CUDA_ERROR_INVALID_CONTEXT;
+    CUDA_FAKE(NEEDS_CONTEXT);
     return update(executable, node, (fake_work){CU_GRAPH_NODE_TYPE_KERNEL, .kernel = *params});
 }
 

@@ -34,8 +34,7 @@ typedef struct fake_machine {
     fake_card opencl[FAKE_MAX_CARDS];
     int nvrtc_major; /* 0 for none */
     bool has_cublaslt;
-    bool updates_need_context; /* of kernel nodes, which cuda.h does not ask for */
-    bool slow;                 /* work ends only when it is waited for, or asked after many times */
+    bool slow; /* work ends only when it is waited for, or asked after many times */
 } fake_machine;
 
 /* Call it once, before the library loads a driver. The real ones are out of sight from then on. */
