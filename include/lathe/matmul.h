@@ -8,8 +8,9 @@
  * 0 it is never read.
  *
  * Making a plan compiles every kernel that it may need, so running it never does. It gives the same
- * bits on every run with the same M, and may run on several streams at once. Freeze the weights
- * (buffer.h) to let it load them while the kernel before is still running. */
+ * bits on every run with the same M (and, on cuBLASLt, the same alignment), and may run on several
+ * streams at once. Freeze the weights (buffer.h) to let it load them while the kernel before is
+ * still running. */
 #ifndef LATHE_MATMUL_H
 #define LATHE_MATMUL_H
 

@@ -114,7 +114,8 @@ expectation reference_expect(reference *ref, int64_t row, int64_t column, float 
                             : d->out_dtype == LATHE_F16 ? 0x1p-11
                                                         : 0;
     const double subnormal = d->out_dtype == LATHE_F16 ? 0x1p-25 : 1e-30;
-    /* Some of cuBLASLt's algorithms add the bias to a C that is already rounded. */
-    const double rounded = fabs(value) + error + (vendor && ref->bias ? fabs(value - bias) : 0);
+    /* Some of cuBLASLt's algorithms round the sum before they add the bias or the residual. */
+    const double early = (ref->bias ? fabs(value - bias) : 0) + (beta != 0 ? fabs(y.value) : 0);
+    const double rounded = fabs(value) + error + (vendor ? early : 0);
     return (expectation){value, error + half_ulp * rounded + subnormal};
 }
