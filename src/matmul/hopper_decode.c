@@ -5,7 +5,7 @@
 
 enum { ROWS, STAGES, WARPS, SPLIT, LEAD, AHEAD, WINDOW, SETTING_COUNT };
 enum { LARGEST_M = 32, MOST_STAGES = 12 };
-enum { LEAD_STAGES = 2, WINDOW_STAGES = 2, AHEAD_ROWS = 256 };
+enum { LEAD_STAGES = 1, WINDOW_STAGES = 2, AHEAD_ROWS = 256 };
 
 /* Rows of A in a stage. */
 static int32_t a_rows(matmul_band band) {
@@ -36,9 +36,10 @@ static bool preferred(const lathe_device_info *device, const matmul_problem *pro
     return hopper_can_map_inputs(problem);
 }
 
-/* Four warps in half an SM leave room for the next kernel's block. Eight have the SM to themselves,
- * and their deeper rings keep a long stream steadier. */
-enum { HALF_SM_WARPS = 4, WHOLE_SM_WARPS = 8 };
+/* Up to six warps fit in half an SM, and leave room for the next kernel's block; wide rows or a
+ * split of K leave rings for only four. Eight have the SM to themselves, and their deeper rings
+ * keep a long stream steadier. */
+enum { FEW_WARPS = 4, HALF_SM_WARPS = 6, WHOLE_SM_WARPS = 8 };
 
 /* Weights that an SM streams in a call, up to which the gap between calls matters most. */
 enum { SHORT_STREAM_BYTES = 288 << 10 };
@@ -58,7 +59,7 @@ static matmul_settings complete(const lathe_device_info *device, const matmul_pr
         s[STAGES]--;
     s[LEAD] = (s[STAGES] + LEAD_STAGES) * warps;
     s[AHEAD] = AHEAD_ROWS / (weight_matrices(problem) * rows);
-    if (block_count(problem, s) <= device->compute_units)
+    if (block_count(problem, s) <= device->compute_units && (split == 1 || useful <= 8))
         s[WINDOW] = MIN(s[STAGES], WINDOW_STAGES);
     return settings;
 }
@@ -89,8 +90,8 @@ static size_t propose(const lathe_device_info *device, const matmul_problem *pro
         split == 4 ? 32 / weight_matrices(problem) : even_rows(device, problem, 32, split);
     const int32_t wide = even_rows(device, problem, 64, 1);
     const matmul_settings shapes[] = {
-        complete(device, problem, band, narrow, HALF_SM_WARPS, split),
-        complete(device, problem, band, wide, HALF_SM_WARPS, 1),
+        complete(device, problem, band, narrow, split > 1 ? FEW_WARPS : HALF_SM_WARPS, split),
+        complete(device, problem, band, wide, FEW_WARPS, 1),
         complete(device, problem, band, wide, WHOLE_SM_WARPS, 1),
         complete(device, problem, band, even_rows(device, problem, 32, 1), WHOLE_SM_WARPS, 1),
     };
