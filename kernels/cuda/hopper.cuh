@@ -74,6 +74,17 @@ struct Barrier {
                      : "memory");
     }
 
+    INLINE bool has_completed(u32 parity) {
+        u32 done;
+        asm volatile(
+            "{ .reg .pred done; mbarrier.test_wait.parity.shared::cta.b64 done, [%1], %2;\n"
+            "selp.u32 %0, 1, 0, done; }"
+            : "=r"(done)
+            : "r"(address()), "r"(parity)
+            : "memory");
+        return done;
+    }
+
     INLINE void wait(u32 parity) {
         asm volatile("{ .reg .pred done;\n"
                      "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
@@ -82,6 +93,14 @@ struct Barrier {
                      : "memory");
     }
 };
+
+// For a whole warp to call. With a barrier for each lane, they would take turns, each with a fence.
+template <int count> INLINE void init_barriers(Barrier (&barriers)[count], u32 arrivals) {
+    if (elected())
+#pragma unroll
+        for (Barrier &barrier : barriers)
+            barrier.init(arrivals);
+}
 
 // Stores into the shared memory of another block, whose barrier counts the bytes.
 INLINE void send(const float *to, const Barrier &barrier, u32 rank, float value) {
@@ -98,6 +117,13 @@ INLINE void send(const float4 *to, const Barrier &barrier, u32 rank, const float
         "f"(four[0]), "f"(four[1]), "f"(four[2]), "f"(four[3]),
         "r"(in_block(barrier.address(), rank))
         : "memory");
+}
+
+// The reverse of load_matrices().
+INLINE void store_matrices(u32 row, const u32 *four) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(row),
+                 "r"(four[0]), "r"(four[1]), "r"(four[2]), "r"(four[3])
+                 : "memory");
 }
 
 INLINE void prefetch_map(const TensorMap &map) {
@@ -128,24 +154,16 @@ INLINE void tile_prefetch(const TensorMap &map, int column, int row, u64 policy)
         "r"(column), "r"(row), "l"(policy));
 }
 
-INLINE void tile_store(const TensorMap &map, int column, int row, u32 from) {
-    asm volatile(
-        "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0,{%1,%2}], [%3];" ::"l"(&map),
-        "r"(column), "r"(row), "r"(from)
-        : "memory");
+// Without a branch, which would make a row of them wait for one another.
+INLINE void store_if(bool condition, void *to, uint4 value, u64 policy) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %6, 0;\n"
+                 "@p st.global.L2::cache_hint.v4.b32 [%0], {%1,%2,%3,%4}, %5; }" ::"l"(to),
+                 "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w), "l"(policy),
+                 "r"(u32(condition)));
 }
 
-// Returns when this thread's tile stores have read their shared memory.
-INLINE void await_tile_stores() {
-    asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
-}
-
-INLINE void commit_tile_stores() {
-    asm volatile("cp.async.bulk.commit_group;" ::: "memory");
-}
-
-// The copy engine's layout for rows of 32, 64 or 128 bytes: 16-byte pieces change places, so that
-// a column of them covers all banks.
-template <int row_bytes> INLINE u32 swizzled(u32 offset) {
-    return offset ^ (offset >> 3 & (row_bytes - 16));
+// The copy engine's layout for rows of 128 bytes: 16-byte pieces change places, so that a column of
+// them covers all banks.
+INLINE u32 swizzled(u32 offset) {
+    return offset ^ (offset >> 3 & 0x70);
 }

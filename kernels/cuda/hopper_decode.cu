@@ -1,10 +1,10 @@
 // Small M on Hopper: a memory problem, won by never letting the memory rest between calls.
 //
 // A block owns ROWS rows of the weights. Its warps take 64-wide slabs of K in turn, each through a
-// ring of its own, STAGES deep. A block fills at most half an SM, so when it has asked for its last
-// slab the next kernel's block moves in beside it; there one more warp, the forerunner, fills the
-// rings with weights while this kernel adds up, stores and ends. When N is small, the SPLIT blocks
-// of a cluster divide K.
+// ring of its own, STAGES deep. The next kernel's block moves in when this one ends, or beside it
+// if both fit. There one more warp, the forerunner, fills the rings with frozen weights while this
+// kernel's other blocks add up, store and end. When N is small, the SPLIT blocks of a cluster
+// divide K.
 //
 // The next kernel is let in LEAD slabs before the end. The forerunner keeps WINDOW stages on their
 // way (0: all), then has AHEAD more slabs brought to the L2. M_ROWS is the largest M, rounded up to
@@ -22,7 +22,7 @@ struct Shared {
     char rings[WARPS][RING_BYTES];
     Barrier full[WARPS][STAGES];
     Barrier head[STAGES]; // the forerunner's loads, a stage of every ring at a time
-    Barrier delivered;
+    Barrier previous_ended, delivered;
 };
 
 extern __shared__ __align__(1024) char memory[];
@@ -70,16 +70,17 @@ INLINE void prefetch_weights(const Maps &maps, const Share &share, int from, int
 }
 
 // A kernel ends only when all that its SM asked for earlier has come, so one burst of loads would
-// hold the previous kernel up, and then leave the memory idle. The forerunner spreads them out.
+// hold the previous kernel up, and then leave the memory idle. The forerunner spreads them out
+// for as long as that kernel runs.
 INLINE void run_ahead(const Maps &maps, const Share &share, bool frozen) {
+    auto is_early = [] { return !shared().previous_ended.has_completed(0); };
     auto keep_pace = [&](int stage) {
         if (frozen && WINDOW > 0 && stage >= WINDOW)
-            shared().head[stage - WINDOW].wait(0);
+            while (!shared().head[stage - WINDOW].has_completed(0) && is_early())
+                continue;
     };
-    if (!frozen) {
-        prefetch_weights(maps, share, 0, STAGES * WARPS);
+    if (!frozen)
         await_previous_kernel();
-    }
 #pragma unroll 1
     for (int stage = 0; stage < STAGES && stage * WARPS < share.slabs; stage++) {
         const int rings = min(WARPS, share.slabs - stage * WARPS);
@@ -93,7 +94,8 @@ INLINE void run_ahead(const Maps &maps, const Share &share, bool frozen) {
     }
     if (frozen && AHEAD > 0 && share.slabs > STAGES * WARPS) {
         keep_pace(STAGES);
-        prefetch_weights(maps, share, STAGES * WARPS, STAGES * WARPS + AHEAD);
+        if (is_early())
+            prefetch_weights(maps, share, STAGES * WARPS, STAGES * WARPS + AHEAD);
     }
 }
 
@@ -231,17 +233,19 @@ INLINE void add_blocks(int rank, Totals &totals) {
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS + 32, WARPS > 6 ? 1 : 2)
+extern "C" __global__ void __launch_bounds__(THREADS + 32, BLOCKS_PER_SM)
     matmul(const __grid_constant__ Maps maps, Inputs inputs, Epilogue epilogue, int m, int flags) {
     const Share share;
+    scout_weights<ROWS, 4, THREADS + 32>(inputs, share.first_row, share.k_of(0));
     const int warp = warp_index();
     const bool mapped = flags & INPUTS_MAPPED;
     if (mapped && threadIdx.x == THREADS)
         maps.prefetch();
-    if (const int stage = threadIdx.x % 32; stage < STAGES)
-        (warp < WARPS ? shared().full[warp] : shared().head)[stage].init(1);
-    if (SPLIT > 1 && threadIdx.x == 0)
+    init_barriers(warp < WARPS ? shared().full[warp] : shared().head, 1);
+    if (warp == 0 && elected()) {
+        shared().previous_ended.init(1);
         shared().delivered.init(1);
+    }
     Barrier::publish_inits();
     __syncthreads();
     if (SPLIT > 1) {
@@ -256,6 +260,8 @@ extern "C" __global__ void __launch_bounds__(THREADS + 32, WARPS > 6 ? 1 : 2)
     }
 
     await_previous_kernel();
+    if (threadIdx.x == 0)
+        shared().previous_ended.arrive();
     if (mapped && elected())
         start_ring(maps, share, warp);
     __syncwarp();

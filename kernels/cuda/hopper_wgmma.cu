@@ -1,171 +1,132 @@
 // Batches and prefill on Hopper. One thread feeds a ring of TILE_M × 64 and TILE_N × 64 tiles
 // through the copy engine, and a warpgroup for each 64 rows multiplies them. Blocks stay and take
-// tile after tile, so one tile's loads overlap the last one's epilogue.
+// tile after tile, and store each one while they multiply the next.
 //
-// A cluster is CLUSTER_M × CLUSTER_N × SPLIT blocks. Neighbours along M load half of B each, for
-// both; neighbours along N do so with A; and SPLIT blocks divide K, for when tiles are too few.
-// Gated, a tile's first TILE_N / 2 columns are B's, and the rest are the gate's for the same
+// A cluster is CLUSTER_M × CLUSTER_N × SPLIT blocks. Neighbours along M each load a part of B, for
+// all; neighbours along N do so with A; and SPLIT blocks divide K, for when tiles are too few.
+// Gated, the first half of a tile's columns are B's, and the rest are the gate's for the same
 // outputs.
 //
-// The next kernel is let in LEAD steps before the end, and AHEAD steps of the weights set out while
-// the previous one still runs.
-#include "hopper_operands.cuh"
+// AHEAD steps of frozen weights set out while the previous kernel still runs. FEEDERS is the
+// feeder's warp, or a whole warpgroup where the others need its registers.
 #include "wgmma.cuh"
 #include "wgmma_store.cuh"
+#include "wgmma_walk.cuh"
 
 constexpr int GROUPS = ceil_div(TILE_M, 64); // warpgroups that multiply
 constexpr int THREADS = GROUPS * 128;
-constexpr int WIDTH = TILE_N / MATRICES; // columns of C a tile
-constexpr int OWNED = WIDTH / SPLIT;     // those that this block finishes
-constexpr int PLANE = CLUSTER_M * CLUSTER_N, CLUSTER = PLANE * SPLIT;
+constexpr int OWNED = WIDTH / SPLIT; // columns that this block finishes
 constexpr int A_BYTES = TILE_M * 128, STAGE_BYTES = A_BYTES + TILE_N * 128;
-constexpr int COLUMNS_OF_TILES = ceil_div<i64>(N, WIDTH *CLUSTER_N);
 // Starting a step before the last has ended holds a stage back, which only a deep ring can spare.
-constexpr bool OVERLAP = STAGES > 4;
-// The tiles that run at once form a rough square, which the L2 serves best.
-constexpr int BAND = 2048 / (TILE_M * CLUSTER_M);
+constexpr bool OVERLAP = STAGES > 3;
+// A large tile is stored during the next, if the registers hold both. A small one's steps are so
+// short that the loop's own instructions count for more.
+constexpr bool LARGE = GROUPS * TILE_N > 256, DEFER = LARGE && SPLIT == 1 && sizeof(output) == 2;
+constexpr int UNROLLED_STEPS = LARGE ? 1 : 4;
 
 extern __shared__ __align__(1024) char ring[];
 
-struct Barriers {
+struct Shared {
+    Staging stagings[TILE_M / 16];
     Barrier full[STAGES], empty[STAGES];
     Barrier delivered[GROUPS * 4]; // the sums that other blocks send to each warp
 };
 
-INLINE Barriers &barriers() {
-    return *(Barriers *)(ring + STAGES * STAGE_BYTES + TILE_M / 16 * STAGING_BYTES);
+INLINE Shared &shared() {
+    return *(Shared *)(ring + STAGES * STAGE_BYTES);
 }
 
-// This block's place in its cluster, and the tile that it is at.
-struct Walk {
-    int warp = warp_index();
-    int rank = blockIdx.x % CLUSTER;
-    int rank_m = rank % CLUSTER_M, rank_n = rank / CLUSTER_M % CLUSTER_N, rank_k = rank / PLANE;
-    int first_step = K_SLABS * rank_k / SPLIT;
-    int steps = K_SLABS * (rank_k + 1) / SPLIT - first_step;
-    u32 index = blockIdx.x / CLUSTER;
-    u32 rows_of_tiles;
-    int row, column;
+INLINE u32 stage_address(int stage) {
+    return shared_address(ring) + stage * STAGE_BYTES;
+}
 
-    INLINE Walk(int m) : rows_of_tiles(ceil_div<u32>(m, TILE_M * CLUSTER_M)) {
-        locate();
-    }
-
-    INLINE bool is_last() const {
-        return SPLIT > 1 || index + gridDim.x / CLUSTER >= rows_of_tiles * COLUMNS_OF_TILES;
-    }
-
-    INLINE bool advance() {
-        if (is_last())
-            return false;
-        index += gridDim.x / CLUSTER;
-        locate();
-        return true;
-    }
-
-    INLINE void locate() {
-        const u32 top = index / (BAND * COLUMNS_OF_TILES) * BAND;
-        const u32 within = index % (BAND * COLUMNS_OF_TILES),
-                  height = min(BAND, rows_of_tiles - top);
-        row = ((top + within % height) * CLUSTER_M + rank_m) * TILE_M;
-        column = (within / height * CLUSTER_N + rank_n) * WIDTH;
-    }
-};
-
-INLINE void feed_ring(const Maps &maps, Walk walk, bool frozen) {
-    constexpr int A_ROWS = TILE_M / CLUSTER_N, B_ROWS = WIDTH / CLUSTER_M; // that this block loads
-    Barrier *const full = barriers().full, *const empty = barriers().empty;
+INLINE void load_a(const Maps &maps, const Walk &walk, int stage, int step) {
+    const int skipped = walk.rank_n * (TILE_M / CLUSTER_N);
     u16 same_rows = 0;
     for (int i = 0; i < CLUSTER_N; i++)
         same_rows |= 1 << (walk.rank + (i - walk.rank_n) * CLUSTER_M);
+    tile_load<(CLUSTER_N > 1)>(stage_address(stage) + skipped * 128, maps.a, walk.k_of(step),
+                               walk.row + skipped, shared().full[stage], same_rows, EVICT_NORMAL);
+}
+
+// Announces the whole stage's bytes.
+INLINE void load_weights(const Maps &maps, const Walk &walk, int stage, int step) {
+    const int skipped = walk.rank_m * (walk.width() / CLUSTER_M);
     const u16 same_columns = ((1 << CLUSTER_M) - 1) << (walk.rank - walk.rank_m);
     // Weights that only one row of tiles reads should not push A out of the L2.
-    const u64 policy = walk.rows_of_tiles == 1 ? EVICT_FIRST : EVICT_NORMAL;
-
-    auto load_a = [&](int stage, int step) {
-        const int skipped = walk.rank_n * A_ROWS;
-        tile_load<(CLUSTER_N > 1)>(shared_address(ring) + stage * STAGE_BYTES + skipped * 128,
-                                   maps.a, (walk.first_step + step) * 64, walk.row + skipped,
-                                   full[stage], same_rows, EVICT_NORMAL);
-    };
-    auto load_weights = [&](int stage, int step) {
-        const int skipped = walk.rank_m * B_ROWS;
-        full[stage].arrive_expecting(STAGE_BYTES);
+    const u64 policy = walk.tiling.rows == 1 ? EVICT_FIRST : EVICT_NORMAL;
+    // If A has few rows, so has its box. The others are stale, and their sums are never stored.
+    const int a_rows = CLUSTER_N == 1 ? min(walk.m, TILE_M) : TILE_M;
+    shared().full[stage].arrive_expecting((a_rows + MATRICES * walk.width()) * 128);
 #pragma unroll
-        for (int i = 0; i < MATRICES; i++)
-            tile_load<(CLUSTER_M > 1)>(shared_address(ring) + stage * STAGE_BYTES + A_BYTES +
-                                           (i * WIDTH + skipped) * 128,
-                                       maps.weights[i], (walk.first_step + step) * 64,
-                                       walk.column + skipped, full[stage], same_columns, policy);
-    };
-    auto prefetch_weights = [&](int step) {
-#pragma unroll
-        for (int i = 0; i < MATRICES; i++)
-            tile_prefetch(maps.weights[i], (walk.first_step + step) * 64,
-                          walk.column + walk.rank_m * B_ROWS, policy);
-    };
+    for (int i = 0; i < MATRICES; i++)
+        tile_load<(CLUSTER_M > 1)>(
+            stage_address(stage) + A_BYTES + (i * walk.width() + skipped) * 128,
+            maps.weights[walk.narrow * MATRICES + i], walk.k_of(step), walk.column + skipped,
+            shared().full[stage], same_columns, policy);
+}
 
-    // The weights set out before the previous kernel has ended: into the ring if they are frozen
-    // and it has room, and otherwise as far as the L2.
-    const int head = min(AHEAD, walk.steps), early = frozen ? min(head, STAGES) : 0;
+INLINE void feed_ring(const Maps &maps, Walk walk, bool frozen) {
+    const int early = frozen ? min(AHEAD, walk.steps) : 0;
 #pragma unroll 1
-    for (int step = 0; step < head; step++)
-        step < early ? load_weights(step, step) : prefetch_weights(step);
+    for (int step = 0; step < early; step++)
+        load_weights(maps, walk, step, step);
     await_previous_kernel();
 
     Cursor<STAGES> cursor;
     int step = 0;
 #pragma unroll 1
     for (; step < early; step++, cursor.advance())
-        load_a(step, step);
+        load_a(maps, walk, step, step);
     do {
-        const int admit_at = walk.is_last() ? walk.steps - LEAD + STAGES : walk.steps;
+        const int admit_at = walk.is_last() ? walk.steps - STAGES : walk.steps;
 #pragma unroll 1
         for (; step < walk.steps; step++, cursor.advance()) {
-            empty[cursor.stage].wait(cursor.parity ^ 1);
-            load_weights(cursor.stage, step);
-            load_a(cursor.stage, step);
+            shared().empty[cursor.stage].wait(cursor.parity ^ 1);
+            load_weights(maps, walk, cursor.stage, step);
+            load_a(maps, walk, cursor.stage, step);
             if (step >= admit_at)
                 admit_next_kernel();
         }
         step = 0;
     } while (walk.advance());
-    if (LEAD >= STAGES)
-        admit_next_kernel();
+    admit_next_kernel();
 
     // The neighbours' last arrivals must find this block still here.
     if (PLANE > 1)
 #pragma unroll 1
         for (int i = 0; i < STAGES; i++, cursor.advance())
-            empty[cursor.stage].wait(cursor.parity ^ 1);
+            shared().empty[cursor.stage].wait(cursor.parity ^ 1);
 }
 
-INLINE void start_stage(Sums &sums, int warp, int stage, bool accumulate) {
+template <int tile_n> INLINE void start_stage(Sums &sums, int warp, int stage, bool accumulate) {
     const u32 tiles = place_of(ring) + stage * (STAGE_BYTES / 16);
-    wgmma_start(sums, tiles + warp / 4 * (64 * 128 / 16), tiles + A_BYTES / 16, accumulate);
+    wgmma_start<tile_n>(sums, tiles + warp / 4 * (64 * 128 / 16), tiles + A_BYTES / 16, accumulate);
 }
 
-INLINE void multiply_from_ring(Sums &sums, const Walk &walk, Cursor<STAGES> &cursor) {
+template <int tile_n>
+INLINE void multiply_from_ring(Sums &sums, const Walk &walk, int warp, Cursor<STAGES> &cursor,
+                               Outbox<OWNED> &outbox) {
     auto release = [&](int stage) {
         const int thread = threadIdx.x % 128;
         if (thread < PLANE)
-            PLANE == 1 ? barriers().empty[stage].arrive()
-                       : barriers().empty[stage].arrive_in_block(walk.rank_k * PLANE + thread);
+            PLANE == 1 ? shared().empty[stage].arrive()
+                       : shared().empty[stage].arrive_in_block(walk.rank_k * PLANE + thread);
     };
-    const int admit_at = walk.is_last() ? max(0, walk.steps - LEAD) : -1;
     int previous = 0;
-#pragma unroll 1
+#pragma unroll UNROLLED_STEPS
     for (int step = 0; step < walk.steps; step++, cursor.advance()) {
-        if (step == admit_at)
-            admit_next_kernel();
-        barriers().full[cursor.stage].wait(cursor.parity);
-        start_stage(sums, walk.warp, cursor.stage, step);
+        shared().full[cursor.stage].wait(cursor.parity);
+        start_stage<tile_n>(sums, warp, cursor.stage, step);
         wgmma_await<OVERLAP>();
         if (!OVERLAP)
             release(cursor.stage);
         else if (step)
             release(previous);
         previous = cursor.stage;
+        // The warpgroups take turns, so that one of them is always multiplying.
+        if (DEFER && step % 4 == warp / 4 * 2 && !outbox.is_empty())
+            outbox.send_part();
     }
     wgmma_await<0>();
     if (OVERLAP)
@@ -173,14 +134,14 @@ INLINE void multiply_from_ring(Sums &sums, const Walk &walk, Cursor<STAGES> &cur
 }
 
 // For operands that the copy engine cannot address: the same sums, with tiles gathered by hand.
-INLINE void multiply_unaligned(Sums &sums, const Walk &walk, const Inputs &inputs, int m) {
+INLINE void multiply_unaligned(Sums &sums, const Walk &walk, int warp, const Inputs &inputs) {
 #pragma unroll 1
     for (int step = 0; step < walk.steps; step++) {
-        gather_stage<TILE_M, WIDTH, THREADS>(ring, inputs, m, walk.row, walk.column,
-                                             (walk.first_step + step) * 64);
+        gather_stage<TILE_M, WIDTH, THREADS>(ring, inputs, walk.m, walk.row, walk.column,
+                                             walk.k_of(step));
         fence_async_proxy();
         sync_first<THREADS>();
-        start_stage(sums, walk.warp, 0, step);
+        start_stage<TILE_N>(sums, warp, 0, step);
         wgmma_await<0>();
         sync_first<THREADS>();
     }
@@ -195,13 +156,13 @@ INLINE void replace_if(bool condition, float &value, float other) {
 
 // The blocks that divided K trade sums through their rings, until each has the totals of the
 // columns that it owns. Those end up first among each matrix's sums.
-INLINE void trade_sums(Sums &sums, const Walk &walk, bool has_rows) {
+INLINE void trade_sums(Sums &sums, const Walk &walk, int warp, bool has_rows) {
     constexpr int EACH = OWNED / 2, QUADS = MATRICES * EACH / 4; // a thread sends to each block
     auto first_sum = [](int quad, int owner) {
         return quad * 4 / EACH * (WIDTH / 2) + owner * EACH + quad * 4 % EACH;
     };
     float4 *const inbox = (float4 *)ring + threadIdx.x;
-    Barrier &delivered = barriers().delivered[walk.warp];
+    Barrier &delivered = shared().delivered[warp];
     cluster_meet(); // every ring is free
     if (!has_rows)
         return;
@@ -231,68 +192,101 @@ INLINE void trade_sums(Sums &sums, const Walk &walk, bool has_rows) {
     }
 }
 
-INLINE void finish_tile(Sums &sums, const Walk &walk, const Epilogue &epilogue,
-                        const TensorMap *map, int m) {
-    const int warp = walk.warp;
-    const i64 row = i64(walk.row) + warp * 16, column = i64(walk.column) + walk.rank_k * OWNED;
-    const bool has_rows = warp * 16 < TILE_M && row < m;
+// In the sums of a `narrow` multiplication, the gate's start sooner.
+INLINE void finish_tile(Sums &sums, const Walk &walk, int warp, bool narrow,
+                        Outbox<OWNED> &outbox) {
+    const Epilogue &epilogue = outbox.epilogue;
+    const int down = warp * 16, across = walk.rank_k * OWNED;
+    Patch patch = {walk.row + down,
+                   walk.column + across,
+                   {walk.rows_left_out - down, min(walk.m, TILE_M) - down},
+                   {walk.columns_left_out - across, min(min(N, walk.width()) - across, OWNED)}};
+    const bool has_rows = patch.rows.begin < 16 && patch.rows.end > 0;
     if (SPLIT > 1)
-        trade_sums(sums, walk, has_rows);
+        trade_sums(sums, walk, warp, has_rows);
     if (!has_rows)
-        return;
+        patch.columns = {0, 0};
+    const int first = threadIdx.x % 4 * 2;
+    const input *const biases = epilogue.bias + patch.first_column + first;
 #pragma unroll
     for (int i = 0; i < OWNED / 2; i++) {
-        const i64 at = column + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
-        sums[i] = epilogue.activated(sums[i], sums[GATED ? i + WIDTH / 2 : i],
-                                     epilogue.bias_at(min(at, i64(N - 1))));
+        const int at = i / 4 * 8 + i % 2;
+        const bool biased = HAS_BIAS && at < patch.columns.end - first;
+        float gate = sums[GATED ? WIDTH / 2 + i : i];
+        if (GATED && WIDTHS > 1 && i < NARROW_WIDTH / 2)
+            replace_if(narrow, gate, sums[NARROW_WIDTH / 2 + i]);
+        sums[i] = epilogue.activated(sums[i], gate, biased ? widen(biases[at]) : 0);
     }
-#pragma unroll
-    for (int done = 0; done < OWNED; done += STAGED) {
-        const Staging staging = {ring + STAGES * STAGE_BYTES + warp * STAGING_BYTES, row,
-                                 column + done, int(min(m - row, 16ll))};
-        staging.store(sums + done / 2, epilogue, map);
-    }
+    outbox.take(sums, patch);
+    if (!DEFER)
+        outbox.send_all();
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS + 32, BLOCKS_PER_SM)
+INLINE void multiply_tiles(Walk walk, int warp, const Inputs &inputs, const Epilogue &epilogue,
+                           bool mapped) {
+    // A C that the L2 cannot keep should not push the inputs out.
+    const u64 policy = i64(walk.m) * N > (32 << 20) / sizeof(output) ? EVICT_FIRST : EVICT_NORMAL;
+    Outbox<OWNED> outbox = {shared().stagings[warp % (TILE_M / 16)], epilogue, policy};
+    Cursor<STAGES> cursor;
+    await_previous_kernel();
+    do {
+        Sums sums;
+        if (!mapped)
+            multiply_unaligned(sums, walk, warp, inputs);
+        else if (walk.narrow)
+            multiply_from_ring<NARROW_N>(sums, walk, warp, cursor, outbox);
+        else
+            multiply_from_ring<TILE_N>(sums, walk, warp, cursor, outbox);
+        pin(sums);
+        if (DEFER)
+            outbox.send_all();
+        finish_tile(sums, walk, warp, mapped && walk.narrow, outbox);
+    } while (walk.advance());
+    if (DEFER)
+        outbox.send_all();
+}
+
+// Blocks start in order, as the previous kernel's end. So the first scout for the last, which
+// decide when this kernel ends.
+INLINE void scout(const Inputs &inputs, const Walk &walk) {
+    constexpr int ROWS = WIDTH / CLUSTER_M;
+    const Walk mirror(walk.tiling, walk.m, gridDim.x - 1 - blockIdx.x);
+    scout_weights<ROWS, ROWS <= 32 ? 4 : 2, THREADS>(inputs, mirror.column + mirror.rank_m * ROWS,
+                                                     mirror.k_of(0));
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS + FEEDERS, 1)
     matmul(const __grid_constant__ Maps maps, Inputs inputs, Epilogue epilogue, int m, int flags,
-           const __grid_constant__ TensorMap output_map) {
-    if (threadIdx.x == THREADS && flags & INPUTS_MAPPED)
+           Tiling tiling) {
+    const int warp = warp_index();
+    const bool mapped = flags & INPUTS_MAPPED;
+    if (threadIdx.x == THREADS && mapped)
         maps.prefetch();
-    if (SPLIT > 1 && threadIdx.x < GROUPS * 4)
-        barriers().delivered[threadIdx.x].init(1);
-    if (threadIdx.x < STAGES) {
-        barriers().full[threadIdx.x].init(1);
-        barriers().empty[threadIdx.x].init(GROUPS * PLANE);
-    }
+    if (warp == 0)
+        init_barriers(shared().full, 1);
+    if (warp == 1)
+        init_barriers(shared().empty, GROUPS * PLANE);
+    if (SPLIT > 1 && warp == 2)
+        init_barriers(shared().delivered, 1);
     Barrier::publish_inits();
-    Walk walk(m);
+    const Walk walk(tiling, m, blockIdx.x);
     __syncthreads();
     if (PLANE > 1)
         cluster_meet();
 
-    if (walk.warp == GROUPS * 4) {
-        if (flags & INPUTS_MAPPED && elected())
+    if (warp >= GROUPS * 4) {
+        if (FEEDERS == 128)
+            asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
+        if (warp == GROUPS * 4 && mapped && elected())
             feed_ring(maps, walk, flags & FROZEN);
         __syncwarp();
         if (SPLIT > 1)
             cluster_meet(); // for trade_sums()
-        return;
+    } else {
+        if (2 * blockIdx.x < gridDim.x)
+            scout(inputs, walk);
+        if (FEEDERS == 128)
+            asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
+        multiply_tiles(walk, warp, inputs, epilogue, mapped);
     }
-
-    const TensorMap *const c_map = flags & OUTPUT_MAPPED ? &output_map : nullptr;
-    if (threadIdx.x == 0 && c_map)
-        prefetch_map(*c_map);
-    await_previous_kernel();
-    Cursor<STAGES> cursor;
-    do {
-        Sums sums;
-        if (flags & INPUTS_MAPPED)
-            multiply_from_ring(sums, walk, cursor);
-        else
-            multiply_unaligned(sums, walk, inputs, m);
-        pin(sums);
-        finish_tile(sums, walk, epilogue, c_map, m);
-    } while (walk.advance());
-    await_tile_stores();
 }

@@ -1,4 +1,4 @@
-// The warpgroup's matrix instruction, TILE_N columns wide.
+// The warpgroup's matrix instruction, TILE_N or NARROW_N columns wide.
 #pragma once
 
 #include "hopper.cuh"
@@ -42,26 +42,32 @@ INLINE u32 place_of(const void *pointer) {
     return (shared_address(pointer) & 0x3ffff) / 16;
 }
 
-// Describes swizzled rows of 64 elements, whose groups of eight lie 1024 bytes apart.
-INLINE u64 describe_tile(u32 place) {
-    return 1ull << 62 | 64ull << 32 | place;
-}
+// Sixteen of K, `pieces` into the rows. A descriptor's upper half says that rows are 64 swizzled
+// elements, whose groups of eight lie 1024 bytes apart.
+// clang-format off
+#define MULTIPLY(width, pieces, keep)                                                              \
+    "add.u32 place, %0, " #pieces "; mov.b64 a, {place, 0x40000040};\n"                            \
+    "add.u32 place, %1, " #pieces "; mov.b64 b, {place, 0x40000040};\n"                            \
+    "wgmma.mma_async.sync.aligned.m64n" TEXT(width) "k16.f32." PTX_INPUT "." PTX_INPUT             \
+    " {%3,%4,%5,%6,%7,%8,%9,%10" COLUMNS(width, SUM_NAMES) "}, a, b, " #keep ", 1, 1, 0, 0;\n"
 
-// Starts sums[64×TILE_N] = a[64×64] · b[TILE_N×64]ᵀ, added to the old sums if `accumulate`.
-INLINE void wgmma_start(Sums &sums, u32 a_tile, u32 b_tile, bool accumulate) {
+// One statement, since the compiler is slow over each with so many operands. The three inputs pose
+// as outputs, which gives them numbers that no width changes.
+#define MULTIPLY_SLAB(width)                                                                       \
+    asm volatile("{ .reg .pred keep; .reg .u32 place; .reg .u64 a, b; setp.ne.u32 keep, %2, 0;\n"  \
+                 MULTIPLY(width, 0, keep) MULTIPLY(width, 2, 1)                                    \
+                 MULTIPLY(width, 4, 1) MULTIPLY(width, 6, 1) "}"                                   \
+                 : "+r"(a_tile), "+r"(b_tile), "+r"(keep)                                          \
+                   SUM_OPERANDS(0, ) COLUMNS(width, SUM_OPERANDS))
+// clang-format on
+
+// Starts sums[64×width] = a[64×64] · b[width×64]ᵀ, added to the old sums if `keep`.
+template <int width> INLINE void wgmma_start(Sums &sums, u32 a_tile, u32 b_tile, u32 keep) {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-#pragma unroll
-    for (int k = 0; k < 4; k++) {
-        u64 a = describe_tile(a_tile + 2 * k), b = describe_tile(b_tile + 2 * k);
-        u32 keep = accumulate || k;
-        // The three inputs pose as outputs, which gives them numbers that no width changes.
-        asm volatile("{ .reg .pred keep; setp.ne.u32 keep, %2, 0;\n"
-                     "wgmma.mma_async.sync.aligned.m64n" TEXT(
-                         TILE_N) "k16.f32." PTX_INPUT "." PTX_INPUT
-                                 " {%3,%4,%5,%6,%7,%8,%9,%10" COLUMNS(
-                                     TILE_N, SUM_NAMES) "}, %0, %1, keep, 1, 1, 0, 0; }"
-                     : "+l"(a), "+l"(b), "+r"(keep)SUM_OPERANDS(0, ) COLUMNS(TILE_N, SUM_OPERANDS));
-    }
+    if constexpr (width == TILE_N)
+        MULTIPLY_SLAB(TILE_N);
+    else
+        MULTIPLY_SLAB(NARROW_N);
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 

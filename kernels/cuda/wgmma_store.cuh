@@ -1,95 +1,178 @@
 // A warp's 16 finished rows, from wgmma's registers to C. They pass through shared memory, STAGED
-// columns at a time, so that the copy engine writes them while the warp starts on its next tile.
+// columns at a time, which turns them into whole lines.
 #pragma once
 
 #include "epilogue.cuh"
 #include "hopper.cuh"
 
-constexpr int STAGED_ROW_BYTES = STAGED * sizeof(output);
-constexpr int BOX_BYTES = STAGED_ROW_BYTES % 128 == 0 ? 128 : STAGED_ROW_BYTES % 64 == 0 ? 64 : 32;
-constexpr int BOX = BOX_BYTES / sizeof(output); // columns of one store
-constexpr int STAGING_BYTES = 16 * STAGED_ROW_BYTES;
+constexpr int RUN = 16 / sizeof(output); // elements that a lane moves at once
 
-struct alignas(2 * sizeof(output)) Pair {
-    output first, second;
+// Two neighbours in a row of C.
+#if OUT_TYPE == 1
+using Pair = float2;
+
+INLINE Pair make_pair(float first, float second) {
+    return {first, second};
+}
+#else
+using Pair = u32;
+
+INLINE Pair make_pair(float first, float second) {
+    Pair pair;
+    asm("cvt.rn." PTX_INPUT "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    return pair;
+}
+#endif
+
+struct Span {
+    int begin, end;
+
+    INLINE bool has(int i) const {
+        return i >= begin && i < end;
+    }
+};
+
+// A part of C: a corner, and the rows and columns to store, counted from there.
+struct Patch {
+    int first_row, first_column;
+    Span rows, columns;
+
+    INLINE Patch past(int skipped) const {
+        return {first_row,
+                first_column + skipped,
+                rows,
+                {columns.begin - skipped, columns.end - skipped}};
+    }
 };
 
 struct Staging {
-    char *bytes;
-    i64 first_row, first_column;
-    int rows; // that C has, of the 16
+    output elements[16][STAGED + 8]; // the extra keeps rows apart in the banks
 
-    INLINE output *at(int row, int column) const {
-        return (output *)(bytes + column / BOX * 16 * BOX_BYTES +
-                          swizzled<BOX_BYTES>(row * BOX_BYTES + column % BOX * sizeof(output)));
+    // The place of this lane's pair number `i`, in wgmma's order.
+    INLINE Pair &pair(int i) {
+        const int lane = threadIdx.x % 32;
+        return (Pair &)elements[lane / 4 + i % 2 * 8][i / 2 * 8 + lane % 4 * 2];
     }
 
-    // Shares out the runs of `width` elements that start inside C.
-    template <int width, class Visit> INLINE void each_run(Visit visit) const {
-#pragma unroll 1
-        for (int i = threadIdx.x % 32 * width; i < rows * STAGED; i += 32 * width)
-            if (first_column + i % STAGED < N)
-                visit(at(i / STAGED, i % STAGED), first_row + i / STAGED,
-                      first_column + i % STAGED);
+    // Calls visit(turn, row, column, whether the patch has it) for this lane's runs of `length`.
+    template <int length, class Visit> static INLINE void each(Patch patch, Visit visit) {
+        constexpr int TURNS = 16 * STAGED / (32 * length);
+#pragma unroll(length > 1 ? TURNS : 1)
+        for (u32 turn = 0; turn < TURNS; turn++) {
+            const u32 at = (turn * 32 + threadIdx.x % 32) * length;
+            const int row = at / STAGED, column = at % STAGED;
+            visit(turn, row, column, patch.rows.has(row) && patch.columns.has(column));
+        }
     }
 
-    INLINE void fetch_residual(const Epilogue &epilogue) const {
-        constexpr int WIDE = 16 / sizeof(output);
-        if (N % WIDE == 0 && epilogue.ldr % WIDE == 0 && is_aligned(epilogue.residual)) {
-            each_run<WIDE>([&](output *to, i64 row, i64 column) {
-                copy_async(shared_address(to), epilogue.residual + row * epilogue.ldr + column);
+    static INLINE bool moves_in_runs(const output *matrix, i64 stride) {
+        return N % RUN == 0 && stride % RUN == 0 && is_aligned(matrix);
+    }
+
+    INLINE void fetch(Patch patch, const output *matrix, i64 stride) {
+        const output *const from = matrix + patch.first_row * stride + patch.first_column;
+        __syncwarp();
+        if (moves_in_runs(matrix, stride)) {
+            each<RUN>(patch, [&](int, int row, int column, bool inside) {
+                if (inside)
+                    copy_async(shared_address(&elements[row][column]),
+                               from + row * stride + column);
             });
             commit_async_copies();
             await_async_copies<0>();
         } else {
-            each_run<1>([&](output *to, i64 row, i64 column) {
-                *to = epilogue.residual[row * epilogue.ldr + column];
+            each<1>(patch, [&](int, int row, int column, bool inside) {
+                if (inside)
+                    elements[row][column] = from[row * stride + column];
             });
         }
         __syncwarp();
     }
 
-    template <bool residual> INLINE void fill(const float *values, float beta) const {
-        const int lane = threadIdx.x % 32;
+    template <int count> INLINE void fill(const Pair *pairs) {
 #pragma unroll
-        for (int i = 0; i < STAGED / 2; i += 2) {
-            Pair &pair = *(Pair *)at(lane / 4 + i % 4 * 4, i / 4 * 8 + lane % 4 * 2);
-            float first = values[i], second = values[i + 1];
-            if (residual) {
-                const Pair old = pair;
-                first = fmaf(beta, widen(old.first), first);
-                second = fmaf(beta, widen(old.second), second);
-            }
+        for (int i = 0; i < count; i += 4) {
 #if OUT_TYPE == 1
-            pair = {first, second};
+#pragma unroll
+            for (int j = i; j < i + 4; j++)
+                pair(j) = pairs[j];
 #else
-            asm("cvt.rn." PTX_INPUT "x2.f32 %0, %1, %2;"
-                : "=r"((u32 &)pair)
-                : "f"(second), "f"(first));
+            const int lane = threadIdx.x % 32;
+            store_matrices(shared_address(&elements[lane % 16][i * 4 + lane / 16 * 8]), pairs + i);
 #endif
         }
     }
 
-    // `map` is C's, or null where C is not aligned for the copy engine.
-    INLINE void store(const float *values, const Epilogue &epilogue, const TensorMap *map) const {
-        await_tile_stores();
-        __syncwarp();
-        if (epilogue.residual) {
-            fetch_residual(epilogue);
-            fill<true>(values, epilogue.beta);
+    INLINE void store(Patch patch, output *c, u64 policy) const {
+        output *const to = c + i64(patch.first_row) * LDC + patch.first_column;
+        if (moves_in_runs(c, LDC)) {
+            uint4 runs[16 * STAGED / (32 * RUN)];
+            each<RUN>(patch, [&](int turn, int row, int column, bool) {
+                runs[turn] = (const uint4 &)elements[row][column];
+            });
+            each<RUN>(patch, [&](int turn, i64 row, int column, bool inside) {
+                store_if(inside, to + row * LDC + column, runs[turn], policy);
+            });
         } else {
-            fill<false>(values, 0);
+            each<1>(patch, [&](int, i64 row, int column, bool inside) {
+                if (inside)
+                    to[row * LDC + column] = elements[row][column];
+            });
         }
-        fence_async_proxy();
-        __syncwarp();
-        if (!map) {
-            each_run<1>(
-                [&](output *from, i64 row, i64 column) { epilogue.c[row * LDC + column] = *from; });
-        } else if (elected()) {
+    }
+};
+
+// Rounded results wait here, in registers, so that the tensor cores can start on the next tile.
+template <int columns> struct Outbox {
+    Staging &staging;
+    const Epilogue &epilogue;
+    u64 policy;
+    Patch patch = {};
+    int sent = 0; // columns
+    Pair pairs[columns / 4];
+
+    INLINE void take(float *values, Patch where) {
+        patch = where, sent = 0;
+        if (epilogue.residual)
 #pragma unroll
-            for (int column = 0; column < STAGED; column += BOX)
-                tile_store(*map, first_column + column, first_row, shared_address(at(0, column)));
-            commit_tile_stores();
-        }
+            for (int i = 0; i < columns / 2; i += 2) {
+                if (2 * i % STAGED == 0)
+                    staging.fetch(patch.past(2 * i), epilogue.residual, epilogue.ldr);
+                const Pair both = staging.pair(i / 2 % (STAGED / 4));
+                const output *old = (const output *)&both;
+                values[i] = fmaf(epilogue.beta, widen(old[0]), values[i]);
+                values[i + 1] = fmaf(epilogue.beta, widen(old[1]), values[i + 1]);
+            }
+#pragma unroll
+        for (int i = 0; i < columns / 4; i++)
+            pairs[i] = make_pair(values[2 * i], values[2 * i + 1]);
+    }
+
+    INLINE bool is_empty() const {
+        return sent >= patch.columns.end;
+    }
+
+    // Registers have no index, and the compiler would turn a loop back into one.
+    template <int first = 0> INLINE void stage_part() {
+        if constexpr (first + STAGED >= columns)
+            staging.fill<(columns - first) / 4>(pairs + first / 4);
+        else if (sent == first)
+            staging.fill<STAGED / 4>(pairs + first / 4);
+        else
+            stage_part<first + STAGED>();
+    }
+
+    INLINE void send_part() {
+        __syncwarp();
+        stage_part();
+        __syncwarp();
+        staging.store(patch.past(sent), epilogue.c, policy);
+        sent += STAGED;
+    }
+
+    INLINE void send_all() {
+#pragma unroll 1
+        while (!is_empty())
+            send_part();
     }
 };

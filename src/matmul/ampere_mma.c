@@ -41,7 +41,8 @@ static lathe_status check(const lathe_device_info *device, const matmul_problem 
 
 static bool preferred(const lathe_device_info *device, const matmul_problem *problem,
                       matmul_band band) {
-    return hopper_check(device, problem, band) != LATHE_OK || !hopper_can_map_inputs(problem);
+    return hopper_check(device, problem, band) != LATHE_OK ||
+           !hopper_preferred(device, problem, band);
 }
 
 static size_t propose(const lathe_device_info *device, const matmul_problem *problem,

@@ -6,8 +6,8 @@
 
 #include <string.h>
 
-enum { FROZEN = 1, INPUTS_MAPPED = 2, OUTPUT_MAPPED = 4 };
-enum { MAP_ALIGNMENT = 16, OUTPUT_BOX_ROWS = 16 };
+enum { FROZEN = 1, INPUTS_MAPPED = 2 };
+enum { MAP_ALIGNMENT = 16 };
 
 /* The copy engine's coordinates are 32-bit, and the last tile reaches past the edge. */
 static const int64_t LARGEST_SIZE = INT32_MAX - 4096;
@@ -36,30 +36,29 @@ static bool can_map_rows(int64_t stride, lathe_dtype dtype) {
     return stride < ((int64_t)1 << 40) / size && stride * size % MAP_ALIGNMENT == 0;
 }
 
-bool hopper_can_map_inputs(const matmul_problem *problem) {
+static bool can_map_inputs(const matmul_problem *problem) {
     return can_map_rows(problem->lda, problem->dtype) && can_map_rows(problem->ldb, problem->dtype);
+}
+
+bool hopper_preferred(const lathe_device_info *device, const matmul_problem *problem,
+                      matmul_band band) {
+    (void)device, (void)band;
+    return can_map_inputs(problem);
 }
 
 typedef struct matrix {
     uint64_t address;
     int64_t rows, columns, stride;
-    lathe_dtype dtype;
 } matrix;
 
-static lathe_status map_matrix(void *to, matrix of, int32_t box_rows, int32_t box_row_bytes,
-                               bool wide_fetches) {
-    const uint32_t size = (uint32_t)lathe_dtype_size(of.dtype);
+static lathe_status map_matrix(void *to, matrix of, int32_t box_rows, bool wide_fetches) {
     const uint64_t extents[] = {(uint64_t)of.columns, (uint64_t)of.rows};
-    const uint64_t row_bytes = (uint64_t)of.stride * size;
-    const uint32_t box[] = {(uint32_t)box_row_bytes / size, (uint32_t)box_rows}, steps[] = {1, 1};
-    const CUtensorMapSwizzle swizzle = box_row_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
-                                       : box_row_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
-                                                             : CU_TENSOR_MAP_SWIZZLE_32B;
+    const uint64_t row_bytes = (uint64_t)of.stride * sizeof(uint16_t);
+    const uint32_t box[] = {SLAB, (uint32_t)box_rows}, steps[] = {1, 1};
     CUtensorMap map;
-    TRY(CUDA_CALL(cuTensorMapEncodeTiled, &map,
-                  size == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 2,
+    TRY(CUDA_CALL(cuTensorMapEncodeTiled, &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2,
                   (void *)(uintptr_t)of.address, extents, &row_bytes, box, steps,
-                  CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+                  CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                   wide_fetches ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B
                                : CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
@@ -67,43 +66,31 @@ static lathe_status map_matrix(void *to, matrix of, int32_t box_rows, int32_t bo
     return LATHE_OK;
 }
 
-static char *encode_maps(matmul_encoding *encoding, int32_t count) {
-    const size_t size = (size_t)count * sizeof(CUtensorMap);
-    return memset(encode_room(encoding, size, 64), 0, size);
-}
-
 static lathe_status encode_arguments(matmul_encoding *encoding, const matmul_problem *p,
                                      const matmul_call *call, hopper_boxes boxes) {
     const hopper_inputs inputs = {cuda_address(call->a), cuda_address(call->b),
                                   cuda_address(call->gate)};
-    const cuda_epilogue epilogue = cuda_epilogue_of(call);
+    const int32_t matrices = weight_matrices(p);
+    const int32_t weight_maps = matrices * (boxes.weight_rows[1] ? 2 : 1);
+    const size_t size = (size_t)(1 + weight_maps) * sizeof(CUtensorMap);
+    char *maps = memset(encode_room(encoding, size, 64), 0, size);
     int32_t flags = 0;
 
-    char *maps = encode_maps(encoding, 1 + weight_matrices(p));
-    if (hopper_can_map_inputs(p) && (inputs.a | inputs.b | inputs.gate) % MAP_ALIGNMENT == 0) {
-        TRY(map_matrix(maps, (matrix){inputs.a, call->m, p->k, p->lda, p->dtype}, boxes.a_rows,
-                       SLAB_ROW_BYTES, boxes.wide_fetches));
-        for (int32_t i = 0; i < weight_matrices(p); i++)
+    if (can_map_inputs(p) && (inputs.a | inputs.b | inputs.gate) % MAP_ALIGNMENT == 0) {
+        TRY(map_matrix(maps, (matrix){inputs.a, call->m, p->k, p->lda}, boxes.a_rows,
+                       boxes.wide_fetches));
+        for (int32_t i = 0; i < weight_maps; i++)
             TRY(map_matrix(maps += sizeof(CUtensorMap),
-                           (matrix){i ? inputs.gate : inputs.b, p->n, p->k, p->ldb, p->dtype},
-                           boxes.weight_rows, SLAB_ROW_BYTES, boxes.wide_fetches));
+                           (matrix){i % matrices ? inputs.gate : inputs.b, p->n, p->k, p->ldb},
+                           boxes.weight_rows[i / matrices], boxes.wide_fetches));
         encoding->loads_early = call->weights_frozen;
         flags = INPUTS_MAPPED | (call->weights_frozen ? FROZEN : 0);
     }
-    /* A store rounds a row's end up to 16 bytes, which must not touch what lies beyond N. */
-    if (boxes.output_row_bytes && can_map_rows(p->ldc, p->out_dtype) &&
-        can_map_rows(p->n, p->out_dtype) && epilogue.c % MAP_ALIGNMENT == 0)
-        flags |= OUTPUT_MAPPED;
-
     ENCODE(encoding, hopper_inputs, inputs);
-    ENCODE(encoding, cuda_epilogue, epilogue);
+    ENCODE(encoding, cuda_epilogue, cuda_epilogue_of(call));
     ENCODE(encoding, int32_t, (int32_t)call->m);
     ENCODE(encoding, int32_t, flags);
-    char *const output_map = boxes.output_row_bytes ? encode_maps(encoding, 1) : NULL;
-    if (!(flags & OUTPUT_MAPPED))
-        return LATHE_OK;
-    return map_matrix(output_map, (matrix){epilogue.c, call->m, p->n, p->ldc, p->out_dtype},
-                      OUTPUT_BOX_ROWS, boxes.output_row_bytes, false);
+    return LATHE_OK;
 }
 
 lathe_status hopper_encode(matmul_encoding *encoding, const jit_kernel *kernel,

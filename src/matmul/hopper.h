@@ -7,7 +7,8 @@ enum {
     SLAB = 64,                  /* elements of K that the kernels take at a time */
     SLAB_ROW_BYTES = 128,       /* one row of it */
     WHOLE_SM_BYTES = 227 << 10, /* shared memory for one block an SM */
-    HALF_SM_BYTES = 113 << 10,  /* and for two */
+    HALF_SM_BYTES = 113 << 10,  /* for two */
+    THIRD_SM_BYTES = 75 << 10,  /* and for three */
 };
 
 lathe_status hopper_check(const lathe_device_info *device, const matmul_problem *problem,
@@ -15,16 +16,18 @@ lathe_status hopper_check(const lathe_device_info *device, const matmul_problem 
 
 /* Whether the copy engine can step from row to row of the inputs. Otherwise the kernels gather them
  * by hand, which is right but slow. */
-bool hopper_can_map_inputs(const matmul_problem *problem);
+bool hopper_preferred(const lathe_device_info *device, const matmul_problem *problem,
+                      matmul_band band);
 
 /* The boxes that the copy engine moves. */
 typedef struct hopper_boxes {
-    int32_t a_rows, weight_rows;
-    bool wide_fetches;        /* a miss in the L2 brings the next slab of the row too */
-    int32_t output_row_bytes; /* 0 for a kernel that takes no map of C */
+    int32_t a_rows;
+    int32_t weight_rows[2]; /* the second is 0 unless the kernel's WIDTHS is 2 */
+    bool wide_fetches;      /* a miss in the L2 brings the next slab of the row too */
 } hopper_boxes;
 
-/* Encodes a dependent launch of `blocks` in clusters of `cluster`, with all its arguments. */
+/* Encodes a dependent launch of `blocks` in clusters of `cluster`, with the arguments that both
+ * kernels start with. */
 lathe_status hopper_encode(matmul_encoding *encoding, const jit_kernel *kernel,
                            const matmul_call *call, hopper_boxes boxes, uint32_t blocks,
                            int32_t cluster, int32_t threads, int32_t shared_bytes);

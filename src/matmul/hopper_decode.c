@@ -16,7 +16,7 @@ static int32_t shared_bytes(const matmul_problem *problem, matmul_band band, con
     const int32_t matrices = weight_matrices(problem);
     const int32_t rings =
         s[WARPS] * s[STAGES] * (a_rows(band) + matrices * s[ROWS]) * SLAB_ROW_BYTES;
-    const int32_t barriers = ((s[WARPS] + 1) * s[STAGES] + 1) * 8;
+    const int32_t barriers = ((s[WARPS] + 1) * s[STAGES] + 2) * 8;
     const int32_t totals = matrices * ROUND_UP(a_rows(band) * s[ROWS], s[WARPS] * 32);
     return rings + barriers + (s[SPLIT] - 1) * totals * (int32_t)sizeof(float);
 }
@@ -30,19 +30,16 @@ static lathe_status check(const lathe_device_info *device, const matmul_problem 
     return LATHE_OK;
 }
 
-static bool preferred(const lathe_device_info *device, const matmul_problem *problem,
-                      matmul_band band) {
-    (void)device, (void)band;
-    return hopper_can_map_inputs(problem);
-}
-
-/* Up to six warps fit in half an SM, and leave room for the next kernel's block; wide rows or a
- * split of K leave rings for only four. Eight have the SM to themselves, and their deeper rings
- * keep a long stream steadier. */
-enum { FEW_WARPS = 4, HALF_SM_WARPS = 6, WHOLE_SM_WARPS = 8 };
+/* Half an SM leaves room for the next kernel's block, and has rings for six warps. A whole one
+ * has deeper rings for eight, which keep a long stream steadier. Wide rows or a split of K leave
+ * rings for only four. */
+enum { FEW_WARPS = 4, HALF_SM_WARPS = 6, WHOLE_SM_WARPS = 8, WIDE_ROWS = 56 };
 
 /* Weights that an SM streams in a call, up to which the gap between calls matters most. */
-enum { SHORT_STREAM_BYTES = 288 << 10 };
+enum { SHORT_STREAM_BYTES = 192 << 10 };
+
+/* Turns of each warp, beyond which a block with a part of K gains nothing from a window. */
+enum { MOST_PACED_TURNS = 8 };
 
 static int64_t block_count(const matmul_problem *problem, const int32_t *s) {
     return CEIL_DIV(problem->n, s[ROWS]) * s[SPLIT];
@@ -50,16 +47,18 @@ static int64_t block_count(const matmul_problem *problem, const int32_t *s) {
 
 /* The deepest rings that fit, with the next kernel let in shortly before the last loads go out. */
 static matmul_settings complete(const lathe_device_info *device, const matmul_problem *problem,
-                                matmul_band band, int32_t rows, int32_t warps, int32_t split) {
-    const int32_t budget = warps > HALF_SM_WARPS ? WHOLE_SM_BYTES : HALF_SM_BYTES;
-    const int64_t useful = CEIL_DIV(problem->k, SLAB * warps * split);
-    matmul_settings settings = {{rows, (int32_t)MIN(useful, MOST_STAGES), warps, split}};
+                                matmul_band band, int32_t rows, int32_t warps, int32_t split,
+                                int32_t budget) {
+    const int64_t turns = CEIL_DIV(problem->k, SLAB * warps * split);
+    matmul_settings settings = {{rows, (int32_t)MIN(turns, MOST_STAGES), warps, split}};
     int32_t *s = settings.values;
     while (s[STAGES] > 1 && shared_bytes(problem, band, s) > budget)
         s[STAGES]--;
     s[LEAD] = (s[STAGES] + LEAD_STAGES) * warps;
+    if (block_count(problem, s) > device->compute_units)
+        return settings; /* most of its blocks start after the previous kernel has ended */
     s[AHEAD] = AHEAD_ROWS / (weight_matrices(problem) * rows);
-    if (block_count(problem, s) <= device->compute_units && (split == 1 || useful <= 8))
+    if (split == 1 || turns <= MOST_PACED_TURNS)
         s[WINDOW] = MIN(s[STAGES], WINDOW_STAGES);
     return settings;
 }
@@ -89,17 +88,21 @@ static size_t propose(const lathe_device_info *device, const matmul_problem *pro
     const int32_t narrow =
         split == 4 ? 32 / weight_matrices(problem) : even_rows(device, problem, 32, split);
     const int32_t wide = even_rows(device, problem, 64, 1);
+    const int32_t wide_warps =
+        wide * weight_matrices(problem) >= WIDE_ROWS ? FEW_WARPS : WHOLE_SM_WARPS;
     const matmul_settings shapes[] = {
-        complete(device, problem, band, narrow, split > 1 ? FEW_WARPS : HALF_SM_WARPS, split),
-        complete(device, problem, band, wide, FEW_WARPS, 1),
-        complete(device, problem, band, wide, WHOLE_SM_WARPS, 1),
-        complete(device, problem, band, even_rows(device, problem, 32, 1), WHOLE_SM_WARPS, 1),
+        complete(device, problem, band, narrow, split > 1 ? FEW_WARPS : HALF_SM_WARPS, split,
+                 HALF_SM_BYTES),
+        complete(device, problem, band, wide, FEW_WARPS, 1, HALF_SM_BYTES),
+        complete(device, problem, band, wide, wide_warps, 1, WHOLE_SM_BYTES),
+        complete(device, problem, band, even_rows(device, problem, 32, 1), WHOLE_SM_WARPS, 1,
+                 WHOLE_SM_BYTES),
     };
     const bool is_short =
         band.max_m <= 16 && rows <= 32 && rows * problem->k * 2 <= SHORT_STREAM_BYTES;
     const size_t best = is_short || split > 1    ? 0
                         : problem->k < 24 * SLAB ? 1
-                        : rows <= 256            ? 2
+                        : rows <= 192            ? 2
                                                  : 3;
 
     size_t count = 0;
@@ -133,6 +136,7 @@ static lathe_status source(const lathe_device_info *device, const matmul_problem
     if ((uint64_t)shared_bytes(problem, band, s) > device->max_shared_bytes)
         return FAIL(LATHE_ERROR_INVALID, "its rings need %d bytes, and a block may have %llu",
                     shared_bytes(problem, band, s), (unsigned long long)device->max_shared_bytes);
+    const bool shares_sm = shared_bytes(problem, band, s) <= HALF_SM_BYTES;
     *source = (matmul_source){.path = "cuda/hopper_decode.cu",
                               .defines = {{"M_ROWS", a_rows(band)},
                                           {"ROWS", s[ROWS]},
@@ -141,7 +145,9 @@ static lathe_status source(const lathe_device_info *device, const matmul_problem
                                           {"SPLIT", s[SPLIT]},
                                           {"LEAD", s[LEAD]},
                                           {"AHEAD", s[AHEAD]},
-                                          {"WINDOW", s[WINDOW]}}};
+                                          {"WINDOW", s[WINDOW]},
+                                          {"WIDTHS", 1},
+                                          {"BLOCKS_PER_SM", shares_sm ? 2 : 1}}};
     return LATHE_OK;
 }
 
@@ -150,18 +156,20 @@ static lathe_status encode(const matmul_kernel *base, const matmul_call *call,
     const jit_kernel *kernel = (const jit_kernel *)base;
     const int32_t *s = kernel->settings.values;
     const int64_t blocks = block_count(&kernel->problem, s);
-    /* With room for three blocks an SM, the next kernel's would crowd onto some SMs and skip
-     * others. */
-    const int32_t bytes = MAX(shared_bytes(&kernel->problem, kernel->band, s), 77 << 10);
+    /* Given room, a launch's blocks crowd onto the SMs that come free first and skip others, and
+     * each call hands that on to the next. So two fit on an SM only if early loads repay it. */
+    const bool has_sm_alone = !call->weights_frozen && blocks <= kernel->device.compute_units;
+    const int32_t least = has_sm_alone ? HALF_SM_BYTES + 1024 : THIRD_SM_BYTES + 1024;
+    const int32_t bytes = MAX(shared_bytes(&kernel->problem, kernel->band, s), least);
     return hopper_encode(encoding, kernel, call,
-                         (hopper_boxes){.a_rows = a_rows(kernel->band), .weight_rows = s[ROWS]},
+                         (hopper_boxes){.a_rows = a_rows(kernel->band), .weight_rows = {s[ROWS]}},
                          (uint32_t)blocks, s[SPLIT], (s[WARPS] + 1) * 32, bytes);
 }
 
 const matmul_family hopper_decode_family = {.name = "hopper-decode",
                                             .backend = LATHE_BACKEND_CUDA,
                                             .check = check,
-                                            .preferred = preferred,
+                                            .preferred = hopper_preferred,
                                             .propose = propose,
                                             .source = source,
                                             .encode = encode};

@@ -1,179 +1,154 @@
 /* The family of kernels/cuda/hopper_wgmma.cu, which explains the settings. */
 #include "base/error.h"
 #include "base/util.h"
-#include "matmul/hopper.h"
+#include "matmul/wgmma_cost.h"
 
-#include <string.h>
-
-enum { TILE_M, TILE_N, STAGES, CLUSTER_M, CLUSTER_N, SPLIT, LEAD, AHEAD };
-enum { MOST_STAGES = 16, PROPOSALS = 12, SMALL_WEIGHTS = 6 << 20 };
-
-static int32_t warpgroups(const int32_t *s) {
-    return CEIL_DIV(s[TILE_M], 64);
-}
-
-static int32_t cluster_size(const int32_t *s) {
-    return s[CLUSTER_M] * s[CLUSTER_N] * s[SPLIT];
-}
+enum { MOST_STAGES = 16, PROPOSALS = 14, STAGED_ROW_BYTES = 128, STAGING_PAD = 8 };
 
 /* Columns of C in a tile. */
-static int32_t width(const matmul_problem *problem, const int32_t *s) {
-    return s[TILE_N] / weight_matrices(problem);
-}
-
-/* Tiles of C, counted in whole clusters. */
-static int64_t cluster_tiles(const matmul_problem *problem, int64_t m, const int32_t *s) {
-    return CEIL_DIV(m, s[TILE_M] * s[CLUSTER_M]) *
-           CEIL_DIV(problem->n, width(problem, s) * s[CLUSTER_N]);
+static int32_t width(const matmul_problem *problem, int32_t tile_n) {
+    return tile_n / weight_matrices(problem);
 }
 
 static int32_t ring_bytes(const int32_t *s) {
     return s[STAGES] * (s[TILE_M] + s[TILE_N]) * SLAB_ROW_BYTES;
 }
 
-/* The columns on their way to C at a time: the largest even part of a block's that fits a row of
- * 256 bytes. */
+/* The columns on their way to C at a time. */
 static int32_t staged_columns(const matmul_problem *problem, const int32_t *s) {
-    const int32_t owned = width(problem, s) / s[SPLIT];
-    int32_t staged = MIN(owned, 256 / (int32_t)lathe_dtype_size(problem->out_dtype));
-    while (owned % staged)
-        staged -= 16;
-    return staged;
-}
-
-static int32_t staged_row_bytes(const matmul_problem *problem, const int32_t *s) {
-    return staged_columns(problem, s) * (int32_t)lathe_dtype_size(problem->out_dtype);
+    return MIN(width(problem, s[TILE_N]) / s[SPLIT],
+               STAGED_ROW_BYTES / (int32_t)lathe_dtype_size(problem->out_dtype));
 }
 
 static int32_t shared_bytes(const matmul_problem *problem, const int32_t *s) {
-    const int32_t barriers = (2 * s[STAGES] + 4 * warpgroups(s)) * 8;
-    return ring_bytes(s) + s[TILE_M] * staged_row_bytes(problem, s) + barriers;
+    const int32_t staging = s[TILE_M] * (staged_columns(problem, s) + STAGING_PAD) *
+                            (int32_t)lathe_dtype_size(problem->out_dtype);
+    const int32_t barriers = (2 * s[STAGES] + 4 * wgmma_warpgroups(s)) * 8;
+    return ring_bytes(s) + staging + barriers;
 }
 
-static bool is_one_or_two(int32_t value) {
-    return value == 1 || value == 2;
+/* Only a whole warpgroup can give up registers, which two need to hold two large tiles each. */
+static int32_t feeders(const int32_t *s) {
+    return wgmma_warpgroups(s) == 2 && s[TILE_N] > 160 && s[SPLIT] == 1 ? 128 : 32;
 }
 
-/* Roughly the clock cycles that a call takes, for ranking tiles. A step takes as long as the
- * slowest of the tensor cores, the SM's 64 bytes a cycle from the L2, and the loop's own latency.
- */
-static double estimate(const lathe_device_info *device, const matmul_problem *problem, int64_t m,
-                       const int32_t *s) {
-    /* Clusters of four fit on only nine SMs in ten. */
-    const int64_t usable = device->compute_units * (cluster_size(s) > 2 ? 10 : 11) / 11;
-    const int64_t tiles = cluster_tiles(problem, m, s), room = MAX(1, usable / cluster_size(s));
-    /* A long call runs at the power limit, where the SMs idle in its last wave speed up the rest.
-     */
-    const int64_t whole = CEIL_DIV(tiles, room);
-    const double waves =
-        whole <= 4 ? (double)whole : ((double)whole + (double)tiles / (double)room) / 2;
-    const int64_t steps = CEIL_DIV(problem->k, SLAB * s[SPLIT]);
-    const int32_t multiplying = warpgroups(s) * s[TILE_N] * 2;
-    const int32_t loading = (s[TILE_M] + s[TILE_N]) * 2;
-    const int32_t step = MAX(MAX(multiplying, loading), 230) + loading / 8;
-    const int32_t trading = s[SPLIT] > 1 ? (500 + multiplying) * (2 + 2 * s[SPLIT]) : 0;
-    /* A small product that leaves half the SMs free lets the next call start up on those. */
-    const bool overlaps = problem->n * problem->k <= SMALL_WEIGHTS &&
-                          tiles * cluster_size(s) * 2 <= device->compute_units;
-    return waves * (double)(steps * step + 1000 + s[TILE_N] * 4 + trading) + (overlaps ? 0 : 6000);
+/* A block finishes columns by sixteens, and loads rows by eights. */
+static int32_t tile_n_step(const matmul_problem *problem, const int32_t *s) {
+    const int32_t owned = 16 * s[SPLIT];
+    return weight_matrices(problem) * (owned % (8 * s[CLUSTER_M]) ? 2 * owned : owned);
 }
 
-/* The deepest ring that fits. With one row of tiles the weights come from memory, and an early
- * start pays; with more, a long one only stands in the way of the first tile of A. */
-static matmul_settings complete(const matmul_problem *problem, int64_t m, int32_t tile_m,
-                                int32_t tile_n, int32_t split) {
-    const bool shares_weights =
-        split == 1 && CEIL_DIV(m, tile_m) % 2 == 0 && tile_m + tile_n >= 256;
-    matmul_settings settings = {{tile_m, tile_n, MOST_STAGES, shares_weights ? 2 : 1, 1, split}};
-    int32_t *s = settings.values;
+/* The deepest ring that fits. With few rows the weights come from memory, and an early start pays;
+ * with more, a long one only stands in the way of the first tile of A. */
+static void complete(const matmul_problem *problem, int64_t m, int32_t *s) {
+    s[STAGES] = MOST_STAGES;
     while (shared_bytes(problem, s) > WHOLE_SM_BYTES)
         s[STAGES]--;
-    s[LEAD] = 2 * s[STAGES];
-    s[AHEAD] = m <= tile_m ? s[STAGES] + 256 / tile_n : 2;
-    return settings;
+    s[AHEAD] = m <= 128 ? s[STAGES] * 3 / 4 : 2;
+}
+
+typedef struct ranking {
+    matmul_settings *best;
+    double costs[PROPOSALS + 1];
+    size_t count;
+} ranking;
+
+static void enter(ranking *all, matmul_settings settings, double cost) {
+    size_t at = all->count;
+    for (; at && cost < all->costs[at - 1]; at--)
+        all->costs[at] = all->costs[at - 1], all->best[at] = all->best[at - 1];
+    all->costs[at] = cost, all->best[at] = settings;
+    all->count = MIN(all->count + 1, PROPOSALS);
+}
+
+/* Enters every width of tile for the rest of these settings. */
+static void enter_widths(ranking *all, wgmma_work work, matmul_settings settings) {
+    int32_t *s = settings.values;
+    work.settings = s;
+    const int32_t step = tile_n_step(work.problem, s);
+    for (s[TILE_N] = MAX(step, 32); s[TILE_N] <= 256; s[TILE_N] += step) {
+        complete(work.problem, work.m, s);
+        enter(all, settings, wgmma_cost(work));
+    }
 }
 
 static size_t propose(const lathe_device_info *device, const matmul_problem *problem,
                       matmul_band band, matmul_settings proposals[MATMUL_MAX_PROPOSALS]) {
+    static const struct {
+        int32_t along_m, along_n, split;
+    } clusters[] = {{1, 1, 1}, {2, 1, 1}, {4, 1, 1}, {1, 2, 1}, {1, 1, 2}, {2, 1, 2}, {1, 1, 4}};
     const int64_t m = band.max_m;
-    double costs[PROPOSALS + 1];
-    size_t count = 0;
+    ranking all = {.best = proposals};
     for (int32_t tile_m = m <= 32 ? 32 : 64; tile_m <= 128 && tile_m < 2 * MAX(m, 32); tile_m *= 2)
-        for (int32_t split = 1; split <= 4 && split <= CEIL_DIV(problem->k, SLAB); split *= 2) {
-            const int32_t step = 16 * weight_matrices(problem) * split;
-            for (int32_t tile_n = MAX(step, 32); tile_n <= 256; tile_n += step) {
-                const matmul_settings settings = complete(problem, m, tile_m, tile_n, split);
-                const double cost = estimate(device, problem, m, settings.values);
-                size_t at = count;
-                for (; at && cost < costs[at - 1]; at--)
-                    costs[at] = costs[at - 1], proposals[at] = proposals[at - 1];
-                costs[at] = cost, proposals[at] = settings;
-                count = MIN(count + 1, PROPOSALS);
-            }
-        }
-    for (int along = CLUSTER_M; along <= CLUSTER_N; along++, count++) {
-        proposals[count] = proposals[0];
-        proposals[count].values[CLUSTER_M] = 1;
-        proposals[count].values[along] = 3 - proposals[0].values[along];
-    }
-    return count;
+        for (size_t i = 0; i < COUNT_OF(clusters); i++)
+            if (CEIL_DIV(m, tile_m) % clusters[i].along_m == 0 &&
+                (clusters[i].along_n == 1 || m > problem->n * weight_matrices(problem)) &&
+                clusters[i].split <= CEIL_DIV(problem->k, SLAB))
+                enter_widths(&all, (wgmma_work){device, problem, m, NULL},
+                             (matmul_settings){{[TILE_M] = tile_m,
+                                                [CLUSTER_M] = clusters[i].along_m,
+                                                [CLUSTER_N] = clusters[i].along_n,
+                                                [SPLIT] = clusters[i].split}});
+    return all.count;
 }
 
-/* cuBLASLt starts and ends a little sooner, which decides a single wave of small tiles once M is
- * too large for the early loads to matter. */
-static bool preferred(const lathe_device_info *device, const matmul_problem *problem,
-                      matmul_band band) {
-    matmul_settings proposals[MATMUL_MAX_PROPOSALS];
-    propose(device, problem, band, proposals);
-    const int32_t *s = proposals->values;
-    const int64_t blocks = cluster_tiles(problem, band.max_m, s) * cluster_size(s);
-    const bool one_full_wave =
-        blocks <= device->compute_units && 2 * blocks > device->compute_units;
-    return hopper_can_map_inputs(problem) &&
-           !(band.max_m > 128 && one_full_wave && s[TILE_N] <= 128);
+static bool is_power_of_two_between(int32_t value, int32_t least, int32_t most) {
+    return value >= least && value <= most && (value & (value - 1)) == 0;
+}
+
+static lathe_status check_settings(wgmma_work work, const matmul_settings *settings) {
+    const matmul_problem *problem = work.problem;
+    const int32_t *s = settings->values;
+    if (!is_power_of_two_between(s[TILE_M], 32, 128) || s[TILE_N] < 32 || s[TILE_N] > 256 ||
+        s[STAGES] < 2 || s[STAGES] > MOST_STAGES || !is_power_of_two_between(s[CLUSTER_M], 1, 4) ||
+        !is_power_of_two_between(s[CLUSTER_N], 1, 2) || s[SPLIT] < 1 || s[SPLIT] > 8 ||
+        wgmma_cluster_size(s) > 8 || s[AHEAD] < 0 || s[AHEAD] > s[STAGES] ||
+        has_settings_past(settings, SETTING_COUNT))
+        return FAIL(LATHE_ERROR_INVALID,
+                    "its settings are a tile's rows (32, 64 or 128) and columns (32 to 256), "
+                    "stages (2 to 16), a cluster's tiles along M (1, 2 or 4) and N (1 or 2), the "
+                    "split of K (at most 8 blocks a cluster), and the stages loaded early");
+    if (s[TILE_N] % tile_n_step(problem, s))
+        return FAIL(LATHE_ERROR_INVALID,
+                    "with this cluster%s, a tile's columns must be a multiple of %d",
+                    problem->gated ? " and a gate" : "", tile_n_step(problem, s));
+    if (s[SPLIT] > CEIL_DIV(problem->k, SLAB))
+        return FAIL(LATHE_ERROR_INVALID, "K = %lld is too short to split %d ways",
+                    (long long)problem->k, s[SPLIT]);
+    const int32_t inbox = wgmma_warpgroups(s) * 64 * s[TILE_N] / s[SPLIT] * (s[SPLIT] - 1) * 4;
+    const uint64_t most_bytes = work.device->max_shared_bytes;
+    if ((uint64_t)shared_bytes(problem, s) > most_bytes || inbox > ring_bytes(s))
+        return FAIL(
+            LATHE_ERROR_INVALID,
+            "its ring of %d bytes must hold %d of partial sums, and fit in %llu with %d more",
+            ring_bytes(s), inbox, (unsigned long long)most_bytes,
+            shared_bytes(problem, s) - ring_bytes(s));
+    if (wgmma_wide_tiles(work) > WGMMA_MOST_TILES)
+        return FAIL(LATHE_ERROR_UNSUPPORTED, "C has %lld tiles, and it takes up to %d",
+                    (long long)wgmma_wide_tiles(work), WGMMA_MOST_TILES);
+    return LATHE_OK;
 }
 
 static lathe_status source(const lathe_device_info *device, const matmul_problem *problem,
                            matmul_band band, const matmul_settings *settings,
                            matmul_source *source) {
     const int32_t *s = settings->values;
-    if ((s[TILE_M] != 32 && s[TILE_M] != 64 && s[TILE_M] != 128) || s[TILE_N] < 32 ||
-        s[TILE_N] > 256 || s[STAGES] < 2 || s[STAGES] > MOST_STAGES ||
-        !is_one_or_two(s[CLUSTER_M]) || !is_one_or_two(s[CLUSTER_N]) || s[SPLIT] < 1 ||
-        s[SPLIT] > 8 || cluster_size(s) > 8 || s[LEAD] < 0 || s[LEAD] > 4096 || s[AHEAD] < 0 ||
-        s[AHEAD] > 4096 || s[TILE_N] % (16 * weight_matrices(problem) * s[SPLIT]))
-        return FAIL(LATHE_ERROR_INVALID,
-                    "its settings are a tile's rows (32, 64 or 128) and columns (32 to 256, by 16 "
-                    "times the split, twice that if gated), stages (2 to 16), a cluster's tiles "
-                    "along M and N (1 or 2), the split of K (at most 8 blocks a cluster), and the "
-                    "lead and the prefetch (0 to 4096 slabs)");
-    if (s[SPLIT] > CEIL_DIV(problem->k, SLAB))
-        return FAIL(LATHE_ERROR_INVALID, "K = %lld is too short to split %d ways",
-                    (long long)problem->k, s[SPLIT]);
-    const int32_t inbox = warpgroups(s) * 64 * s[TILE_N] / s[SPLIT] * (s[SPLIT] - 1) * 4;
-    if ((uint64_t)shared_bytes(problem, s) > device->max_shared_bytes || inbox > ring_bytes(s))
-        return FAIL(
-            LATHE_ERROR_INVALID,
-            "its ring of %d bytes must hold %d of partial sums, and fit in %llu with %d more",
-            ring_bytes(s), inbox, (unsigned long long)device->max_shared_bytes,
-            shared_bytes(problem, s) - ring_bytes(s));
-    if (cluster_tiles(problem, band.max_m, s) > INT32_MAX / 64)
-        return FAIL(LATHE_ERROR_UNSUPPORTED, "C has too many tiles: %lld",
-                    (long long)cluster_tiles(problem, band.max_m, s));
-    const bool paired =
-        shared_bytes(problem, s) <= HALF_SM_BYTES && warpgroups(s) * s[TILE_N] <= 256;
+    const wgmma_work largest = {device, problem, band.max_m, s};
+    TRY(check_settings(largest, settings));
+    const int32_t narrow_n = wgmma_narrow_n(largest);
     *source = (matmul_source){.path = "cuda/hopper_wgmma.cu",
                               .target = "sm_90a",
                               .defines = {{"TILE_M", s[TILE_M]},
                                           {"TILE_N", s[TILE_N]},
+                                          {"NARROW_N", narrow_n},
+                                          {"WIDTHS", narrow_n < s[TILE_N] ? 2 : 1},
                                           {"STAGES", s[STAGES]},
                                           {"CLUSTER_M", s[CLUSTER_M]},
                                           {"CLUSTER_N", s[CLUSTER_N]},
                                           {"SPLIT", s[SPLIT]},
-                                          {"LEAD", s[LEAD]},
                                           {"AHEAD", s[AHEAD]},
                                           {"STAGED", staged_columns(problem, s)},
-                                          {"BLOCKS_PER_SM", paired ? 2 : 1}}};
+                                          {"FEEDERS", feeders(s)}}};
     return LATHE_OK;
 }
 
@@ -182,23 +157,28 @@ static lathe_status encode(const matmul_kernel *base, const matmul_call *call,
     const jit_kernel *kernel = (const jit_kernel *)base;
     const matmul_problem *problem = &kernel->problem;
     const int32_t *s = kernel->settings.values;
+    const int32_t narrow_n =
+        wgmma_narrow_n((wgmma_work){&kernel->device, problem, kernel->band.max_m, s});
+    const wgmma_work work = {&kernel->device, problem, call->m, s};
+    const wgmma_tiling tiling = wgmma_tile(work, narrow_n);
 
-    /* The fewest clusters that need no more turns than the whole device would. */
-    const int64_t tiles = cluster_tiles(problem, call->m, s);
-    const int64_t room = MAX(1, (int64_t)kernel->device.compute_units / cluster_size(s));
-    const int64_t clusters = s[SPLIT] > 1 ? tiles : CEIL_DIV(tiles, CEIL_DIV(tiles, room));
-
-    const int32_t staged = staged_row_bytes(problem, s);
-    const hopper_boxes boxes = {s[TILE_M] / s[CLUSTER_N], width(problem, s) / s[CLUSTER_M],
-                                call->m > s[TILE_M], MIN(staged & -staged, 128)};
-    return hopper_encode(encoding, kernel, call, boxes, (uint32_t)(clusters * cluster_size(s)),
-                         cluster_size(s), warpgroups(s) * 128 + 32, shared_bytes(problem, s));
+    const hopper_boxes boxes = {
+        .a_rows = s[CLUSTER_N] == 1 ? (int32_t)MIN(call->m, s[TILE_M]) : s[TILE_M] / s[CLUSTER_N],
+        .weight_rows = {width(problem, s[TILE_N]) / s[CLUSTER_M],
+                        narrow_n < s[TILE_N] ? width(problem, narrow_n) / s[CLUSTER_M] : 0},
+        .wide_fetches = call->m > s[TILE_M]};
+    const int32_t cluster = wgmma_cluster_size(s);
+    TRY(hopper_encode(encoding, kernel, call, boxes,
+                      wgmma_clusters(work, tiling) * (uint32_t)cluster, cluster,
+                      wgmma_warpgroups(s) * 128 + feeders(s), shared_bytes(problem, s)));
+    ENCODE(encoding, wgmma_tiling, tiling);
+    return LATHE_OK;
 }
 
 const matmul_family hopper_wgmma_family = {.name = "hopper-wgmma",
                                            .backend = LATHE_BACKEND_CUDA,
                                            .check = hopper_check,
-                                           .preferred = preferred,
+                                           .preferred = hopper_preferred,
                                            .propose = propose,
                                            .source = source,
                                            .encode = encode};

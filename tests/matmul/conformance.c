@@ -4,6 +4,7 @@
 #include "contenders.h"
 #include "operands.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -164,7 +165,21 @@ static bool run_contender(operands *ops, const contender *it, uint64_t *seed) {
     return true;
 }
 
-static bool in_shard(size_t turn) {
+void run_pinned(const fixture *f, const lathe_matmul_desc *desc) {
+    contender it = {.info.struct_size = sizeof it.info};
+    snprintf(it.pin, sizeof it.pin, "%s", desc->kernel);
+    assert_ok(lathe_matmul_create(f->device, desc, &it.plan));
+    assert_ok(lathe_matmul_get_info(it.plan, 0, &it.info));
+    uint64_t seed = test_seed();
+    operands ops;
+    operands_create(f, desc, seed, &ops);
+    const bool right = run_contender(&ops, &it, &seed);
+    operands_release(&ops);
+    lathe_matmul_release(it.plan);
+    assert_true(right);
+}
+
+bool in_shard(size_t turn) {
     const char *shard = getenv("LATHE_TEST_SHARD");
     if (!shard)
         return true;

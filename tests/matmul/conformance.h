@@ -7,3 +7,9 @@
 typedef enum suite_part { PART_DECODE, PART_BATCH, PART_PREFILL, PART_COUNT } suite_part;
 
 void run_conformance(const fixture *f, suite_part part);
+
+/* Whether LATHE_TEST_SHARD gives this process that problem. */
+bool in_shard(size_t turn);
+
+/* The same checks on one problem, with the kernel that `desc` pins. */
+void run_pinned(const fixture *f, const lathe_matmul_desc *desc);

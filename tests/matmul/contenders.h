@@ -1,8 +1,8 @@
 /* Which kernels the conformance suite runs, and how hard. The environment can narrow it:
  *
  *   LATHE_TEST_KERNEL=NAME[:1,2,3]      only this kernel
- *   LATHE_TEST_SCALE=tiny|small|large   default: small on CPUs, large on GPUs; tiny suits
- * sanitizers LATHE_TEST_SEED=N                   other shapes and data */
+ *   LATHE_TEST_SCALE=tiny|small|large   default: small on CPUs, large on GPUs
+ *   LATHE_TEST_SEED=N                   other shapes and data */
 #pragma once
 
 #include "support/harness.h"

@@ -46,6 +46,28 @@ static matmul_problem problem_for(size_t turn) {
     return problem;
 }
 
+static void require_target(const char *target) {
+    lathe_program *probe;
+    if (lathe_program_compile(
+            LATHE_PROGRAM_DESC(.source = "extern \"C\" __global__ void k() {}", .target = target),
+            &probe, NULL) != LATHE_OK)
+        skip_because("%s", lathe_last_error());
+    lathe_program_release(probe);
+}
+
+static lathe_kernel_info compile(const matmul_problem *problem, const matmul_source *source) {
+    lathe_program *program;
+    lathe_kernel *kernel;
+    if (jit_build(NULL, problem, source, &program, &kernel) != LATHE_OK)
+        fail_msg("%s for %s: %s", source->path, source->target, lathe_last_error());
+    lathe_kernel_info info = {.struct_size = sizeof info};
+    assert_ok(lathe_kernel_get_info(kernel, &info));
+    print_message("%s for %s: %u registers, %u bytes of stack\n", source->path, source->target,
+                  info.registers, (unsigned)info.private_bytes);
+    lathe_program_release(program);
+    return info;
+}
+
 /* Each file that the family uses on the card, once. Returns how many there were. */
 static size_t compile_family(const matmul_family *family, const lathe_device_info *device,
                              const matmul_problem *problem) {
@@ -70,15 +92,7 @@ static size_t compile_family(const matmul_family *family, const lathe_device_inf
         char target[16];
         snprintf(target, sizeof target, "sm_%u", device->compute_capability);
         source.target = source.target ? source.target : target;
-        lathe_program *program;
-        lathe_kernel *kernel;
-        if (jit_build(NULL, problem, &source, &program, &kernel) != LATHE_OK)
-            fail_msg("%s for %s: %s", source.path, source.target, lathe_last_error());
-        lathe_kernel_info info = {.struct_size = sizeof info};
-        assert_ok(lathe_kernel_get_info(kernel, &info));
-        print_message("%s for %s: %u registers, %u bytes of stack\n", source.path, source.target,
-                      info.registers, (unsigned)info.private_bytes);
-        lathe_program_release(program);
+        compile(problem, &source);
     }
     return count;
 }
@@ -88,12 +102,7 @@ static void every_kernel_compiles_for(void **state) {
     const lathe_device_info device = card(spec[0], spec[1], spec[2]);
     char target[16];
     snprintf(target, sizeof target, "sm_%u", spec[0]);
-    lathe_program *probe;
-    if (lathe_program_compile(
-            LATHE_PROGRAM_DESC(.source = "extern \"C\" __global__ void k() {}", .target = target),
-            &probe, NULL) != LATHE_OK)
-        skip_because("%s", lathe_last_error());
-    lathe_program_release(probe);
+    require_target(target);
 
     const matmul_problem problem = problem_for((size_t)(spec - cards[0]) / COUNT_OF(cards[0]));
     size_t compiled = 0;
@@ -101,6 +110,24 @@ static void every_kernel_compiles_for(void **state) {
         if ((*family)->backend == LATHE_BACKEND_CUDA && (*family)->source)
             compiled += compile_family(*family, &device, &problem);
     assert_true(compiled >= 2);
+}
+
+/* Two tiles' results all but fill the registers, so a small change can push them to memory. */
+static void the_largest_tiles_stay_in_registers(void **state) {
+    (void)state;
+    require_target("sm_90a");
+    const lathe_device_info device = card(90, 132, 227);
+    for (size_t turn = 0; turn < 4; turn++) {
+        const matmul_problem problem = problem_for(turn);
+        matmul_choice choice;
+        bool has_settings;
+        assert_ok(choice_parse(matmul_families, LATHE_BACKEND_CUDA,
+                               "hopper-wgmma:128,256,4,2,1,1,2", &choice, &has_settings));
+        matmul_source source = {0};
+        assert_ok(choice.family->source(&device, &problem, (matmul_band){4096, 4096},
+                                        &choice.settings, &source));
+        assert_in_range(compile(&problem, &source).private_bytes, 0, 64); /* a few addresses */
+    }
 }
 
 static int64_t random_size(uint64_t *seed, uint64_t most_bits) {
@@ -168,11 +195,13 @@ static void every_proposal_is_valid(void **state) {
 
 int main(void) {
     use_test_cache();
-    struct CMUnitTest tests[1 + COUNT_OF(cards)] = {cmocka_unit_test(every_proposal_is_valid)};
+    struct CMUnitTest tests[2 + COUNT_OF(cards)] = {
+        cmocka_unit_test(every_proposal_is_valid),
+        cmocka_unit_test(the_largest_tiles_stay_in_registers)};
     char names[COUNT_OF(cards)][48];
     for (size_t i = 0; i < COUNT_OF(cards); i++) {
         snprintf(names[i], sizeof names[i], "every_kernel_compiles_for_sm_%u", cards[i][0]);
-        tests[1 + i] = (struct CMUnitTest){.name = names[i],
+        tests[2 + i] = (struct CMUnitTest){.name = names[i],
                                            .test_func = every_kernel_compiles_for,
                                            .initial_state = (void *)cards[i]};
     }

@@ -126,16 +126,20 @@ static lathe_status update_copy(backend_graph *graph, CUgraphNode node, const op
                      graph->device->context);
 }
 
+static lathe_status update_step(backend_graph *graph, cuda_step *step, const op *op) {
+    switch (op->kind) {
+    case OP_LAUNCH: return update_launch(graph, step->node, &op->launch);
+    case OP_COPY: return update_copy(graph, step->node, &op->copy);
+    default: return cuda_native_update(graph, step->native, op);
+    }
+}
+
 /* cuda.h asks for no current context here, but the driver crashes without one. */
 static lathe_status update(backend_graph *graph, size_t index, const op *op) {
-    cuda_step *step = &graph->steps[index];
     cuda_scope scope;
     TRY(op->kind == OP_NATIVE ? cuda_enter_relaxed(graph->device, &scope)
                               : cuda_enter(graph->device, &scope));
-    const lathe_status status = op->kind == OP_LAUNCH
-                                    ? update_launch(graph, step->node, &op->launch)
-                                : op->kind == OP_COPY ? update_copy(graph, step->node, &op->copy)
-                                                      : cuda_native_update(graph, step->native, op);
+    const lathe_status status = update_step(graph, &graph->steps[index], op);
     cuda_leave(&scope);
     return status;
 }

@@ -1,0 +1,83 @@
+/* How hopper-wgmma cuts C into tiles, on devices of any size. */
+#include "base/util.h"
+#include "contenders.h"
+#include "matmul/wgmma_tiling.h"
+
+static void the_last_wave_is_spread_over_all_sms(void **state) {
+    (void)state;
+    const lathe_device_info device = {.compute_units = 132};
+    const int32_t settings[SETTING_COUNT] = {128, 256, 4, 2, 1, 1};
+    const wgmma_work work = {&device, &(matmul_problem){.n = 14336}, 2048, settings};
+    assert_int_equal(wgmma_narrow_n(work), 224);
+
+    /* 49 × 256 + 8 × 224 columns, in seven waves of 66 clusters. */
+    const wgmma_tiling tiling = wgmma_tile(work, 224);
+    assert_int_equal(tiling.wide_columns, 49);
+    assert_int_equal(tiling.tiles, 8 * (49 + 8));
+    assert_int_equal(wgmma_clusters(work, tiling), 66);
+}
+
+static int32_t power_of_two(uint64_t *seed, uint64_t choices) {
+    return 1 << random_below(seed, choices);
+}
+
+static int64_t random_size(uint64_t *seed, uint64_t most_bits) {
+    return 1 + (int64_t)random_below(seed, UINT64_C(2) << random_below(seed, most_bits));
+}
+
+/* Returns whether there were narrow tiles. */
+static bool check_tiling(wgmma_work work, int32_t narrow_n) {
+    const int32_t *s = work.settings;
+    const wgmma_tiling tiling = wgmma_tile(work, narrow_n);
+    const int64_t n = work.problem->n, matrices = weight_matrices(work.problem);
+    const int64_t wide = s[TILE_N] / matrices * s[CLUSTER_N];
+    const int64_t narrow = narrow_n / matrices * s[CLUSTER_N];
+    assert_int_equal(narrow_n / matrices % MAX(16, 8 * s[CLUSTER_M]), 0);
+    assert_int_equal(tiling.rows, CEIL_DIV(work.m, (int64_t)s[TILE_M] * s[CLUSTER_M]));
+
+    const int64_t stripe = INT64_C(1) << tiling.stripe_bits, height = tiling.rows - tiling.last_top;
+    assert_int_equal(tiling.last_top % stripe, 0);
+    assert_in_range(height, 1, stripe);
+    const int64_t last_tiles = tiling.tiles - tiling.last_top * CEIL_DIV(n, wide);
+    assert_int_equal(last_tiles % height, 0);
+    assert_int_equal((last_tiles - 1) * tiling.inverse_height >> 31, (last_tiles - 1) / height);
+
+    const int64_t narrow_columns = last_tiles / height - tiling.wide_columns;
+    const int64_t reach = tiling.wide_columns * wide + narrow_columns * narrow;
+    assert_in_range(reach, n, n + (narrow_columns ? narrow : wide) - 1);
+
+    const int64_t clusters = wgmma_clusters(work, tiling);
+    assert_in_range(clusters, 1, MIN(tiling.tiles, wgmma_room(work)));
+    assert_int_equal(CEIL_DIV(tiling.tiles, clusters),
+                     CEIL_DIV(wgmma_wide_tiles(work), wgmma_room(work)));
+    return narrow_columns > 0;
+}
+
+/* The narrow width is chosen for a band's largest M, and must suit the others too. */
+static void tiles_cover_c_in_the_fewest_waves(void **state) {
+    (void)state;
+    uint64_t seed = test_seed();
+    size_t narrowed = 0;
+    for (size_t turn = 0; turn < 200000; turn++) {
+        const lathe_device_info device = {.compute_units = 1 + (uint32_t)random_below(&seed, 200)};
+        const matmul_problem problem = {.n = random_size(&seed, 20), .gated = turn % 3 == 0};
+        const int32_t settings[SETTING_COUNT] = {[TILE_M] = 32 * power_of_two(&seed, 3),
+                                                 [TILE_N] =
+                                                     64 * (1 + (int32_t)random_below(&seed, 4)),
+                                                 [CLUSTER_M] = power_of_two(&seed, 3),
+                                                 [CLUSTER_N] = power_of_two(&seed, 2),
+                                                 [SPLIT] = 1};
+        wgmma_work work = {&device, &problem, random_size(&seed, 14), settings};
+        const int32_t narrow_n = wgmma_narrow_n(work);
+        assert_int_equal(check_tiling(work, narrow_n), narrow_n < settings[TILE_N]);
+        work.m -= (int64_t)random_below(&seed, (uint64_t)work.m);
+        narrowed += check_tiling(work, narrow_n);
+    }
+    assert_true(narrowed > 1000);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(the_last_wave_is_spread_over_all_sms),
+                                       cmocka_unit_test(tiles_cover_c_in_the_fewest_waves)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
