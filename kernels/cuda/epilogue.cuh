@@ -59,7 +59,7 @@ struct Epilogue {
         return __fmul_rn(x, reciprocal(__fadd_rn(1, __expf(-t))));
     }
 
-    // The polynomial is a minimax fit to the tail over the Gaussian, within 1.5e-7 of its value.
+    // The polynomial is a minimax fit to the tail over the Gaussian, within 2e-7 of its value.
     static INLINE float normal_cdf(float x) {
         constexpr float terms[] = {0.0356750824f, -0.157204285f, 0.206355438f, -0.0536852777f,
                                    0.128562406f,  0.0999132767f, 0.120753989f, 0.119629294f};

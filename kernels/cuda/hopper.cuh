@@ -94,7 +94,7 @@ struct Barrier {
     }
 };
 
-// For a whole warp to call. With a barrier for each lane, they would take turns, each with a fence.
+// For a whole warp to call. One lane does them all, which takes one fence and not one for each.
 template <int count> INLINE void init_barriers(Barrier (&barriers)[count], u32 arrivals) {
     if (elected())
 #pragma unroll

@@ -2,8 +2,8 @@
 //
 // A block owns ROWS rows of the weights. Its warps take 64-wide slabs of K in turn, each through a
 // ring of its own, STAGES deep. The next kernel's block moves in when this one ends, or beside it
-// if both fit. There one more warp, the forerunner, fills the rings with frozen weights while this
-// kernel's other blocks add up, store and end. When N is small, the SPLIT blocks of a cluster
+// if BLOCKS_PER_SM is 2. There one more warp, the forerunner, fills the rings with frozen weights
+// while this kernel adds up, stores and ends. When N is small, the SPLIT blocks of a cluster
 // divide K.
 //
 // The next kernel is let in LEAD slabs before the end. The forerunner keeps WINDOW stages on their

@@ -1,6 +1,7 @@
 // Batches and prefill on Hopper. One thread feeds a ring of TILE_M × 64 and TILE_N × 64 tiles
 // through the copy engine, and a warpgroup for each 64 rows multiplies them. Blocks stay and take
-// tile after tile, and store each one while they multiply the next.
+// tile after tile, and store each one while they multiply the next. The last wave's tiles may be
+// only NARROW_N wide.
 //
 // A cluster is CLUSTER_M × CLUSTER_N × SPLIT blocks. Neighbours along M each load a part of B, for
 // all; neighbours along N do so with A; and SPLIT blocks divide K, for when tiles are too few.
@@ -27,7 +28,7 @@ constexpr int UNROLLED_STEPS = LARGE ? 1 : 4;
 extern __shared__ __align__(1024) char ring[];
 
 struct Shared {
-    Staging stagings[TILE_M / 16];
+    Staging stagings[GROUPS * 4];
     Barrier full[STAGES], empty[STAGES];
     Barrier delivered[GROUPS * 4]; // the sums that other blocks send to each warp
 };
@@ -226,7 +227,7 @@ INLINE void multiply_tiles(Walk walk, int warp, const Inputs &inputs, const Epil
                            bool mapped) {
     // A C that the L2 cannot keep should not push the inputs out.
     const u64 policy = i64(walk.m) * N > (32 << 20) / sizeof(output) ? EVICT_FIRST : EVICT_NORMAL;
-    Outbox<OWNED> outbox = {shared().stagings[warp % (TILE_M / 16)], epilogue, policy};
+    Outbox<OWNED> outbox = {shared().stagings[warp], epilogue, policy};
     Cursor<STAGES> cursor;
     await_previous_kernel();
     do {
@@ -246,7 +247,7 @@ INLINE void multiply_tiles(Walk walk, int warp, const Inputs &inputs, const Epil
         outbox.send_all();
 }
 
-// Blocks start in order, as the previous kernel's end. So the first scout for the last, which
+// Blocks start in order, as SMs come free. So the early ones prefetch for the late ones, which
 // decide when this kernel ends.
 INLINE void scout(const Inputs &inputs, const Walk &walk) {
     constexpr int ROWS = WIDTH / CLUSTER_M;

@@ -14,6 +14,10 @@ using Pair = float2;
 INLINE Pair make_pair(float first, float second) {
     return {first, second};
 }
+
+INLINE float2 split_pair(Pair pair) {
+    return pair;
+}
 #else
 using Pair = u32;
 
@@ -21,6 +25,10 @@ INLINE Pair make_pair(float first, float second) {
     Pair pair;
     asm("cvt.rn." PTX_INPUT "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
     return pair;
+}
+
+INLINE float2 split_pair(Pair pair) {
+    return {widen(output{u16(pair)}), widen(output{u16(pair >> 16)})};
 }
 #endif
 
@@ -131,18 +139,23 @@ template <int columns> struct Outbox {
     int sent = 0; // columns
     Pair pairs[columns / 4];
 
+    template <int first = 0> INLINE void add_residual(float *values) {
+        constexpr int count = columns - first < STAGED ? columns - first : STAGED;
+        staging.fetch(patch.past(first), epilogue.residual, epilogue.ldr);
+#pragma unroll
+        for (int i = 0; i < count / 2; i += 2) {
+            const float2 old = split_pair(staging.pair(i / 2));
+            values[i] = fmaf(epilogue.beta, old.x, values[i]);
+            values[i + 1] = fmaf(epilogue.beta, old.y, values[i + 1]);
+        }
+        if constexpr (first + STAGED < columns)
+            add_residual<first + STAGED>(values + STAGED / 2);
+    }
+
     INLINE void take(float *values, Patch where) {
         patch = where, sent = 0;
         if (epilogue.residual)
-#pragma unroll
-            for (int i = 0; i < columns / 2; i += 2) {
-                if (2 * i % STAGED == 0)
-                    staging.fetch(patch.past(2 * i), epilogue.residual, epilogue.ldr);
-                const Pair both = staging.pair(i / 2 % (STAGED / 4));
-                const output *old = (const output *)&both;
-                values[i] = fmaf(epilogue.beta, widen(old[0]), values[i]);
-                values[i + 1] = fmaf(epilogue.beta, widen(old[1]), values[i + 1]);
-            }
+            add_residual(values);
 #pragma unroll
         for (int i = 0; i < columns / 4; i++)
             pairs[i] = make_pair(values[2 * i], values[2 * i + 1]);

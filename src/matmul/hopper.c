@@ -1,6 +1,7 @@
 #include "matmul/hopper.h"
 
 #include "backends/cuda/objects.h"
+#include "base/util.h"
 #include "core/device.h"
 #include "matmul/cuda_epilogue.h"
 
@@ -15,6 +16,12 @@ static const int64_t LARGEST_SIZE = INT32_MAX - 4096;
 typedef struct hopper_inputs {
     uint64_t a, b, gate;
 } hopper_inputs;
+
+/* A, and two widths of two weight matrices. */
+_Static_assert(5 * sizeof(CUtensorMap) + sizeof(hopper_inputs) + sizeof(cuda_epilogue) +
+                       2 * sizeof(int32_t) ==
+                   HOPPER_MOST_ARGUMENT_BYTES,
+               "the arguments have changed");
 
 lathe_status hopper_check(const lathe_device_info *device, const matmul_problem *problem,
                           matmul_band band) {
@@ -44,6 +51,11 @@ bool hopper_preferred(const lathe_device_info *device, const matmul_problem *pro
                       matmul_band band) {
     (void)device, (void)band;
     return can_map_inputs(problem);
+}
+
+int64_t hopper_cluster_room(const lathe_device_info *device, int32_t cluster) {
+    const int64_t units = device->compute_units;
+    return MAX(1, (cluster > 2 ? units * 10 / 11 : units) / cluster);
 }
 
 typedef struct matrix {

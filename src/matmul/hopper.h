@@ -19,12 +19,18 @@ lathe_status hopper_check(const lathe_device_info *device, const matmul_problem 
 bool hopper_preferred(const lathe_device_info *device, const matmul_problem *problem,
                       matmul_band band);
 
+/* Clusters that run at once, at a block an SM. Pairs use every SM, and larger ones ten in eleven.
+ */
+int64_t hopper_cluster_room(const lathe_device_info *device, int32_t cluster);
+
 /* The boxes that the copy engine moves. */
 typedef struct hopper_boxes {
     int32_t a_rows;
     int32_t weight_rows[2]; /* the second is 0 unless the kernel's WIDTHS is 2 */
     bool wide_fetches;      /* a miss in the L2 brings the next slab of the row too */
 } hopper_boxes;
+
+enum { HOPPER_MOST_ARGUMENT_BYTES = 712 }; /* that hopper_encode() adds */
 
 /* Encodes a dependent launch of `blocks` in clusters of `cluster`, with the arguments that both
  * kernels start with. */

@@ -73,12 +73,12 @@ static int32_t even_rows(const lathe_device_info *device, const matmul_problem *
 }
 
 /* A block with few rows spends its time loading A, so when N is small it takes more rows and part
- * of K. Clusters of four fit on only nine SMs in ten. */
+ * of K. */
 static int32_t best_split(const lathe_device_info *device, const matmul_problem *problem) {
     const int64_t tiles = CEIL_DIV(problem->n * weight_matrices(problem), 32);
     if (problem->k < 16 * SLAB || tiles * 2 > device->compute_units)
         return 1;
-    return tiles * 4 <= device->compute_units * 9 / 10 ? 4 : 2;
+    return tiles <= hopper_cluster_room(device, 4) ? 4 : 2;
 }
 
 static size_t propose(const lathe_device_info *device, const matmul_problem *problem,

@@ -21,7 +21,7 @@ static int32_t staged_columns(const matmul_problem *problem, const int32_t *s) {
 }
 
 static int32_t shared_bytes(const matmul_problem *problem, const int32_t *s) {
-    const int32_t staging = s[TILE_M] * (staged_columns(problem, s) + STAGING_PAD) *
+    const int32_t staging = wgmma_warpgroups(s) * 64 * (staged_columns(problem, s) + STAGING_PAD) *
                             (int32_t)lathe_dtype_size(problem->out_dtype);
     const int32_t barriers = (2 * s[STAGES] + 4 * wgmma_warpgroups(s)) * 8;
     return ring_bytes(s) + staging + barriers;
@@ -104,10 +104,11 @@ static lathe_status check_settings(wgmma_work work, const matmul_settings *setti
         !is_power_of_two_between(s[CLUSTER_N], 1, 2) || s[SPLIT] < 1 || s[SPLIT] > 8 ||
         wgmma_cluster_size(s) > 8 || s[AHEAD] < 0 || s[AHEAD] > s[STAGES] ||
         has_settings_past(settings, SETTING_COUNT))
-        return FAIL(LATHE_ERROR_INVALID,
-                    "its settings are a tile's rows (32, 64 or 128) and columns (32 to 256), "
-                    "stages (2 to 16), a cluster's tiles along M (1, 2 or 4) and N (1 or 2), the "
-                    "split of K (at most 8 blocks a cluster), and the stages loaded early");
+        return FAIL(
+            LATHE_ERROR_INVALID,
+            "its settings are a tile's rows (32, 64 or 128) and columns (32 to 256), "
+            "stages (2 to 16), a cluster's tiles along M (1, 2 or 4) and N (1 or 2), the "
+            "split of K (at most 8 blocks a cluster), and the stages loaded early (0 to all)");
     if (s[TILE_N] % tile_n_step(problem, s))
         return FAIL(LATHE_ERROR_INVALID,
                     "with this cluster%s, a tile's columns must be a multiple of %d",
@@ -151,6 +152,10 @@ static lathe_status source(const lathe_device_info *device, const matmul_problem
                                           {"FEEDERS", feeders(s)}}};
     return LATHE_OK;
 }
+
+_Static_assert(HOPPER_MOST_ARGUMENT_BYTES + sizeof(wgmma_tiling) <=
+                   sizeof((matmul_encoding *)0)->values,
+               "an encoding is too small");
 
 static lathe_status encode(const matmul_kernel *base, const matmul_call *call,
                            matmul_encoding *encoding) {

@@ -2,10 +2,8 @@
 
 #include "base/util.h"
 
-/* Clusters of four fit on only ten SMs in eleven. */
 int64_t wgmma_room(wgmma_work work) {
-    const int64_t size = wgmma_cluster_size(work.settings), units = work.device->compute_units;
-    return MAX(1, (size > 2 ? units * 10 / 11 : units) / size);
+    return hopper_cluster_room(work.device, wgmma_cluster_size(work.settings));
 }
 
 /* Columns of C that a cluster covers with tiles of `tile_n`. */

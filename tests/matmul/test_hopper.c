@@ -75,11 +75,11 @@ static void only_frozen_weights_let_blocks_share_an_sm(void **state) {
     require_hopper(f);
     lathe_matmul *plan;
     lathe_buffer *operands;
-    assert_ok(
-        lathe_matmul_create(f->device,
-                            LATHE_MATMUL_DESC(.m = 16, .n = 3072, .k = 2048, .dtype = LATHE_BF16,
-                                              .flags = LATHE_MATMUL_UNTUNED),
-                            &plan));
+    assert_ok(lathe_matmul_create(
+        f->device,
+        LATHE_MATMUL_DESC(.m = 16, .n = INT64_C(24) * f->info.compute_units, .k = 2048,
+                          .dtype = LATHE_BF16, .flags = LATHE_MATMUL_UNTUNED),
+        &plan));
     assert_ok(lathe_buffer_create(f->stream, LATHE_BUFFER_DESC(.size = 256), &operands));
     assert_true(shared_bytes_of_a_run(plan, operands, true) <= HALF_SM_BYTES);
     assert_true(shared_bytes_of_a_run(plan, operands, false) > HALF_SM_BYTES);
