@@ -92,6 +92,21 @@ static size_t propose(const lathe_device_info *device, const matmul_problem *pro
     return all.count;
 }
 
+/* cuBLASLt has finer tiles along M, which decides a large product where a tenth of our rows would
+ * be padding. In a smaller one the early start makes up for that, and cuBLASLt's first suggestion
+ * is often poor. */
+static bool preferred(const lathe_device_info *device, const matmul_problem *problem,
+                      matmul_band band) {
+    if (!hopper_preferred(device, problem, band))
+        return false;
+    if (band.max_m <= 256 || problem->n < 3072 || problem->k < 4096)
+        return true;
+    matmul_settings proposals[MATMUL_MAX_PROPOSALS];
+    propose(device, problem, band, proposals);
+    const int64_t rows = (int64_t)proposals->values[TILE_M] * proposals->values[CLUSTER_M];
+    return ROUND_UP(band.max_m, rows) - band.max_m <= band.max_m / 10;
+}
+
 static bool is_power_of_two_between(int32_t value, int32_t least, int32_t most) {
     return value >= least && value <= most && (value & (value - 1)) == 0;
 }
@@ -183,7 +198,7 @@ static lathe_status encode(const matmul_kernel *base, const matmul_call *call,
 const matmul_family hopper_wgmma_family = {.name = "hopper-wgmma",
                                            .backend = LATHE_BACKEND_CUDA,
                                            .check = hopper_check,
-                                           .preferred = hopper_preferred,
+                                           .preferred = preferred,
                                            .propose = propose,
                                            .source = source,
                                            .encode = encode};

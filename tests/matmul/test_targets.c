@@ -130,6 +130,25 @@ static void the_largest_tiles_stay_in_registers(void **state) {
     }
 }
 
+static void hopper_yields_only_large_products_that_fill_tiles_badly(void **state) {
+    (void)state;
+    static const struct {
+        int64_t m, n, k;
+        bool own;
+    } cases[] = {{294, 8192, 8192, false}, {644, 27648, 5120, false}, {512, 8192, 8192, true},
+                 {141, 8192, 8192, true},  {323, 4864, 896, true},    {2958, 28672, 8192, true}};
+    const lathe_device_info device = card(90, 132, 227);
+    matmul_choice choice;
+    bool has_settings;
+    assert_ok(
+        choice_parse(matmul_families, LATHE_BACKEND_CUDA, "hopper-wgmma", &choice, &has_settings));
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const matmul_problem problem = packed(cases[i].n, cases[i].k, LATHE_BF16, LATHE_LAYOUT_NK);
+        const matmul_band band = {cases[i].m, cases[i].m};
+        assert_int_equal(choice.family->preferred(&device, &problem, band), cases[i].own);
+    }
+}
+
 static int64_t random_size(uint64_t *seed, uint64_t most_bits) {
     const int64_t size =
         1 + (int64_t)random_below(seed, UINT64_C(2) << random_below(seed, most_bits));
@@ -195,13 +214,14 @@ static void every_proposal_is_valid(void **state) {
 
 int main(void) {
     use_test_cache();
-    struct CMUnitTest tests[2 + COUNT_OF(cards)] = {
+    struct CMUnitTest tests[3 + COUNT_OF(cards)] = {
         cmocka_unit_test(every_proposal_is_valid),
-        cmocka_unit_test(the_largest_tiles_stay_in_registers)};
+        cmocka_unit_test(the_largest_tiles_stay_in_registers),
+        cmocka_unit_test(hopper_yields_only_large_products_that_fill_tiles_badly)};
     char names[COUNT_OF(cards)][48];
     for (size_t i = 0; i < COUNT_OF(cards); i++) {
         snprintf(names[i], sizeof names[i], "every_kernel_compiles_for_sm_%u", cards[i][0]);
-        tests[2 + i] = (struct CMUnitTest){.name = names[i],
+        tests[3 + i] = (struct CMUnitTest){.name = names[i],
                                            .test_func = every_kernel_compiles_for,
                                            .initial_state = (void *)cards[i]};
     }
