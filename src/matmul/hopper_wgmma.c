@@ -101,7 +101,7 @@ static bool preferred(const lathe_device_info *device, const matmul_problem *pro
         return false;
     if (band.max_m <= 256 || problem->n < 3072 || problem->k < 4096)
         return true;
-    matmul_settings proposals[MATMUL_MAX_PROPOSALS];
+    matmul_settings proposals[MATMUL_MAX_PROPOSALS] = {0};
     propose(device, problem, band, proposals);
     const int64_t rows = (int64_t)proposals->values[TILE_M] * proposals->values[CLUSTER_M];
     return ROUND_UP(band.max_m, rows) - band.max_m <= band.max_m / 10;
