@@ -1,7 +1,10 @@
 /* The family of kernels/cuda/hopper_wgmma.cu, which explains the settings. */
 #include "base/error.h"
 #include "base/util.h"
+#include "matmul/choice.h"
 #include "matmul/wgmma_cost.h"
+
+extern const matmul_family hopper_wgmma_family;
 
 enum { MOST_STAGES = 16, PROPOSALS = 14, STAGED_ROW_BYTES = 128, STAGING_PAD = 8 };
 
@@ -101,9 +104,9 @@ static bool preferred(const lathe_device_info *device, const matmul_problem *pro
         return false;
     if (band.max_m <= 256 || problem->n < 3072 || problem->k < 4096)
         return true;
-    matmul_settings proposals[MATMUL_MAX_PROPOSALS] = {0};
-    propose(device, problem, band, proposals);
-    const int64_t rows = (int64_t)proposals->values[TILE_M] * proposals->values[CLUSTER_M];
+    const matmul_settings best =
+        choice_default(&hopper_wgmma_family, device, problem, band).settings;
+    const int64_t rows = (int64_t)best.values[TILE_M] * best.values[CLUSTER_M];
     return ROUND_UP(band.max_m, rows) - band.max_m <= band.max_m / 10;
 }
 
