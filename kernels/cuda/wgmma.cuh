@@ -51,8 +51,7 @@ INLINE u32 place_of(const void *pointer) {
     "wgmma.mma_async.sync.aligned.m64n" TEXT(width) "k16.f32." PTX_INPUT "." PTX_INPUT             \
     " {%3,%4,%5,%6,%7,%8,%9,%10" COLUMNS(width, SUM_NAMES) "}, a, b, " #keep ", 1, 1, 0, 0;\n"
 
-// One statement, since the compiler is slow over each with so many operands. The three inputs pose
-// as outputs, which gives them numbers that no width changes.
+// The three inputs pose as outputs, which gives them numbers that no width changes.
 #define MULTIPLY_SLAB(width)                                                                       \
     asm volatile("{ .reg .pred keep; .reg .u32 place; .reg .u64 a, b; setp.ne.u32 keep, %2, 0;\n"  \
                  MULTIPLY(width, 0, keep) MULTIPLY(width, 2, 1)                                    \

@@ -110,16 +110,12 @@ static bool preferred(const lathe_device_info *device, const matmul_problem *pro
     return ROUND_UP(band.max_m, rows) - band.max_m <= band.max_m / 10;
 }
 
-static bool is_power_of_two_between(int32_t value, int32_t least, int32_t most) {
-    return value >= least && value <= most && (value & (value - 1)) == 0;
-}
-
 static lathe_status check_settings(wgmma_work work, const matmul_settings *settings) {
     const matmul_problem *problem = work.problem;
     const int32_t *s = settings->values;
-    if (!is_power_of_two_between(s[TILE_M], 32, 128) || s[TILE_N] < 32 || s[TILE_N] > 256 ||
-        s[STAGES] < 2 || s[STAGES] > MOST_STAGES || !is_power_of_two_between(s[CLUSTER_M], 1, 4) ||
-        !is_power_of_two_between(s[CLUSTER_N], 1, 2) || s[SPLIT] < 1 || s[SPLIT] > 8 ||
+    if (!is_power_of_two_within(s[TILE_M], 32, 128) || s[TILE_N] < 32 || s[TILE_N] > 256 ||
+        s[STAGES] < 2 || s[STAGES] > MOST_STAGES || !is_power_of_two_within(s[CLUSTER_M], 1, 4) ||
+        !is_power_of_two_within(s[CLUSTER_N], 1, 2) || s[SPLIT] < 1 || s[SPLIT] > 8 ||
         wgmma_cluster_size(s) > 8 || s[AHEAD] < 0 || s[AHEAD] > s[STAGES] ||
         has_settings_past(settings, SETTING_COUNT))
         return FAIL(

@@ -41,6 +41,10 @@ bool is_new_proposal(const matmul_settings *proposals, size_t index);
 /* For `source`: whether any setting is set beyond the `count` that the family has. */
 bool has_settings_past(const matmul_settings *settings, size_t count);
 
+static inline bool is_power_of_two_within(int32_t value, int32_t least, int32_t most) {
+    return value >= least && value <= most && (value & (value - 1)) == 0;
+}
+
 /* Starts a launch of `x` by `y` blocks of `threads`, with no arguments. The family may then set its
  * other fields: shared_bytes, cluster, flags. */
 static inline op_launch *encode_launch(matmul_encoding *encoding, const jit_kernel *kernel,

@@ -29,10 +29,6 @@ static inline lathe_status check_group(const lathe_device_info *device, int64_t 
                 (long long)local_quad_limit(device) * QUAD_BYTES);
 }
 
-static inline bool is_power_of_two_within(int32_t value, int32_t least, int32_t most) {
-    return value >= least && value <= most && (value & (value - 1)) == 0;
-}
-
 /* A group for each tile of C, in one dimension. */
 static inline lathe_status encode_groups(matmul_encoding *encoding, const jit_kernel *kernel,
                                          const matmul_call *call, int64_t tile_m, int64_t tile_n,

@@ -25,6 +25,10 @@ uint64_t test_seed(void) {
     return seed ? strtoull(seed, NULL, 0) : 1;
 }
 
+int64_t random_magnitude(uint64_t *seed, uint64_t most_bits) {
+    return 1 + (int64_t)random_below(seed, UINT64_C(2) << random_below(seed, most_bits));
+}
+
 void print_problem(const lathe_matmul_desc *d) {
     print_message("M %lld..%lld N %lld K %lld, %s to %s, %s, ld a %lld b %lld c %lld r %lld, "
                   "activation %d%s%s\n",

@@ -12,6 +12,9 @@ typedef enum test_scale { SCALE_TINY, SCALE_SMALL, SCALE_LARGE } test_scale;
 test_scale scale_of(const fixture *f);
 uint64_t test_seed(void);
 
+/* From 1 to 2 to the power `most_bits`, with small sizes as likely as large ones. */
+int64_t random_magnitude(uint64_t *seed, uint64_t most_bits);
+
 typedef struct contender {
     char pin[128]; /* "" for the default choice */
     lathe_matmul *plan;

@@ -18,7 +18,7 @@ typedef struct path {
 /* Those with several waves are sized for 114 to 132 SMs. */
 static const path paths[] = {
     {"rings that wrap", "hopper-decode:32,3,6,1,24,8,2", 9, 16, 200, 2600, BIAS, LATHE_BF16},
-    {"a whole SM", "hopper-decode:32,2,4,1,12,4,2", 17, 32, 136, 1288, GATED, LATHE_BF16},
+    {"32 gated rows", "hopper-decode:32,2,4,1,12,4,2", 17, 32, 136, 1288, GATED, LATHE_BF16},
     {"K split four ways", "hopper-decode:16,2,4,4,12,8,2", 1, 8, 72, 4104, GATED, LATHE_F32},
 
     {"a tile taller than A", "hopper-wgmma:32,32,4,1,1,1,3", 1, 32, 100, 648, BIAS, LATHE_BF16},

@@ -150,8 +150,7 @@ static void hopper_yields_only_large_products_that_fill_tiles_badly(void **state
 }
 
 static int64_t random_size(uint64_t *seed, uint64_t most_bits) {
-    const int64_t size =
-        1 + (int64_t)random_below(seed, UINT64_C(2) << random_below(seed, most_bits));
+    const int64_t size = random_magnitude(seed, most_bits);
     return random_below(seed, 4) ? ROUND_UP(size, 8) : size;
 }
 

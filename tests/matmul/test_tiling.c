@@ -21,10 +21,6 @@ static int32_t power_of_two(uint64_t *seed, uint64_t choices) {
     return 1 << random_below(seed, choices);
 }
 
-static int64_t random_size(uint64_t *seed, uint64_t most_bits) {
-    return 1 + (int64_t)random_below(seed, UINT64_C(2) << random_below(seed, most_bits));
-}
-
 /* Returns whether there were narrow tiles. */
 static bool check_tiling(wgmma_work work, int32_t narrow_n) {
     const int32_t *s = work.settings;
@@ -60,14 +56,14 @@ static void tiles_cover_c_in_the_fewest_waves(void **state) {
     size_t narrowed = 0;
     for (size_t turn = 0; turn < 200000; turn++) {
         const lathe_device_info device = {.compute_units = 1 + (uint32_t)random_below(&seed, 200)};
-        const matmul_problem problem = {.n = random_size(&seed, 20), .gated = turn % 3 == 0};
+        const matmul_problem problem = {.n = random_magnitude(&seed, 20), .gated = turn % 3 == 0};
         const int32_t settings[SETTING_COUNT] = {[TILE_M] = 32 * power_of_two(&seed, 3),
                                                  [TILE_N] =
                                                      64 * (1 + (int32_t)random_below(&seed, 4)),
                                                  [CLUSTER_M] = power_of_two(&seed, 3),
                                                  [CLUSTER_N] = power_of_two(&seed, 2),
                                                  [SPLIT] = 1};
-        wgmma_work work = {&device, &problem, random_size(&seed, 14), settings};
+        wgmma_work work = {&device, &problem, random_magnitude(&seed, 14), settings};
         const int32_t narrow_n = wgmma_narrow_n(work);
         assert_int_equal(check_tiling(work, narrow_n), narrow_n < settings[TILE_N]);
         work.m -= (int64_t)random_below(&seed, (uint64_t)work.m);
