@@ -120,10 +120,16 @@ INLINE void send(const float4 *to, const Barrier &barrier, u32 rank, const float
 }
 
 // The reverse of load_matrices().
-INLINE void store_matrices(u32 row, const u32 *four) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(row),
-                 "r"(four[0]), "r"(four[1]), "r"(four[2]), "r"(four[3])
-                 : "memory");
+template <bool transposed> INLINE void store_matrices(u32 row, const u32 *four) {
+#define STORE_MATRICES(form)                                                                       \
+    asm volatile("stmatrix.sync.aligned.m8n8.x4" form                                              \
+                 ".shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(row),                                    \
+                 "r"(four[0]), "r"(four[1]), "r"(four[2]), "r"(four[3])                            \
+                 : "memory")
+    if (transposed)
+        STORE_MATRICES(".trans");
+    else
+        STORE_MATRICES("");
 }
 
 INLINE void prefetch_map(const TensorMap &map) {

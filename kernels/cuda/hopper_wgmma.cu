@@ -1,7 +1,10 @@
 // Batches and prefill on Hopper. One thread feeds a ring of TILE_M × 64 and TILE_N × 64 tiles
-// through the copy engine, and a warpgroup for each 64 rows multiplies them. Blocks stay and take
-// tile after tile, and store each one while they multiply the next. The last wave's tiles may be
-// only NARROW_N wide.
+// through the copy engine, and warpgroups multiply them. Blocks stay and take tile after tile, and
+// with DEFER store each one while they multiply the next. The last wave's tiles may be only
+// NARROW_N wide.
+//
+// A warpgroup's sums are 64 down, and any multiple of 8 ACROSS. Down is along M, unless TRANSPOSED:
+// then the weights are the first operand, and it is the tile's rows that can be cut to fit.
 //
 // A cluster is CLUSTER_M × CLUSTER_N × SPLIT blocks. Neighbours along M each load a part of B, for
 // all; neighbours along N do so with A; and SPLIT blocks divide K, for when tiles are too few.
@@ -14,16 +17,16 @@
 #include "wgmma_store.cuh"
 #include "wgmma_walk.cuh"
 
-constexpr int GROUPS = ceil_div(TILE_M, 64); // warpgroups that multiply
+constexpr int GROUPS = ceil_div(TRANSPOSED ? TILE_N : TILE_M, 64); // warpgroups that multiply
 constexpr int THREADS = GROUPS * 128;
-constexpr int OWNED = WIDTH / SPLIT; // columns that this block finishes
+// Once a whole warpgroup of feeders has given up its spare ones.
+constexpr int GROUP_REGISTERS = GROUPS == 3 ? 160 : 240, FEEDER_REGISTERS = GROUPS == 3 ? 32 : 24;
+constexpr int OWNED = ACROSS / MATRICES / SPLIT; // how far across this block finishes
 constexpr int A_BYTES = TILE_M * 128, STAGE_BYTES = A_BYTES + TILE_N * 128;
 // Starting a step before the last has ended holds a stage back, which only a deep ring can spare.
 constexpr bool OVERLAP = STAGES > 3;
-// A large tile is stored during the next, if the registers hold both. A small one's steps are so
-// short that the loop's own instructions count for more.
-constexpr bool LARGE = GROUPS * TILE_N > 256, DEFER = LARGE && SPLIT == 1 && sizeof(output) == 2;
-constexpr int UNROLLED_STEPS = LARGE ? 1 : 4;
+// A small tile's steps are so short that the loop's own instructions count.
+constexpr int UNROLLED_STEPS = GROUPS * ACROSS > 256 ? 1 : 4;
 
 extern __shared__ __align__(1024) char ring[];
 
@@ -41,8 +44,17 @@ INLINE u32 stage_address(int stage) {
     return shared_address(ring) + stage * STAGE_BYTES;
 }
 
+// The rows that each neighbour along N loads. If A has fewer than a tile, the others are stale, and
+// their sums are never stored.
+INLINE int part_of_a(const Walk &walk) {
+    return ceil_div<u32>(min(walk.m, TILE_M), CLUSTER_N);
+}
+
 INLINE void load_a(const Maps &maps, const Walk &walk, int stage, int step) {
-    const int skipped = walk.rank_n * (TILE_M / CLUSTER_N);
+    // Parts that do not divide the rows overlap, and so stay inside A.
+    const int skipped =
+        CLUSTER_N == 1 ? 0
+                       : min(walk.rank_n * part_of_a(walk), min(walk.m, TILE_M) - part_of_a(walk));
     u16 same_rows = 0;
     for (int i = 0; i < CLUSTER_N; i++)
         same_rows |= 1 << (walk.rank + (i - walk.rank_n) * CLUSTER_M);
@@ -56,9 +68,8 @@ INLINE void load_weights(const Maps &maps, const Walk &walk, int stage, int step
     const u16 same_columns = ((1 << CLUSTER_M) - 1) << (walk.rank - walk.rank_m);
     // Weights that only one row of tiles reads should not push A out of the L2.
     const u64 policy = walk.tiling.rows == 1 ? EVICT_FIRST : EVICT_NORMAL;
-    // If A has few rows, so has its box. The others are stale, and their sums are never stored.
-    const int a_rows = CLUSTER_N == 1 ? min(walk.m, TILE_M) : TILE_M;
-    shared().full[stage].arrive_expecting((a_rows + MATRICES * walk.width()) * 128);
+    shared().full[stage].arrive_expecting((CLUSTER_N * part_of_a(walk) + MATRICES * walk.width()) *
+                                          128);
 #pragma unroll
     for (int i = 0; i < MATRICES; i++)
         tile_load<(CLUSTER_M > 1)>(
@@ -100,12 +111,13 @@ INLINE void feed_ring(const Maps &maps, Walk walk, bool frozen) {
             shared().empty[cursor.stage].wait(cursor.parity ^ 1);
 }
 
-template <int tile_n> INLINE void start_stage(Sums &sums, int warp, int stage, bool accumulate) {
-    const u32 tiles = place_of(ring) + stage * (STAGE_BYTES / 16);
-    wgmma_start<tile_n>(sums, tiles + warp / 4 * (64 * 128 / 16), tiles + A_BYTES / 16, accumulate);
+template <int across> INLINE void start_stage(Sums &sums, int warp, int stage, bool accumulate) {
+    const u32 a = place_of(ring) + stage * (STAGE_BYTES / 16), weights = a + A_BYTES / 16;
+    wgmma_start<across>(sums, (TRANSPOSED ? weights : a) + warp / 4 * (64 * 128 / 16),
+                        TRANSPOSED ? a : weights, accumulate);
 }
 
-template <int tile_n>
+template <int across>
 INLINE void multiply_from_ring(Sums &sums, const Walk &walk, int warp, Cursor<STAGES> &cursor,
                                Outbox<OWNED> &outbox) {
     auto release = [&](int stage) {
@@ -118,7 +130,7 @@ INLINE void multiply_from_ring(Sums &sums, const Walk &walk, int warp, Cursor<ST
 #pragma unroll UNROLLED_STEPS
     for (int step = 0; step < walk.steps; step++, cursor.advance()) {
         shared().full[cursor.stage].wait(cursor.parity);
-        start_stage<tile_n>(sums, warp, cursor.stage, step);
+        start_stage<across>(sums, warp, cursor.stage, step);
         wgmma_await<OVERLAP>();
         if (!OVERLAP)
             release(cursor.stage);
@@ -126,7 +138,7 @@ INLINE void multiply_from_ring(Sums &sums, const Walk &walk, int warp, Cursor<ST
             release(previous);
         previous = cursor.stage;
         // The warpgroups take turns, so that one of them is always multiplying.
-        if (DEFER && step % 4 == warp / 4 * 2 && !outbox.is_empty())
+        if (DEFER && step % 4 == warp / 4 * (4 / GROUPS) && !outbox.is_empty())
             outbox.send_part();
     }
     wgmma_await<0>();
@@ -142,7 +154,7 @@ INLINE void multiply_unaligned(Sums &sums, const Walk &walk, int warp, const Inp
                                              walk.k_of(step));
         fence_async_proxy();
         sync_first<THREADS>();
-        start_stage<TILE_N>(sums, warp, 0, step);
+        start_stage<ACROSS>(sums, warp, 0, step);
         wgmma_await<0>();
         sync_first<THREADS>();
     }
@@ -156,8 +168,8 @@ INLINE void replace_if(bool condition, float &value, float other) {
 }
 
 // The blocks that divided K trade sums through their rings, until each has the totals of the
-// columns that it owns. Those end up first among each matrix's sums.
-INLINE void trade_sums(Sums &sums, const Walk &walk, int warp, bool has_rows) {
+// part that it owns. Those end up first among each matrix's sums.
+INLINE void trade_sums(Sums &sums, const Walk &walk, int warp, bool has_work) {
     constexpr int EACH = OWNED / 2, QUADS = MATRICES * EACH / 4; // a thread sends to each block
     auto first_sum = [](int quad, int owner) {
         return quad * 4 / EACH * (WIDTH / 2) + owner * EACH + quad * 4 % EACH;
@@ -165,7 +177,7 @@ INLINE void trade_sums(Sums &sums, const Walk &walk, int warp, bool has_rows) {
     float4 *const inbox = (float4 *)ring + threadIdx.x;
     Barrier &delivered = shared().delivered[warp];
     cluster_meet(); // every ring is free
-    if (!has_rows)
+    if (!has_work)
         return;
     if (elected())
         delivered.arrive_expecting((SPLIT - 1) * QUADS * 32 * sizeof(float4));
@@ -197,22 +209,18 @@ INLINE void trade_sums(Sums &sums, const Walk &walk, int warp, bool has_rows) {
 INLINE void finish_tile(Sums &sums, const Walk &walk, int warp, bool narrow,
                         Outbox<OWNED> &outbox) {
     const Epilogue &epilogue = outbox.epilogue;
-    const int down = warp * 16, across = walk.rank_k * OWNED;
-    Patch patch = {walk.row + down,
-                   walk.column + across,
-                   {walk.rows_left_out - down, min(walk.m, TILE_M) - down},
-                   {walk.columns_left_out - across, min(min(N, walk.width()) - across, OWNED)}};
-    const bool has_rows = patch.rows.begin < 16 && patch.rows.end > 0;
+    Patch patch = {(TRANSPOSED ? walk.columns() : walk.rows()).past(warp * 16),
+                   (TRANSPOSED ? walk.rows() : walk.columns()).past(walk.rank_k * OWNED)};
+    const bool has_work = patch.down.begin < 16 && patch.down.end > 0;
+    patch.across.end = has_work ? min(patch.across.end, OWNED) : 0;
     if (SPLIT > 1)
-        trade_sums(sums, walk, warp, has_rows);
-    if (!has_rows)
-        patch.columns = {0, 0};
-    const int first = threadIdx.x % 4 * 2;
-    const input *const biases = epilogue.bias + patch.first_column + first;
+        trade_sums(sums, walk, warp, has_work);
+    const int first = TRANSPOSED ? down_of(0) : across_of(0); // of this lane's columns
+    const input *const biases = epilogue.bias + patch.columns().first + first;
 #pragma unroll
     for (int i = 0; i < OWNED / 2; i++) {
-        const int at = i / 4 * 8 + i % 2;
-        const bool biased = HAS_BIAS && at < patch.columns.end - first;
+        const int at = TRANSPOSED ? i / 2 % 2 * 8 : i / 4 * 8 + i % 2;
+        const bool biased = HAS_BIAS && at < patch.columns().end - first;
         float gate = sums[GATED ? WIDTH / 2 + i : i];
         if (GATED && WIDTHS > 1 && i < NARROW_WIDTH / 2)
             replace_if(narrow, gate, sums[NARROW_WIDTH / 2 + i]);
@@ -235,9 +243,9 @@ INLINE void multiply_tiles(Walk walk, int warp, const Inputs &inputs, const Epil
         if (!mapped)
             multiply_unaligned(sums, walk, warp, inputs);
         else if (walk.narrow)
-            multiply_from_ring<NARROW_N>(sums, walk, warp, cursor, outbox);
+            multiply_from_ring<WIDTHS == 1 ? ACROSS : NARROW_N>(sums, walk, warp, cursor, outbox);
         else
-            multiply_from_ring<TILE_N>(sums, walk, warp, cursor, outbox);
+            multiply_from_ring<ACROSS>(sums, walk, warp, cursor, outbox);
         pin(sums);
         if (DEFER)
             outbox.send_all();
@@ -276,8 +284,8 @@ extern "C" __global__ void __launch_bounds__(THREADS + FEEDERS, 1)
         cluster_meet();
 
     if (warp >= GROUPS * 4) {
-        if (FEEDERS == 128)
-            asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
+        if constexpr (FEEDERS == 128)
+            asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(FEEDER_REGISTERS));
         if (warp == GROUPS * 4 && mapped && elected())
             feed_ring(maps, walk, flags & FROZEN);
         __syncwarp();
@@ -286,8 +294,8 @@ extern "C" __global__ void __launch_bounds__(THREADS + FEEDERS, 1)
     } else {
         if (2 * blockIdx.x < gridDim.x)
             scout(inputs, walk);
-        if (FEEDERS == 128)
-            asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
+        if constexpr (FEEDERS == 128)
+            asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(GROUP_REGISTERS));
         multiply_tiles(walk, warp, inputs, epilogue, mapped);
     }
 }

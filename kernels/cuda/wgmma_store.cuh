@@ -1,13 +1,13 @@
-// A warp's 16 finished rows, from wgmma's registers to C. They pass through shared memory, STAGED
-// columns at a time, which turns them into whole lines.
+// A warp's finished sums, 16 down, from wgmma's registers to C. They pass through shared memory,
+// STAGED across at a time, which turns them into whole sectors of C's rows.
 #pragma once
 
 #include "epilogue.cuh"
-#include "hopper.cuh"
+#include "wgmma_walk.cuh"
 
 constexpr int RUN = 16 / sizeof(output); // elements that a lane moves at once
 
-// Two neighbours in a row of C.
+// Two neighbours across, rounded.
 #if OUT_TYPE == 1
 using Pair = float2;
 
@@ -32,34 +32,49 @@ INLINE float2 split_pair(Pair pair) {
 }
 #endif
 
-struct Span {
-    int begin, end;
-
-    INLINE bool has(int i) const {
-        return i >= begin && i < end;
-    }
-};
-
-// A part of C: a corner, and the rows and columns to store, counted from there.
+// The part of C that a warp stores.
 struct Patch {
-    int first_row, first_column;
-    Span rows, columns;
+    Span down, across;
+
+    INLINE Span rows() const {
+        return TRANSPOSED ? across : down;
+    }
+
+    INLINE Span columns() const {
+        return TRANSPOSED ? down : across;
+    }
+
+    INLINE i64 corner(i64 stride) const {
+        return rows().first * stride + columns().first;
+    }
 
     INLINE Patch past(int skipped) const {
-        return {first_row,
-                first_column + skipped,
-                rows,
-                {columns.begin - skipped, columns.end - skipped}};
+        return {down, across.past(skipped)};
     }
 };
 
-struct Staging {
-    output elements[16][STAGED + 8]; // the extra keeps rows apart in the banks
+// Where a lane's sum number `i` lies in its warp's patch.
+INLINE int down_of(int i) {
+    return threadIdx.x % 32 / 4 + i / 2 % 2 * 8;
+}
 
-    // The place of this lane's pair number `i`, in wgmma's order.
-    INLINE Pair &pair(int i) {
-        const int lane = threadIdx.x % 32;
-        return (Pair &)elements[lane / 4 + i % 2 * 8][i / 2 * 8 + lane % 4 * 2];
+INLINE int across_of(int i) {
+    return threadIdx.x % 4 * 2 + i / 4 * 8 + i % 2;
+}
+
+struct Staging {
+    static constexpr int ROWS = TRANSPOSED ? STAGED : 16, COLUMNS = TRANSPOSED ? 16 : STAGED;
+    output elements[ROWS][COLUMNS + 8]; // the extra keeps rows apart in the banks
+
+    INLINE output &of_sum(int i) {
+        return TRANSPOSED ? elements[across_of(i)][down_of(i)] : elements[down_of(i)][across_of(i)];
+    }
+
+    // The elements for sums `i` and `i` + 1.
+    INLINE float2 read_pair(int i) {
+        if (TRANSPOSED)
+            return {widen(of_sum(i)), widen(of_sum(i + 1))};
+        return split_pair((Pair &)of_sum(i));
     }
 
     // Calls visit(turn, row, column, whether the patch has it) for this lane's runs of `length`.
@@ -68,8 +83,8 @@ struct Staging {
 #pragma unroll(length > 1 ? TURNS : 1)
         for (u32 turn = 0; turn < TURNS; turn++) {
             const u32 at = (turn * 32 + threadIdx.x % 32) * length;
-            const int row = at / STAGED, column = at % STAGED;
-            visit(turn, row, column, patch.rows.has(row) && patch.columns.has(column));
+            const int row = at / COLUMNS, column = at % COLUMNS;
+            visit(turn, row, column, patch.rows().has(row) && patch.columns().has(column));
         }
     }
 
@@ -78,7 +93,7 @@ struct Staging {
     }
 
     INLINE void fetch(Patch patch, const output *matrix, i64 stride) {
-        const output *const from = matrix + patch.first_row * stride + patch.first_column;
+        const output *const from = matrix + patch.corner(stride);
         __syncwarp();
         if (moves_in_runs(matrix, stride)) {
             each<RUN>(patch, [&](int, int row, int column, bool inside) {
@@ -103,16 +118,21 @@ struct Staging {
 #if OUT_TYPE == 1
 #pragma unroll
             for (int j = i; j < i + 4; j++)
-                pair(j) = pairs[j];
+                if (TRANSPOSED)
+                    of_sum(2 * j) = pairs[j].x, of_sum(2 * j + 1) = pairs[j].y;
+                else
+                    (Pair &)of_sum(2 * j) = pairs[j];
 #else
-            const int lane = threadIdx.x % 32;
-            store_matrices(shared_address(&elements[lane % 16][i * 4 + lane / 16 * 8]), pairs + i);
+            const int lane = threadIdx.x % 32, down = lane & 8, across = i * 4 + lane / 16 * 8;
+            const output &line =
+                TRANSPOSED ? elements[across + lane % 8][down] : elements[down + lane % 8][across];
+            store_matrices<TRANSPOSED>(shared_address(&line), pairs + i);
 #endif
         }
     }
 
     INLINE void store(Patch patch, output *c, u64 policy) const {
-        output *const to = c + i64(patch.first_row) * LDC + patch.first_column;
+        output *const to = c + patch.corner(LDC);
         if (moves_in_runs(c, LDC)) {
             uint4 runs[16 * STAGED / (32 * RUN)];
             each<RUN>(patch, [&](int turn, int row, int column, bool) {
@@ -131,24 +151,24 @@ struct Staging {
 };
 
 // Rounded results wait here, in registers, so that the tensor cores can start on the next tile.
-template <int columns> struct Outbox {
+template <int length> struct Outbox {
     Staging &staging;
     const Epilogue &epilogue;
     u64 policy;
     Patch patch = {};
-    int sent = 0; // columns
-    Pair pairs[columns / 4];
+    int sent = 0;                         // across
+    Pair pairs[ceil_div(length, 16) * 4]; // staged by fours
 
     template <int first = 0> INLINE void add_residual(float *values) {
-        constexpr int count = columns - first < STAGED ? columns - first : STAGED;
+        constexpr int count = length - first < STAGED ? length - first : STAGED;
         staging.fetch(patch.past(first), epilogue.residual, epilogue.ldr);
 #pragma unroll
         for (int i = 0; i < count / 2; i += 2) {
-            const float2 old = split_pair(staging.pair(i / 2));
+            const float2 old = staging.read_pair(i);
             values[i] = fmaf(epilogue.beta, old.x, values[i]);
             values[i + 1] = fmaf(epilogue.beta, old.y, values[i + 1]);
         }
-        if constexpr (first + STAGED < columns)
+        if constexpr (first + STAGED < length)
             add_residual<first + STAGED>(values + STAGED / 2);
     }
 
@@ -157,18 +177,18 @@ template <int columns> struct Outbox {
         if (epilogue.residual)
             add_residual(values);
 #pragma unroll
-        for (int i = 0; i < columns / 4; i++)
+        for (int i = 0; i < length / 4; i++)
             pairs[i] = make_pair(values[2 * i], values[2 * i + 1]);
     }
 
     INLINE bool is_empty() const {
-        return sent >= patch.columns.end;
+        return sent >= patch.across.end;
     }
 
     // Registers have no index, and the compiler would turn a loop back into one.
     template <int first = 0> INLINE void stage_part() {
-        if constexpr (first + STAGED >= columns)
-            staging.fill<(columns - first) / 4>(pairs + first / 4);
+        if constexpr (first + STAGED >= length)
+            staging.fill<(length - first) / 4>(pairs + first / 4);
         else if (sent == first)
             staging.fill<STAGED / 4>(pairs + first / 4);
         else

@@ -16,6 +16,19 @@ struct Tiling {
     u32 inverse_height;         // 2³¹ over its rows, rounded up
 };
 
+// Some rows or columns of C: those from `begin` to `end`, counted from `first`.
+struct Span {
+    int first, begin, end;
+
+    INLINE bool has(int i) const {
+        return i >= begin && i < end;
+    }
+
+    INLINE Span past(int skipped) const {
+        return {first + skipped, begin - skipped, end - skipped};
+    }
+};
+
 // A block's place in its cluster, and the tile that it is at.
 struct Walk {
     Tiling tiling;
@@ -44,6 +57,14 @@ struct Walk {
         return narrow ? NARROW_WIDTH : WIDTH;
     }
 
+    INLINE Span rows() const {
+        return {row, rows_left_out, min(m, TILE_M)};
+    }
+
+    INLINE Span columns() const {
+        return {column, columns_left_out, min(N, width())};
+    }
+
     INLINE bool is_last() const {
         return SPLIT > 1 || index + gridDim.x / CLUSTER >= tiling.tiles;
     }
@@ -61,7 +82,7 @@ struct Walk {
         const u32 top = min(index / COLUMNS_OF_TILES >> bits << bits, tiling.last_top);
         const bool last = top == tiling.last_top;
         const u32 within = index - top * COLUMNS_OF_TILES,
-                  height = min(1 << bits, tiling.rows - top);
+                  height = last ? tiling.rows - top : 1 << bits;
         const u32 across = last ? u64(within) * tiling.inverse_height >> 31 : within >> bits;
         narrow = WIDTHS > 1 && last && across >= tiling.wide_columns;
         const u32 wide = narrow ? tiling.wide_columns : across;

@@ -23,14 +23,26 @@ int64_t wgmma_wide_tiles(wgmma_work work) {
     return tile_rows(work) * tile_columns(work);
 }
 
-/* A wave that is a rough square reads the least from memory. A lone wave reads all anyway, and is
- * fastest if blocks that start together want the same rows of the operand that no cluster shares.
- */
+/* A wave that is a rough square, about 2,048 rows tall, reads the least from memory. But a thin
+ * stripe after it would read all the weights again for little work. */
+static int64_t tall_stripe(wgmma_work work) {
+    const int32_t height = work.settings[TILE_M] * work.settings[CLUSTER_M];
+    const int64_t rows = tile_rows(work);
+    const int64_t most = rows * height <= 3200 ? 2 * rows - 1 : 2896 / height;
+    return INT64_C(1) << (63 - __builtin_clzll((uint64_t)most));
+}
+
+int64_t wgmma_wave_height(wgmma_work work) {
+    return MIN(tile_rows(work), tall_stripe(work));
+}
+
+/* A lone wave reads all anyway, and is fastest if blocks that start together want the same rows of
+ * the operand that no cluster shares. */
 static int64_t stripe_height(wgmma_work work) {
     const int32_t *s = work.settings;
     if (s[CLUSTER_M] > s[CLUSTER_N] && wgmma_wide_tiles(work) <= wgmma_room(work))
         return 1;
-    return WGMMA_WAVE_ROWS / (s[TILE_M] * s[CLUSTER_M]);
+    return tall_stripe(work);
 }
 
 typedef struct last_stripe {
@@ -46,7 +58,7 @@ static last_stripe find_last_stripe(wgmma_work work) {
     last_stripe last = {.top = (rows - 1) / stripe * stripe};
     last.height = rows - last.top;
     const int64_t early_tiles = (waves - 1) * room - last.top * tile_columns(work);
-    if (work.settings[SPLIT] > 1 || waves == 1 || early_tiles < 0)
+    if (work.settings[TRANSPOSED] || work.settings[SPLIT] > 1 || waves == 1 || early_tiles < 0)
         return last;
     last.early_columns = early_tiles / last.height;
     last.late_columns = (early_tiles + room) / last.height - last.early_columns;
@@ -60,8 +72,7 @@ int32_t wgmma_narrow_n(wgmma_work work) {
     if (!last.late_columns)
         return s[TILE_N];
     const int64_t width = CEIL_DIV(last.late_n, last.late_columns * s[CLUSTER_N]);
-    const int64_t step = MAX(16, 8 * s[CLUSTER_M]);
-    return (int32_t)MIN(ROUND_UP(MAX(width, 32), step) * weight_matrices(work.problem), s[TILE_N]);
+    return (int32_t)MIN(ROUND_UP(MAX(width, 32), 16) * weight_matrices(work.problem), s[TILE_N]);
 }
 
 wgmma_tiling wgmma_tile(wgmma_work work, int32_t narrow_n) {

@@ -2,11 +2,7 @@
  */
 #pragma once
 
-#include "matmul/hopper.h"
-
-enum { TILE_M, TILE_N, STAGES, CLUSTER_M, CLUSTER_N, SPLIT, AHEAD, SETTING_COUNT };
-
-enum { WGMMA_WAVE_ROWS = 2048 }; /* the most rows of C that are worked on at once */
+#include "matmul/wgmma_settings.h"
 
 /* The kernel's argument. Tiles and their rows and columns are counted in whole clusters. */
 typedef struct wgmma_tiling {
@@ -24,16 +20,11 @@ typedef struct wgmma_work {
     const int32_t *settings;
 } wgmma_work;
 
-static inline int32_t wgmma_warpgroups(const int32_t *s) {
-    return (s[TILE_M] + 63) / 64;
-}
-
-static inline int32_t wgmma_cluster_size(const int32_t *s) {
-    return s[CLUSTER_M] * s[CLUSTER_N] * s[SPLIT];
-}
-
 /* Clusters that the device runs at once. */
 int64_t wgmma_room(wgmma_work work);
+
+/* The most rows of tiles that are worked on at once. */
+int64_t wgmma_wave_height(wgmma_work work);
 
 /* Tiles, if none is narrow. The functions below need at most WGMMA_MOST_TILES. */
 int64_t wgmma_wide_tiles(wgmma_work work);

@@ -2,8 +2,9 @@
  */
 #include "base/util.h"
 #include "conformance.h"
-#include "matmul/hopper.h"
+#include "contenders.h"
 #include "matmul/plan.h"
+#include "matmul/wgmma_settings.h"
 
 typedef struct path {
     const char *name, *kernel;
@@ -33,7 +34,21 @@ static const path paths[] = {
     {"narrow gated tiles", "hopper-wgmma:128,256,3,2,1,1,2", 129, 256, 10504, 200, GATED,
      LATHE_BF16},
     {"narrow tiles of f32", "hopper-wgmma:128,192,4,1,1,1,2", 257, 300, 10100, 136, 0, LATHE_F32},
-    {"two stripes", "hopper-wgmma:64,64,4,2,1,1,2", 2049, 2900, 456, 136, BIAS, LATHE_BF16},
+    {"two stripes", "hopper-wgmma:64,64,4,2,1,1,2", 2049, 3300, 456, 136, BIAS, LATHE_BF16},
+    {"three warpgroups", "hopper-wgmma:192,168,4,2,1,1,2", 257, 380, 12008, 328, BIAS, LATHE_BF16},
+    {"three that trade", "hopper-wgmma:192,192,4,1,1,4,2", 129, 190, 200, 1288, GATED, LATHE_BF16},
+    {"gated by eights", "hopper-wgmma:64,80,4,4,1,1,2", 129, 250, 164, 328, GATED, LATHE_BF16},
+    {"little staged", "hopper-wgmma:128,216,5,1,1,1,2", 65, 128, 30008, 392, BIAS, LATHE_BF16},
+    {"uneven parts of A", "hopper-wgmma:64,40,4,1,4,1,2", 1, 7, 300, 328, 0, LATHE_BF16},
+
+    {"transposed", "hopper-wgmma:152,64,3,2,1,1,2,1", 257, 300, 200, 520, BIAS, LATHE_BF16},
+    {"transposed, to f32", "hopper-wgmma:72,128,4,1,4,1,2,1", 33, 130, 601, 200, BIAS, LATHE_F32},
+    {"transposed, taller than A", "hopper-wgmma:200,64,4,1,2,1,3,1", 129, 131, 41, 328, BIAS,
+     LATHE_BF16},
+    {"transposed and split", "hopper-wgmma:96,192,6,2,1,4,2,1", 129, 181, 392, 1800, BIAS,
+     LATHE_BF16},
+    {"transposed, in waves", "hopper-wgmma:216,128,5,1,1,1,2,1", 257, 420, 9000, 520, BIAS,
+     LATHE_BF16},
 };
 
 static void require_hopper(const fixture *f) {
@@ -55,6 +70,63 @@ static void every_path_conforms(void **state) {
                    LATHE_MATMUL_DESC(.m = it->m, .n = it->n, .k = it->k, .dtype = LATHE_BF16,
                                      .out_dtype = it->out_dtype, .activation = activation,
                                      .flags = it->flags, .min_m = it->min_m, .kernel = it->kernel));
+    }
+}
+
+static int32_t random_one_of(uint64_t *seed, uint64_t count, int32_t first, int32_t step) {
+    return first + step * (int32_t)random_below(seed, count);
+}
+
+/* Most are refused, and are drawn again. */
+static void draw_wgmma(const fixture *f, uint64_t *seed, const lathe_matmul_desc *desc,
+                       char name[CHOICE_NAME_SIZE]) {
+    const bool gated = desc->flags & GATED;
+    const matmul_problem problem = {.n = desc->n,
+                                    .k = desc->k,
+                                    .dtype = desc->dtype,
+                                    .out_dtype = desc->out_dtype,
+                                    .b_layout = LATHE_LAYOUT_NK,
+                                    .gated = gated};
+    matmul_choice choice;
+    bool has_settings;
+    assert_ok(
+        choice_parse(matmul_families, LATHE_BACKEND_CUDA, "hopper-wgmma", &choice, &has_settings));
+    int32_t *s = choice.settings.values;
+    s[TRANSPOSED] = !gated && random_below(seed, 2);
+    const bool splits = random_below(seed, 2);
+    do {
+        s[s[TRANSPOSED] ? TILE_N : TILE_M] = random_one_of(seed, 3, 64, 64);
+        s[s[TRANSPOSED] ? TILE_M : TILE_N] = random_one_of(seed, 29, 32, 8);
+        s[STAGES] = random_one_of(seed, 8, 2, 1);
+        s[CLUSTER_M] = 1 << random_below(seed, 3);
+        s[CLUSTER_N] = 1 << random_below(seed, 3);
+        s[SPLIT] = splits ? random_one_of(seed, 7, 2, 1) : 1;
+        s[AHEAD] = random_one_of(seed, 6, 0, 1);
+    } while (choice_check(&choice, &f->info, &problem, (matmul_band){desc->min_m, desc->m}) !=
+             LATHE_OK);
+    choice_format(&choice, name);
+}
+
+static void random_wgmma_settings_conform(void **state) {
+    const fixture *f = *state;
+    require_hopper(f);
+    static const uint64_t flags[] = {0, BIAS, BIAS, GATED};
+    for (size_t turn = 0; turn < (scale_of(f) == SCALE_LARGE ? 36 : 10); turn++) {
+        if (!in_shard(turn))
+            continue;
+        uint64_t seed = test_seed() * 1000 + turn;
+        lathe_matmul_desc desc = *LATHE_MATMUL_DESC(.dtype = turn % 2 ? LATHE_F16 : LATHE_BF16,
+                                                    .flags = flags[turn % COUNT_OF(flags)]);
+        desc.out_dtype = turn % 5 == 0 ? LATHE_F32 : desc.dtype;
+        desc.m = random_one_of(&seed, 500, 1, 1);
+        desc.min_m = desc.m / 2 + 1;
+        desc.n = turn % 3 ? random_one_of(&seed, 80, 8, 8) : random_one_of(&seed, 640, 1, 1);
+        desc.k = random_one_of(&seed, 120, 72, 8);
+        char name[CHOICE_NAME_SIZE];
+        draw_wgmma(f, &seed, &desc, name);
+        desc.kernel = name;
+        print_message("%s\n", name);
+        run_pinned(f, &desc);
     }
 }
 
@@ -89,7 +161,7 @@ static void only_frozen_weights_let_blocks_share_an_sm(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_path_conforms),
+        cmocka_unit_test(every_path_conforms), cmocka_unit_test(random_wgmma_settings_conform),
         cmocka_unit_test(only_frozen_weights_let_blocks_share_an_sm)};
     return RUN_ON_EVERY_DEVICE(tests);
 }

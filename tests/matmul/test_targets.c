@@ -130,13 +130,16 @@ static void the_largest_tiles_stay_in_registers(void **state) {
     }
 }
 
-static void hopper_yields_only_large_products_that_fill_tiles_badly(void **state) {
+static void hopper_yields_only_a_tiny_c_with_a_long_k(void **state) {
     (void)state;
     static const struct {
         int64_t m, n, k;
         bool own;
-    } cases[] = {{294, 8192, 8192, false}, {644, 27648, 5120, false}, {512, 8192, 8192, true},
-                 {141, 8192, 8192, true},  {323, 4864, 896, true},    {2958, 28672, 8192, true}};
+    } cases[] = {{264, 512, 14336, false},
+                 {128, 512, 14336, true},
+                 {264, 512, 4096, true},
+                 {264, 1024, 14336, true},
+                 {2048, 512, 14336, true}};
     const lathe_device_info device = card(90, 132, 227);
     matmul_choice choice;
     bool has_settings;
@@ -146,6 +149,58 @@ static void hopper_yields_only_large_products_that_fill_tiles_badly(void **state
         const matmul_problem problem = packed(cases[i].n, cases[i].k, LATHE_BF16, LATHE_LAYOUT_NK);
         const matmul_band band = {cases[i].m, cases[i].m};
         assert_int_equal(choice.family->preferred(&device, &problem, band), cases[i].own);
+    }
+}
+
+static lathe_status check_wgmma(const char *settings, bool gated) {
+    const lathe_device_info device = card(90, 132, 227);
+    matmul_problem problem = packed(4096, 4096, LATHE_BF16, LATHE_LAYOUT_NK);
+    problem.gated = gated;
+    char name[CHOICE_NAME_SIZE];
+    snprintf(name, sizeof name, "hopper-wgmma:%s", settings);
+    matmul_choice choice;
+    bool has_settings;
+    assert_ok(choice_parse(matmul_families, LATHE_BACKEND_CUDA, name, &choice, &has_settings));
+    return choice_check(&choice, &device, &problem, (matmul_band){300, 300});
+}
+
+static void wgmma_settings_are_refused_with_the_rule(void **state) {
+    (void)state;
+    static const struct {
+        const char *settings, *rule;
+        bool gated;
+    } cases[] = {{"152,64,8,2,1,1,2,1", "no gated form", true},
+                 {"152,64,8,2,1,1,2", "rows must be 32, 64, 128 or 192", false},
+                 {"152,32,8,2,1,1,2,1", "columns must be 64, 128 or 192", false},
+                 {"150,64,8,2,1,1,2,1", "rows must be a multiple of 8, from 32 to 256", false},
+                 {"192,200,4,1,1,1,2", "columns must be a multiple of 8, from 32 to 192", false},
+                 {"128,80,4,1,1,2,2", "a multiple of 32", true},
+                 {"152,64,8,2,1,1,2,2", "1 to transpose", false},
+                 {"128,64,4,4,4,1,2", "at most 8 blocks", false},
+                 {"192,192,2,1,1,8,2", "partial sums", false},
+                 {"128,256,5,1,1,1,2", "shared memory", false},
+                 {"2147483647,2147483647,4,1,1,1,2", "rows must be", false}};
+    assert_ok(check_wgmma("152,64,8,2,1,1,2,1", false));
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        assert_int_equal(check_wgmma(cases[i].settings, cases[i].gated), LATHE_ERROR_INVALID);
+        if (!strstr(lathe_last_error(), cases[i].rule))
+            fail_msg("%s: %s", cases[i].settings, lathe_last_error());
+    }
+}
+
+/* In a product large enough for the tensor cores to set the time. */
+static void tiles_fit_any_m(void **state) {
+    (void)state;
+    const lathe_device_info device = card(90, 132, 227);
+    const matmul_problem problem = packed(28672, 8192, LATHE_BF16, LATHE_LAYOUT_NK);
+    matmul_choice choice;
+    bool has_settings;
+    assert_ok(
+        choice_parse(matmul_families, LATHE_BACKEND_CUDA, "hopper-wgmma", &choice, &has_settings));
+    for (int64_t m = 257; m <= 3000; m += 7) {
+        const int64_t rows = choice_default(choice.family, &device, &problem, (matmul_band){m, m})
+                                 .settings.values[0];
+        assert_in_range(ROUND_UP(m, rows), m, m + m / 7);
     }
 }
 
@@ -213,14 +268,15 @@ static void every_proposal_is_valid(void **state) {
 
 int main(void) {
     use_test_cache();
-    struct CMUnitTest tests[3 + COUNT_OF(cards)] = {
+    struct CMUnitTest tests[5 + COUNT_OF(cards)] = {
         cmocka_unit_test(every_proposal_is_valid),
-        cmocka_unit_test(the_largest_tiles_stay_in_registers),
-        cmocka_unit_test(hopper_yields_only_large_products_that_fill_tiles_badly)};
+        cmocka_unit_test(wgmma_settings_are_refused_with_the_rule),
+        cmocka_unit_test(tiles_fit_any_m), cmocka_unit_test(the_largest_tiles_stay_in_registers),
+        cmocka_unit_test(hopper_yields_only_a_tiny_c_with_a_long_k)};
     char names[COUNT_OF(cards)][48];
     for (size_t i = 0; i < COUNT_OF(cards); i++) {
         snprintf(names[i], sizeof names[i], "every_kernel_compiles_for_sm_%u", cards[i][0]);
-        tests[3 + i] = (struct CMUnitTest){.name = names[i],
+        tests[5 + i] = (struct CMUnitTest){.name = names[i],
                                            .test_func = every_kernel_compiles_for,
                                            .initial_state = (void *)cards[i]};
     }

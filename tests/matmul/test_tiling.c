@@ -28,7 +28,7 @@ static bool check_tiling(wgmma_work work, int32_t narrow_n) {
     const int64_t n = work.problem->n, matrices = weight_matrices(work.problem);
     const int64_t wide = s[TILE_N] / matrices * s[CLUSTER_N];
     const int64_t narrow = narrow_n / matrices * s[CLUSTER_N];
-    assert_int_equal(narrow_n / matrices % MAX(16, 8 * s[CLUSTER_M]), 0);
+    assert_int_equal(narrow_n / matrices % 16, 0);
     assert_int_equal(tiling.rows, CEIL_DIV(work.m, (int64_t)s[TILE_M] * s[CLUSTER_M]));
 
     const int64_t stripe = INT64_C(1) << tiling.stripe_bits, height = tiling.rows - tiling.last_top;
@@ -57,12 +57,12 @@ static void tiles_cover_c_in_the_fewest_waves(void **state) {
     for (size_t turn = 0; turn < 200000; turn++) {
         const lathe_device_info device = {.compute_units = 1 + (uint32_t)random_below(&seed, 200)};
         const matmul_problem problem = {.n = random_magnitude(&seed, 20), .gated = turn % 3 == 0};
-        const int32_t settings[SETTING_COUNT] = {[TILE_M] = 32 * power_of_two(&seed, 3),
-                                                 [TILE_N] =
-                                                     64 * (1 + (int32_t)random_below(&seed, 4)),
-                                                 [CLUSTER_M] = power_of_two(&seed, 3),
-                                                 [CLUSTER_N] = power_of_two(&seed, 2),
-                                                 [SPLIT] = 1};
+        const int32_t settings[SETTING_COUNT] = {
+            [TILE_M] = 32 + 8 * (int32_t)random_below(&seed, 29),
+            [TILE_N] = 64 * (1 + (int32_t)random_below(&seed, 4)),
+            [CLUSTER_M] = power_of_two(&seed, 3),
+            [CLUSTER_N] = power_of_two(&seed, 3),
+            [SPLIT] = 1};
         wgmma_work work = {&device, &problem, random_magnitude(&seed, 14), settings};
         const int32_t narrow_n = wgmma_narrow_n(work);
         assert_int_equal(check_tiling(work, narrow_n), narrow_n < settings[TILE_N]);
