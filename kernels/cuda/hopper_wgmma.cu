@@ -44,8 +44,8 @@ INLINE u32 stage_address(int stage) {
     return shared_address(ring) + stage * STAGE_BYTES;
 }
 
-// The rows that each neighbour along N loads. If A has fewer than a tile, the others are stale, and
-// their sums are never stored.
+// The rows that each neighbour along N loads. If A is shorter than a tile, the rest of the tile is
+// stale, and its sums are never stored.
 INLINE int part_of_a(const Walk &walk) {
     return ceil_div<u32>(min(walk.m, TILE_M), CLUSTER_N);
 }

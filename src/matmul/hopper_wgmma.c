@@ -12,7 +12,7 @@ typedef struct wgmma_kernel {
 } wgmma_kernel;
 
 /* A cluster splits K at most eight ways, and cuBLASLt further, which decides where C is tiny beside
- * K. */
+ * K. Up to 128 rows the memory sets the time, and the early start counts for more. */
 static bool preferred(const lathe_device_info *device, const matmul_problem *problem,
                       matmul_band band) {
     const bool tiny_and_deep =

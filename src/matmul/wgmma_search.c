@@ -20,7 +20,8 @@ static void enter(search *all, matmul_settings settings, double cost) {
     all->count = MIN(all->count + 1, PROPOSALS);
 }
 
-/* No cluster may reach past A, and a transposed tile is no taller than its count of rows needs. */
+/* No cluster may reach past A, and a transposed tile is no taller than its count of rows needs.
+ * Plain tiles are stored faster, so they keep the heights 64 and 128. */
 static bool fits_m(wgmma_work work) {
     const int32_t *s = work.settings;
     const int64_t rows = CEIL_DIV(work.m, s[TILE_M]);
@@ -29,8 +30,8 @@ static bool fits_m(wgmma_work work) {
     if (!s[TRANSPOSED])
         return true;
     const int32_t shorter = s[TILE_M] - wgmma_across_step(work.problem, s);
-    const bool has_plain_twin = s[TILE_M] == 64 || s[TILE_M] == 128;
-    return !has_plain_twin && (shorter < WGMMA_LEAST_ACROSS || shorter * rows < work.m);
+    const bool left_to_plain = s[TILE_M] == 64 || s[TILE_M] == 128;
+    return !left_to_plain && (shorter < WGMMA_LEAST_ACROSS || shorter * rows < work.m);
 }
 
 /* With few rows the weights come from memory, and an early start pays; with more, a long one only

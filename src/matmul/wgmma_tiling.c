@@ -23,13 +23,24 @@ int64_t wgmma_wide_tiles(wgmma_work work) {
     return tile_rows(work) * tile_columns(work);
 }
 
-/* A wave that is a rough square, about 2,048 rows tall, reads the least from memory. But a thin
- * stripe after it would read all the weights again for little work. */
+/* In rows of C. A wave that is a rough square, about 2,048 tall, reads the least from memory; the
+ * nearest power of two is the largest below √2 times that. But a thin stripe after it would read
+ * all the weights again for little work, so a lone one may be taller. */
+enum { TALLEST_STRIPE = 2896, TALLEST_LONE_STRIPE = 3200 };
+
+_Static_assert(WGMMA_MOST_TILES < INT32_MAX / (TALLEST_LONE_STRIPE / WGMMA_LEAST_ACROSS),
+               "inverse_height would not divide exactly");
+
+static int64_t power_of_two_up_to(int64_t most) {
+    return INT64_C(1) << (63 - __builtin_clzll((uint64_t)most));
+}
+
 static int64_t tall_stripe(wgmma_work work) {
     const int32_t height = work.settings[TILE_M] * work.settings[CLUSTER_M];
     const int64_t rows = tile_rows(work);
-    const int64_t most = rows * height <= 3200 ? 2 * rows - 1 : 2896 / height;
-    return INT64_C(1) << (63 - __builtin_clzll((uint64_t)most));
+    if (rows * height <= TALLEST_LONE_STRIPE)
+        return power_of_two_up_to(2 * rows - 1); /* the least that holds them all */
+    return power_of_two_up_to(TALLEST_STRIPE / height);
 }
 
 int64_t wgmma_wave_height(wgmma_work work) {

@@ -28,7 +28,7 @@ int64_t wgmma_wave_height(wgmma_work work);
 
 /* Tiles, if none is narrow. The functions below need at most WGMMA_MOST_TILES. */
 int64_t wgmma_wide_tiles(wgmma_work work);
-enum { WGMMA_MOST_TILES = 30000000 };
+enum { WGMMA_MOST_TILES = 20000000 };
 
 /* The least value in place of TILE_N with which the last wave still reaches N. */
 int32_t wgmma_narrow_n(wgmma_work work);

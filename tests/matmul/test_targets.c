@@ -3,6 +3,7 @@
 #include "contenders.h"
 #include "matmul/jit.h"
 #include "matmul/request.h"
+#include "matmul/wgmma_settings.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -117,12 +118,16 @@ static void the_largest_tiles_stay_in_registers(void **state) {
     (void)state;
     require_target("sm_90a");
     const lathe_device_info device = card(90, 132, 227);
-    for (size_t turn = 0; turn < 4; turn++) {
-        const matmul_problem problem = problem_for(turn);
+    static const char *const tiles[] = {"hopper-wgmma:128,256,4,2,1,1,2",
+                                        "hopper-wgmma:192,160,4,2,1,1,2",
+                                        "hopper-wgmma:256,128,4,2,1,1,2,1"};
+    for (size_t turn = 0; turn < 4 * COUNT_OF(tiles); turn++) {
+        matmul_problem problem = problem_for(turn % 4);
         matmul_choice choice;
         bool has_settings;
-        assert_ok(choice_parse(matmul_families, LATHE_BACKEND_CUDA,
-                               "hopper-wgmma:128,256,4,2,1,1,2", &choice, &has_settings));
+        assert_ok(choice_parse(matmul_families, LATHE_BACKEND_CUDA, tiles[turn / 4], &choice,
+                               &has_settings));
+        problem.gated = problem.gated && !choice.settings.values[TRANSPOSED];
         matmul_source source = {0};
         assert_ok(choice.family->source(&device, &problem, (matmul_band){4096, 4096},
                                         &choice.settings, &source));
@@ -199,7 +204,7 @@ static void tiles_fit_any_m(void **state) {
         choice_parse(matmul_families, LATHE_BACKEND_CUDA, "hopper-wgmma", &choice, &has_settings));
     for (int64_t m = 257; m <= 3000; m += 7) {
         const int64_t rows = choice_default(choice.family, &device, &problem, (matmul_band){m, m})
-                                 .settings.values[0];
+                                 .settings.values[TILE_M];
         assert_in_range(ROUND_UP(m, rows), m, m + m / 7);
     }
 }

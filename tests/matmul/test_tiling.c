@@ -28,7 +28,7 @@ static bool check_tiling(wgmma_work work, int32_t narrow_n) {
     const int64_t n = work.problem->n, matrices = weight_matrices(work.problem);
     const int64_t wide = s[TILE_N] / matrices * s[CLUSTER_N];
     const int64_t narrow = narrow_n / matrices * s[CLUSTER_N];
-    assert_int_equal(narrow_n / matrices % 16, 0);
+    assert_true(narrow_n == s[TILE_N] || (narrow_n / matrices % 16 == 0 && !s[TRANSPOSED]));
     assert_int_equal(tiling.rows, CEIL_DIV(work.m, (int64_t)s[TILE_M] * s[CLUSTER_M]));
 
     const int64_t stripe = INT64_C(1) << tiling.stripe_bits, height = tiling.rows - tiling.last_top;
@@ -57,12 +57,16 @@ static void tiles_cover_c_in_the_fewest_waves(void **state) {
     for (size_t turn = 0; turn < 200000; turn++) {
         const lathe_device_info device = {.compute_units = 1 + (uint32_t)random_below(&seed, 200)};
         const matmul_problem problem = {.n = random_magnitude(&seed, 20), .gated = turn % 3 == 0};
-        const int32_t settings[SETTING_COUNT] = {
-            [TILE_M] = 32 + 8 * (int32_t)random_below(&seed, 29),
-            [TILE_N] = 64 * (1 + (int32_t)random_below(&seed, 4)),
-            [CLUSTER_M] = power_of_two(&seed, 3),
-            [CLUSTER_N] = power_of_two(&seed, 3),
-            [SPLIT] = 1};
+        const bool transposed = turn % 3 == 1;
+        const int32_t down = 64 * (1 + (int32_t)random_below(&seed, 3));
+        const int32_t step = 8 * weight_matrices(&problem);
+        const int32_t across = 32 + step * (int32_t)random_below(&seed, 224 / (uint64_t)step + 1);
+        const int32_t settings[SETTING_COUNT] = {[TILE_M] = transposed ? across : down,
+                                                 [TILE_N] = transposed ? down : across,
+                                                 [CLUSTER_M] = power_of_two(&seed, 3),
+                                                 [CLUSTER_N] = power_of_two(&seed, 3),
+                                                 [SPLIT] = 1,
+                                                 [TRANSPOSED] = transposed};
         wgmma_work work = {&device, &problem, random_magnitude(&seed, 14), settings};
         const int32_t narrow_n = wgmma_narrow_n(work);
         assert_int_equal(check_tiling(work, narrow_n), narrow_n < settings[TILE_N]);
@@ -72,8 +76,20 @@ static void tiles_cover_c_in_the_fewest_waves(void **state) {
     assert_true(narrowed > 1000);
 }
 
+/* The kernel divides by multiplying, which errs first at the end of a column. */
+static void the_most_tiles_are_numbered_exactly(void **state) {
+    (void)state;
+    const lathe_device_info device = {.compute_units = 132};
+    const int32_t settings[SETTING_COUNT] = {32, 32, 4, 1, 1, 1};
+    for (int64_t rows = 1; rows <= 200; rows++) {
+        const matmul_problem problem = {.n = WGMMA_MOST_TILES / rows * 32};
+        check_tiling((wgmma_work){&device, &problem, rows * 32, settings}, 32);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(the_last_wave_is_spread_over_all_sms),
-                                       cmocka_unit_test(tiles_cover_c_in_the_fewest_waves)};
+                                       cmocka_unit_test(tiles_cover_c_in_the_fewest_waves),
+                                       cmocka_unit_test(the_most_tiles_are_numbered_exactly)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
