@@ -12,12 +12,12 @@ typedef struct wgmma_kernel {
 } wgmma_kernel;
 
 /* A cluster splits K at most eight ways, and cuBLASLt further, which decides where C is tiny beside
- * K. Up to 128 rows the memory sets the time, and the early start counts for more. */
+ * K. With fewer rows the memory sets the time, and with more there are tiles enough. */
 static bool preferred(const lathe_device_info *device, const matmul_problem *problem,
                       matmul_band band) {
-    const bool tiny_and_deep =
-        band.max_m > 128 && band.max_m <= 512 && problem->n < 640 && problem->k > 8192;
-    return hopper_preferred(device, problem, band) && !tiny_and_deep;
+    const bool deep = problem->k > 8192 && problem->k / 20 >= problem->n;
+    const bool few_tiles = band.max_m > (problem->n < 640 ? 96 : 256) && band.max_m <= 1024;
+    return hopper_preferred(device, problem, band) && !(deep && few_tiles);
 }
 
 static lathe_status source(const lathe_device_info *device, const matmul_problem *problem,

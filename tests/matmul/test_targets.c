@@ -140,10 +140,8 @@ static void hopper_yields_only_a_tiny_c_with_a_long_k(void **state) {
     static const struct {
         int64_t m, n, k;
         bool own;
-    } cases[] = {{264, 512, 14336, false},
-                 {128, 512, 14336, true},
-                 {264, 512, 4096, true},
-                 {264, 1024, 14336, true},
+    } cases[] = {{128, 512, 14336, false}, {600, 1024, 28672, false}, {64, 512, 14336, true},
+                 {200, 1024, 28672, true}, {264, 256, 8192, true},    {264, 1024, 14336, true},
                  {2048, 512, 14336, true}};
     const lathe_device_info device = card(90, 132, 227);
     matmul_choice choice;
