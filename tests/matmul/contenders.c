@@ -29,6 +29,13 @@ int64_t random_magnitude(uint64_t *seed, uint64_t most_bits) {
     return 1 + (int64_t)random_below(seed, UINT64_C(2) << random_below(seed, most_bits));
 }
 
+matmul_choice cuda_choice(const char *name) {
+    matmul_choice choice;
+    bool has_settings;
+    assert_ok(choice_parse(matmul_families, LATHE_BACKEND_CUDA, name, &choice, &has_settings));
+    return choice;
+}
+
 void print_problem(const lathe_matmul_desc *d) {
     print_message("M %lld..%lld N %lld K %lld, %s to %s, %s, ld a %lld b %lld c %lld r %lld, "
                   "activation %d%s%s\n",

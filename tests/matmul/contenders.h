@@ -5,6 +5,7 @@
  *   LATHE_TEST_SEED=N                   other shapes and data */
 #pragma once
 
+#include "matmul/choice.h"
 #include "support/harness.h"
 
 typedef enum test_scale { SCALE_TINY, SCALE_SMALL, SCALE_LARGE } test_scale;
@@ -14,6 +15,9 @@ uint64_t test_seed(void);
 
 /* From 1 to 2 to the power `most_bits`, with small sizes as likely as large ones. */
 int64_t random_magnitude(uint64_t *seed, uint64_t most_bits);
+
+/* The CUDA kernel of that name. A bare name has zeros for settings. */
+matmul_choice cuda_choice(const char *name);
 
 typedef struct contender {
     char pin[128]; /* "" for the default choice */

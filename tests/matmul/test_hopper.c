@@ -87,10 +87,7 @@ static void draw_wgmma(const fixture *f, uint64_t *seed, const lathe_matmul_desc
                                     .out_dtype = desc->out_dtype,
                                     .b_layout = LATHE_LAYOUT_NK,
                                     .gated = gated};
-    matmul_choice choice;
-    bool has_settings;
-    assert_ok(
-        choice_parse(matmul_families, LATHE_BACKEND_CUDA, "hopper-wgmma", &choice, &has_settings));
+    matmul_choice choice = cuda_choice("hopper-wgmma");
     int32_t *s = choice.settings.values;
     s[TRANSPOSED] = !gated && random_below(seed, 2);
     const bool splits = random_below(seed, 2);

@@ -123,10 +123,7 @@ static void the_largest_tiles_stay_in_registers(void **state) {
                                         "hopper-wgmma:256,128,4,2,1,1,2,1"};
     for (size_t turn = 0; turn < 4 * COUNT_OF(tiles); turn++) {
         matmul_problem problem = problem_for(turn % 4);
-        matmul_choice choice;
-        bool has_settings;
-        assert_ok(choice_parse(matmul_families, LATHE_BACKEND_CUDA, tiles[turn / 4], &choice,
-                               &has_settings));
+        const matmul_choice choice = cuda_choice(tiles[turn / 4]);
         problem.gated = problem.gated && !choice.settings.values[TRANSPOSED];
         matmul_source source = {0};
         assert_ok(choice.family->source(&device, &problem, (matmul_band){4096, 4096},
@@ -144,10 +141,7 @@ static void hopper_yields_only_a_tiny_c_with_a_long_k(void **state) {
                  {200, 1024, 28672, true}, {264, 256, 8192, true},    {264, 1024, 14336, true},
                  {2048, 512, 14336, true}};
     const lathe_device_info device = card(90, 132, 227);
-    matmul_choice choice;
-    bool has_settings;
-    assert_ok(
-        choice_parse(matmul_families, LATHE_BACKEND_CUDA, "hopper-wgmma", &choice, &has_settings));
+    const matmul_choice choice = cuda_choice("hopper-wgmma");
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         const matmul_problem problem = packed(cases[i].n, cases[i].k, LATHE_BF16, LATHE_LAYOUT_NK);
         const matmul_band band = {cases[i].m, cases[i].m};
@@ -161,9 +155,7 @@ static lathe_status check_wgmma(const char *settings, bool gated) {
     problem.gated = gated;
     char name[CHOICE_NAME_SIZE];
     snprintf(name, sizeof name, "hopper-wgmma:%s", settings);
-    matmul_choice choice;
-    bool has_settings;
-    assert_ok(choice_parse(matmul_families, LATHE_BACKEND_CUDA, name, &choice, &has_settings));
+    const matmul_choice choice = cuda_choice(name);
     return choice_check(&choice, &device, &problem, (matmul_band){300, 300});
 }
 
@@ -196,10 +188,7 @@ static void tiles_fit_any_m(void **state) {
     (void)state;
     const lathe_device_info device = card(90, 132, 227);
     const matmul_problem problem = packed(28672, 8192, LATHE_BF16, LATHE_LAYOUT_NK);
-    matmul_choice choice;
-    bool has_settings;
-    assert_ok(
-        choice_parse(matmul_families, LATHE_BACKEND_CUDA, "hopper-wgmma", &choice, &has_settings));
+    const matmul_choice choice = cuda_choice("hopper-wgmma");
     for (int64_t m = 257; m <= 3000; m += 7) {
         const int64_t rows = choice_default(choice.family, &device, &problem, (matmul_band){m, m})
                                  .settings.values[TILE_M];
