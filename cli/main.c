@@ -1,5 +1,5 @@
-#include "cli.h"
-#include "options.h"
+#include "support/cli.h"
+#include "support/options.h"
 
 #include <errno.h>
 #include <string.h>

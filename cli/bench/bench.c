@@ -1,7 +1,7 @@
 #include "runner.h"
 #include "selection.h"
 
-#include "report.h"
+#include "support/report.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "findings.h"
 
-#include "report.h"
+#include "support/report.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 /* Random matrices of any size, made in a moment: a long random run of elements, repeated. */
 #pragma once
 
-#include "cli.h"
+#include "support/cli.h"
 
 /* A prime times 64, so that rows repeat only far apart and copies stay aligned. */
 enum { RANDOM_RUN = 16381 * 64 };

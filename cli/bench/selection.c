@@ -1,7 +1,7 @@
 #include "selection.h"
 
 #include "shapes_csv.h"
-#include "text_file.h"
+#include "support/text_file.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>

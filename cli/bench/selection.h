@@ -2,7 +2,7 @@
 #pragma once
 
 #include "case.h"
-#include "cli.h"
+#include "support/cli.h"
 
 typedef struct selection {
     text_list names, shapes, mlps, tables, models;

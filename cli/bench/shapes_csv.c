@@ -1,7 +1,7 @@
 #include "shapes_csv.h"
 
 #include "csv.h"
-#include "text_file.h"
+#include "support/text_file.h"
 
 #include <ctype.h>
 #include <errno.h>

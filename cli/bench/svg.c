@@ -1,7 +1,7 @@
 /* The results as a picture: for each case, bars of time on that case's own scale. */
 #include "findings.h"
 
-#include "report.h"
+#include "support/report.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* The results as text, in 100 columns. */
 #include "findings.h"
 
-#include "report.h"
+#include "support/report.h"
 
 #include <math.h>
 #include <string.h>

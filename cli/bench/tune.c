@@ -1,7 +1,7 @@
 #include "findings.h"
 #include "selection.h"
 
-#include "report.h"
+#include "support/report.h"
 
 #include <inttypes.h>
 #include <math.h>

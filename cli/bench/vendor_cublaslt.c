@@ -1,7 +1,7 @@
 /* cuBLASLt is column-major, so it computes the transpose: C' = B·A'. */
 #include "vendor.h"
 
-#include "../../src/matmul/cublaslt_api.h"
+#include "../../src/ops/matmul/cublaslt/api.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>

@@ -4,7 +4,7 @@
 #include <stddef.h>
 
 typedef struct embedded_file {
-    const char *path; /* under kernels/, such as "cuda/epilogue.cuh" */
+    const char *path; /* under kernels/, such as "cuda/matmul/epilogue.cuh" */
     const char *text;
 } embedded_file;
 

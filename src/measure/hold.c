@@ -1,6 +1,6 @@
 #include "measure/hold.h"
 
-#include "core/stream.h"
+#include "core/stream/stream.h"
 
 bool hold_is_needed(const lathe_stream *stream) {
     return stream->device->backend->gate_close;

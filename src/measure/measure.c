@@ -1,5 +1,5 @@
 #include "base/sized.h"
-#include "core/stream.h"
+#include "core/stream/stream.h"
 #include "measure/hold.h"
 #include "measure/meter.h"
 #include "measure/session.h"

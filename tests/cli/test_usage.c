@@ -1,6 +1,6 @@
 /* What every command does alike. */
-#include "options.h"
 #include "support/harness.h"
+#include "support/options.h"
 #include "support/process.h"
 
 #include <string.h>

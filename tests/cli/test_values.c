@@ -1,6 +1,6 @@
 #include "support/harness.h"
 #undef fail /* cmocka's */
-#include "cli.h"
+#include "support/cli.h"
 
 #include <math.h>
 #include <string.h>

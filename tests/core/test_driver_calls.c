@@ -2,7 +2,7 @@
  * plays a caller's capture. */
 #include "backends/graph.h"
 #include "base/util.h"
-#include "core/stream.h"
+#include "core/stream/stream.h"
 #include "helpers.h"
 
 enum { MIB = 1 << 20, MAX_BLOCKS = 64 };

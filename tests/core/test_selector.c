@@ -1,7 +1,7 @@
 /* Selectors, filters and identities, on an invented machine. */
 #include "base/error.h"
 #include "base/util.h"
-#include "core/selector.h"
+#include "core/device/selector.h"
 #include "helpers.h"
 
 enum {

@@ -1,6 +1,6 @@
 #include "base/hash.h"
-#include "core/binary.h"
-#include "core/kernel_names.h"
+#include "core/program/binary.h"
+#include "core/program/kernel_names.h"
 #include "fuzzer.h"
 
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "core/selector.h"
+#include "core/device/selector.h"
 #include "fuzzer.h"
 
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "common.h"
-#include "core/buffer.h"
-#include "core/graph.h"
+#include "core/graph/graph.h"
+#include "core/memory/buffer.h"
 
 static const lathe_status invalid = LATHE_ERROR_INVALID;
 

@@ -1,5 +1,5 @@
 #include "common.h"
-#include "core/graph_scratch.h"
+#include "core/graph/scratch.h"
 
 enum { STEPS = 24 };
 

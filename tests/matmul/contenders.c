@@ -1,7 +1,7 @@
 #include "contenders.h"
 
 #include "base/util.h"
-#include "matmul/request.h"
+#include "ops/matmul/request.h"
 
 #include <pthread.h>
 #include <stdio.h>

@@ -5,7 +5,7 @@
  *   LATHE_TEST_SEED=N                   other shapes and data */
 #pragma once
 
-#include "matmul/choice.h"
+#include "ops/matmul/choice.h"
 #include "support/harness.h"
 
 typedef enum test_scale { SCALE_TINY, SCALE_SMALL, SCALE_LARGE } test_scale;

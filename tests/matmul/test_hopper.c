@@ -3,8 +3,8 @@
 #include "base/util.h"
 #include "conformance.h"
 #include "contenders.h"
-#include "matmul/plan.h"
-#include "matmul/wgmma_settings.h"
+#include "ops/matmul/hopper/wgmma_settings.h"
+#include "ops/matmul/plan.h"
 
 typedef struct path {
     const char *name, *kernel;

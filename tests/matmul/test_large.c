@@ -1,7 +1,7 @@
 /* Operands whose indices do not fit 31 bits. */
 #include "base/util.h"
 #include "contenders.h"
-#include "matmul/testbed.h"
+#include "ops/matmul/testbed.h"
 #include "reference.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
 /* The OpenCL GPU families' choices, for devices that need not be here. */
 #include "base/util.h"
-#include "matmul/family.h"
+#include "ops/matmul/family.h"
 #include "support/harness.h"
 
 extern const matmul_family opencl_decode_family, opencl_tiled_family;

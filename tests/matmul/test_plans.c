@@ -1,9 +1,9 @@
 /* Ranges of M, pinning, and all that making or running a plan refuses. */
 #include "base/util.h"
 #include "contenders.h"
-#include "matmul/cublaslt_library.h"
-#include "matmul/plan.h"
 #include "operands.h"
+#include "ops/matmul/cublaslt/library.h"
+#include "ops/matmul/plan.h"
 #include "support/process.h"
 
 #include <pthread.h>

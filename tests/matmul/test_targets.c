@@ -1,9 +1,9 @@
 /* The families on cards that are not here: their choices, and their kernels through NVRTC. */
 #include "base/util.h"
 #include "contenders.h"
-#include "matmul/jit.h"
-#include "matmul/request.h"
-#include "matmul/wgmma_settings.h"
+#include "ops/matmul/hopper/wgmma_settings.h"
+#include "ops/matmul/jit.h"
+#include "ops/matmul/request.h"
 
 #include <stdio.h>
 #include <string.h>

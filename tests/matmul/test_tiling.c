@@ -1,7 +1,7 @@
 /* How hopper-wgmma cuts C into tiles, on devices of any size. */
 #include "base/util.h"
 #include "contenders.h"
-#include "matmul/wgmma_tiling.h"
+#include "ops/matmul/hopper/wgmma_tiling.h"
 
 static void the_last_wave_is_spread_over_all_sms(void **state) {
     (void)state;

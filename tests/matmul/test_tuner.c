@@ -3,11 +3,11 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "contenders.h"
-#include "core/pool.h"
-#include "matmul/plan.h"
-#include "matmul/testbed.h"
-#include "matmul/winners.h"
+#include "core/memory/pool.h"
 #include "operands.h"
+#include "ops/matmul/plan.h"
+#include "ops/matmul/testbed.h"
+#include "ops/matmul/winners.h"
 #include "support/process.h"
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 #include "fake_meter.h"
-#include "report.h"
+#include "support/report.h"
 
 #include <math.h>
 #include <stdlib.h>

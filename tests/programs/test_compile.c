@@ -2,8 +2,8 @@
 #include "backends/cuda/inspect.h"
 #include "backends/cuda/toolkit.h"
 #include "base/util.h"
-#include "core/kernel_names.h"
-#include "core/program_objects.h"
+#include "core/program/kernel_names.h"
+#include "core/program/objects.h"
 #include "helpers.h"
 #include "sources.h"
 

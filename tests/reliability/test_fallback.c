@@ -3,7 +3,7 @@
 #include "reliability/fake/machine.h"
 #include "support/process.h"
 #undef fail /* cmocka's */
-#include "cli.h"
+#include "support/cli.h"
 
 #include <fcntl.h>
 #include <unistd.h>

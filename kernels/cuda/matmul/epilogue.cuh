@@ -1,0 +1,74 @@
+// From f32 sums to elements of C, as ACTIVATION, HAS_BIAS and GATED say.
+#pragma once
+
+#include "matmul/element.cuh"
+
+// A kernel's argument; the host's copy is in src/ops/matmul/cuda/epilogue.h. None of the pointers is
+// __restrict__: the compiler could then move a load above the wait for the previous kernel.
+struct Epilogue {
+    output *c;
+    const output *residual; // null when beta is 0
+    const input *bias;
+    i64 ldr;
+    float alpha, beta;
+
+    // Everything but the residual. `gate` is ignored unless GATED, and `offset` unless HAS_BIAS.
+    // The roundings are spelled out, so that every path through a kernel gives the same bits.
+    INLINE float activated(float sum, float gate, float offset) const {
+        if (GATED)
+            return __fmul_rn(activate(__fmul_rn(alpha, gate)), __fmul_rn(alpha, sum));
+        return activate(HAS_BIAS ? fmaf(alpha, sum, offset) : __fmul_rn(alpha, sum));
+    }
+
+    INLINE float bias_at(i64 column) const {
+        return HAS_BIAS ? widen(bias[column]) : 0;
+    }
+
+    INLINE float residual_at(i64 row, i64 column) const {
+        return residual ? widen(residual[row * ldr + column]) : 0;
+    }
+
+    INLINE output finish(float value, float old) const {
+        return narrow<output>(residual ? fmaf(beta, old, value) : value);
+    }
+
+    INLINE void store(i64 row, i64 column, float sum, float gate) const {
+        c[row * LDC + column] =
+            finish(activated(sum, gate, bias_at(column)), residual_at(row, column));
+    }
+
+    static INLINE float activate(float x) {
+        switch (ACTIVATION) {
+        case 1: return x < 0 ? 0 : x; // keeps NaN, which fmaxf would not
+        case 2: return __fmul_rn(x, normal_cdf(x));
+        case 3: return times_sigmoid(x, x * fmaf(0.07135481627f, x * x, 1.5957691216f));
+        case 4: return times_sigmoid(x, x);
+        default: return x;
+        }
+    }
+
+    // A large tile has 128 copies of what follows, so none of it branches.
+
+    // Within one unit in the last place.
+    static INLINE float reciprocal(float x) {
+        asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+        return x;
+    }
+
+    static INLINE float times_sigmoid(float x, float t) {
+        return __fmul_rn(x, reciprocal(__fadd_rn(1, __expf(-t))));
+    }
+
+    // The polynomial is a minimax fit to the tail over the Gaussian, within 2e-7 of its value.
+    static INLINE float normal_cdf(float x) {
+        constexpr float terms[] = {0.0356750824f, -0.157204285f, 0.206355438f, -0.0536852777f,
+                                   0.128562406f,  0.0999132767f, 0.120753989f, 0.119629294f};
+        const float t = reciprocal(fmaf(0.3f, fabsf(x), 1));
+        float ratio = terms[0];
+#pragma unroll
+        for (int i = 1; i < 8; i++)
+            ratio = fmaf(ratio, t, terms[i]);
+        const float tail = __fmul_rn(__fmul_rn(ratio, t), __expf(-0.5f * x * x));
+        return x < 0 ? tail : __fsub_rn(1, tail);
+    }
+};

@@ -1,0 +1,211 @@
+// A warp's finished sums, 16 down, from wgmma's registers to C. They pass through shared memory,
+// STAGED across at a time, which turns them into whole sectors of C's rows.
+#pragma once
+
+#include "matmul/epilogue.cuh"
+#include "matmul/wgmma_walk.cuh"
+
+constexpr int RUN = 16 / sizeof(output); // elements that a lane moves at once
+
+// Two neighbours across, rounded.
+#if OUT_TYPE == 1
+using Pair = float2;
+
+INLINE Pair make_pair(float first, float second) {
+    return {first, second};
+}
+
+INLINE float2 split_pair(Pair pair) {
+    return pair;
+}
+#else
+using Pair = u32;
+
+INLINE Pair make_pair(float first, float second) {
+    Pair pair;
+    asm("cvt.rn." PTX_INPUT "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    return pair;
+}
+
+INLINE float2 split_pair(Pair pair) {
+    return {widen(output{u16(pair)}), widen(output{u16(pair >> 16)})};
+}
+#endif
+
+// The part of C that a warp stores.
+struct Patch {
+    Span down, across;
+
+    INLINE Span rows() const {
+        return TRANSPOSED ? across : down;
+    }
+
+    INLINE Span columns() const {
+        return TRANSPOSED ? down : across;
+    }
+
+    INLINE i64 corner(i64 stride) const {
+        return rows().first * stride + columns().first;
+    }
+
+    INLINE Patch past(int skipped) const {
+        return {down, across.past(skipped)};
+    }
+};
+
+// Where a lane's sum number `i` lies in its warp's patch.
+INLINE int down_of(int i) {
+    return threadIdx.x % 32 / 4 + i / 2 % 2 * 8;
+}
+
+INLINE int across_of(int i) {
+    return threadIdx.x % 4 * 2 + i / 4 * 8 + i % 2;
+}
+
+struct Staging {
+    static constexpr int ROWS = TRANSPOSED ? STAGED : 16, COLUMNS = TRANSPOSED ? 16 : STAGED;
+    output elements[ROWS][COLUMNS + 8]; // the extra keeps rows apart in the banks
+
+    INLINE output &of_sum(int i) {
+        return TRANSPOSED ? elements[across_of(i)][down_of(i)] : elements[down_of(i)][across_of(i)];
+    }
+
+    // The elements for sums `i` and `i` + 1.
+    INLINE float2 read_pair(int i) {
+        if (TRANSPOSED)
+            return {widen(of_sum(i)), widen(of_sum(i + 1))};
+        return split_pair((Pair &)of_sum(i));
+    }
+
+    // Calls visit(turn, row, column, whether the patch has it) for this lane's runs of `length`.
+    template <int length, class Visit> static INLINE void each(Patch patch, Visit visit) {
+        constexpr int TURNS = 16 * STAGED / (32 * length);
+#pragma unroll(length > 1 ? TURNS : 1)
+        for (u32 turn = 0; turn < TURNS; turn++) {
+            const u32 at = (turn * 32 + threadIdx.x % 32) * length;
+            const int row = at / COLUMNS, column = at % COLUMNS;
+            visit(turn, row, column, patch.rows().has(row) && patch.columns().has(column));
+        }
+    }
+
+    static INLINE bool moves_in_runs(const output *matrix, i64 stride) {
+        return N % RUN == 0 && stride % RUN == 0 && is_aligned(matrix);
+    }
+
+    INLINE void fetch(Patch patch, const output *matrix, i64 stride) {
+        const output *const from = matrix + patch.corner(stride);
+        __syncwarp();
+        if (moves_in_runs(matrix, stride)) {
+            each<RUN>(patch, [&](int, int row, int column, bool inside) {
+                if (inside)
+                    copy_async(shared_address(&elements[row][column]),
+                               from + row * stride + column);
+            });
+            commit_async_copies();
+            await_async_copies<0>();
+        } else {
+            each<1>(patch, [&](int, int row, int column, bool inside) {
+                if (inside)
+                    elements[row][column] = from[row * stride + column];
+            });
+        }
+        __syncwarp();
+    }
+
+    template <int count> INLINE void fill(const Pair *pairs) {
+#pragma unroll
+        for (int i = 0; i < count; i += 4) {
+#if OUT_TYPE == 1
+#pragma unroll
+            for (int j = i; j < i + 4; j++)
+                if (TRANSPOSED)
+                    of_sum(2 * j) = pairs[j].x, of_sum(2 * j + 1) = pairs[j].y;
+                else
+                    (Pair &)of_sum(2 * j) = pairs[j];
+#else
+            const int lane = threadIdx.x % 32, down = lane & 8, across = i * 4 + lane / 16 * 8;
+            const output &line =
+                TRANSPOSED ? elements[across + lane % 8][down] : elements[down + lane % 8][across];
+            store_matrices<TRANSPOSED>(shared_address(&line), pairs + i);
+#endif
+        }
+    }
+
+    INLINE void store(Patch patch, output *c, u64 policy) const {
+        output *const to = c + patch.corner(LDC);
+        if (moves_in_runs(c, LDC)) {
+            uint4 runs[16 * STAGED / (32 * RUN)];
+            each<RUN>(patch, [&](int turn, int row, int column, bool) {
+                runs[turn] = (const uint4 &)elements[row][column];
+            });
+            each<RUN>(patch, [&](int turn, i64 row, int column, bool inside) {
+                store_if(inside, to + row * LDC + column, runs[turn], policy);
+            });
+        } else {
+            each<1>(patch, [&](int, i64 row, int column, bool inside) {
+                if (inside)
+                    to[row * LDC + column] = elements[row][column];
+            });
+        }
+    }
+};
+
+// Rounded results wait here, in registers, so that the tensor cores can start on the next tile.
+template <int length> struct Outbox {
+    Staging &staging;
+    const Epilogue &epilogue;
+    u64 policy;
+    Patch patch = {};
+    int sent = 0;                         // across
+    Pair pairs[ceil_div(length, 16) * 4]; // staged by fours
+
+    template <int first = 0> INLINE void add_residual(float *values) {
+        constexpr int count = length - first < STAGED ? length - first : STAGED;
+        staging.fetch(patch.past(first), epilogue.residual, epilogue.ldr);
+#pragma unroll
+        for (int i = 0; i < count / 2; i += 2) {
+            const float2 old = staging.read_pair(i);
+            values[i] = fmaf(epilogue.beta, old.x, values[i]);
+            values[i + 1] = fmaf(epilogue.beta, old.y, values[i + 1]);
+        }
+        if constexpr (first + STAGED < length)
+            add_residual<first + STAGED>(values + STAGED / 2);
+    }
+
+    INLINE void take(float *values, Patch where) {
+        patch = where, sent = 0;
+        if (epilogue.residual)
+            add_residual(values);
+#pragma unroll
+        for (int i = 0; i < length / 4; i++)
+            pairs[i] = make_pair(values[2 * i], values[2 * i + 1]);
+    }
+
+    INLINE bool is_empty() const {
+        return sent >= patch.across.end;
+    }
+
+    // Registers have no index, and the compiler would turn a loop back into one.
+    template <int first = 0> INLINE void stage_part() {
+        if constexpr (first + STAGED >= length)
+            staging.fill<(length - first) / 4>(pairs + first / 4);
+        else if (sent == first)
+            staging.fill<STAGED / 4>(pairs + first / 4);
+        else
+            stage_part<first + STAGED>();
+    }
+
+    INLINE void send_part() {
+        __syncwarp();
+        stage_part();
+        __syncwarp();
+        staging.store(patch.past(sent), epilogue.c, policy);
+        sent += STAGED;
+    }
+
+    INLINE void send_all() {
+#pragma unroll 1
+        while (!is_empty())
+            send_part();
+    }
+};

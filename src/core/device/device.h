@@ -1,0 +1,83 @@
+/* An open device. Wherever a function takes `caller`, that is the public call's name, for messages.
+ *
+ * Locks, outermost first: an executable's, streams' (by index), an event's or a capture's, then
+ * the device's two. A stream's lock is only tried, never waited for, on the way of a release. */
+#pragma once
+
+#include "backends/backend.h"
+#include "base/error.h"
+#include "base/fork_guard.h"
+#include "core/stream/resource.h"
+
+#include <pthread.h>
+
+struct lathe_device {
+    const backend *backend;
+    backend_device *handle;
+    const backend_entry *entry;
+    const lathe_device_info *info; /* the entry's */
+
+    refcount references;
+    /* The caller's references, and streams. When the last goes, the device finishes its work. */
+    refcount owners;
+    /* Moves whenever a buffer is frozen or thawed. */
+    _Atomic uint64_t freeze_epoch;
+    atomic_bool lost;
+
+    pthread_mutex_t
+        lock; /* for `lost_reason`, `finished`, and each stream's state and `released` */
+    char lost_reason[256];
+    _Atomic(lathe_stream *) streams; /* only grows: a released stream is used again */
+    lathe_stream *private_stream;    /* sets the contents of new buffers */
+    resource *finished;              /* released, and no longer in use */
+
+    pthread_mutex_t pool_lock; /* for all that is in the pools */
+    lathe_pool *pools;
+    lathe_pool *default_pool, *pinned_pool, *scratch_pool;
+    lathe_pool *reserve_pool; /* scratch for callers' captures */
+    atomic_size_t reserve_size;
+
+    void (*release_context)(void *user);
+    void *release_user;
+};
+
+/* How the library's own objects hold a device; lathe_device_retain() is for callers alone. */
+static inline lathe_device *device_retain(lathe_device *device) {
+    refcount_retain(&device->references);
+    return device;
+}
+void device_release(lathe_device *device);
+
+lathe_status device_report_lost(lathe_device *device, const char *caller);
+void device_mark_lost(lathe_device *device);
+
+/* Fails in a forked child, and on a lost device. Every call that needs the driver starts here. */
+static inline lathe_status device_check(lathe_device *device, const char *caller) {
+    TRY(fork_check(caller));
+    if (atomic_load_explicit(&device->lost, memory_order_acquire))
+        return device_report_lost(device, caller);
+    return LATHE_OK;
+}
+
+/* Pass a backend's status through this, so that a lost device stays lost. */
+static inline lathe_status device_note(lathe_device *device, lathe_status status) {
+    if (status == LATHE_ERROR_DEVICE_LOST)
+        device_mark_lost(device);
+    return status;
+}
+
+/* Refuses an object of another device. `what` names it: "the kernel". */
+lathe_status device_report_mixed(const lathe_device *device, const lathe_device *other,
+                                 const char *what, const char *caller);
+static inline lathe_status device_check_same(const lathe_device *device, const lathe_device *other,
+                                             const char *what, const char *caller) {
+    return device == other ? LATHE_OK : device_report_mixed(device, other, what, caller);
+}
+
+/* Sets memory aside, so that a native command with this much scratch allocates nothing inside a
+ * caller's capture. Call it when making a plan. */
+lathe_status device_reserve_scratch(lathe_device *device, size_t size);
+
+/* `context` is a caller's own to work in, or NULL. */
+lathe_status device_open(const backend *driver, const backend_entry *entry, void *context,
+                         lathe_device **result);

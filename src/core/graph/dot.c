@@ -1,0 +1,86 @@
+/* A graph as Graphviz DOT. */
+#include "core/device/device.h"
+#include "core/graph/graph.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+/* `length` counts on past the end of the text. */
+typedef struct writer {
+    char *text;
+    size_t capacity, length;
+} writer;
+
+PRINTF_LIKE(2) static void put(writer *out, const char *format, ...) {
+    const size_t room = out->length < out->capacity ? out->capacity - out->length : 0;
+    va_list arguments;
+    va_start(arguments, format);
+    out->length +=
+        (size_t)vsnprintf(room ? out->text + out->length : NULL, room, format, arguments);
+    va_end(arguments);
+}
+
+/* Inside a label, Graphviz also reads backslash escapes and HTML entities. */
+static void put_escaped(writer *out, const char *name) {
+    for (; *name; name++) {
+        if (*name == '"' || *name == '\\')
+            put(out, "\\%c", *name);
+        else if (*name == '&')
+            put(out, "&amp;");
+        else
+            put(out, "%c", (unsigned char)*name < ' ' ? ' ' : *name);
+    }
+}
+
+static void put_extent(writer *out, const char *what, const uint32_t extent[3]) {
+    put(out, "%s %u", what, extent[0]);
+    const int rank = extent[2] > 1 ? 3 : extent[1] > 1 ? 2 : 1;
+    for (int axis = 1; axis < rank; axis++)
+        put(out, "x%u", extent[axis]);
+}
+
+static void put_details(writer *out, const op *op) {
+    switch (op->kind) {
+    case OP_LAUNCH:
+        put_extent(out, "\\ngrid", op->launch.grid);
+        put_extent(out, ", block", op->launch.block);
+        if (op->launch.cluster[0])
+            put_extent(out, ", cluster", op->launch.cluster);
+        if (op->launch.flags & LATHE_LAUNCH_DEPENDENT)
+            put(out, "\\ndependent launch");
+        break;
+    case OP_COPY:
+        put(out, "\\n%zu bytes%s", op->copy.size,
+            op->copy.to_host     ? " to the host"
+            : op->copy.from_host ? " from the host"
+                                 : "");
+        break;
+    case OP_FILL: put(out, "\\n%zu bytes", op->fill.size); break;
+    case OP_NATIVE: break;
+    }
+}
+
+lathe_status lathe_graph_to_dot(lathe_graph *graph, char *text, size_t capacity, size_t *length) {
+    REQUIRE(graph);
+    if (capacity)
+        REQUIRE(text);
+    TRY(fork_check(__func__));
+
+    writer out = {.text = text, .capacity = capacity};
+    put(&out, "digraph lathe {\n  node [shape=box];\n");
+    pthread_mutex_lock(&graph->lock);
+    for (size_t i = 0; i < graph->count; i++) {
+        const graph_node *node = &graph->nodes[i];
+        put(&out, "  n%zu [label=\"%zu: ", i, i);
+        put_escaped(&out, node->name);
+        put_details(&out, &node->stored.op);
+        put(&out, "\"];\n");
+        for (size_t edge = 0; edge < node->after_count; edge++)
+            put(&out, "  n%u -> n%zu;\n", node->after[edge], i);
+    }
+    pthread_mutex_unlock(&graph->lock);
+    put(&out, "}\n");
+    if (length)
+        *length = out.length;
+    return LATHE_OK;
+}

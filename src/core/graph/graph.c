@@ -1,0 +1,142 @@
+#include "core/graph/graph.h"
+
+#include "base/util.h"
+#include "core/device/device.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+lathe_status lathe_graph_create(lathe_device *device, lathe_graph **graph) {
+    static _Atomic uint32_t serials;
+    REQUIRE_OUTPUT(graph);
+    REQUIRE(device);
+    TRY(device_check(device, __func__));
+    lathe_graph *created = calloc(1, sizeof *created);
+    if (!created)
+        return FAIL_NO_HOST_MEMORY();
+    refcount_init(&created->references);
+    created->device = device_retain(device);
+    created->serial = atomic_fetch_add(&serials, 1) + 1;
+    pthread_mutex_init(&created->lock, NULL);
+    *graph = created;
+    return LATHE_OK;
+}
+
+lathe_graph *lathe_graph_retain(lathe_graph *graph) {
+    if (graph)
+        refcount_retain(&graph->references);
+    return graph;
+}
+
+void lathe_graph_release(lathe_graph *graph) {
+    if (!graph || is_forked_child() || !refcount_release(&graph->references))
+        return;
+    for (size_t i = 0; i < graph->count; i++) {
+        graph_node *node = &graph->nodes[i];
+        for (size_t use = 0; use < node->use_count; use++)
+            resource_release(node->uses[use].resource);
+        op_store_free(&node->stored);
+        free(node->uses);
+    }
+    free(graph->nodes);
+    pthread_mutex_destroy(&graph->lock);
+    device_release(graph->device);
+    free(graph);
+}
+
+lathe_device *lathe_graph_device(const lathe_graph *graph) {
+    return graph ? graph->device : NULL;
+}
+
+size_t lathe_graph_node_count(lathe_graph *graph) {
+    if (!graph || is_forked_child())
+        return 0;
+    pthread_mutex_lock(&graph->lock);
+    const size_t count = graph->count;
+    pthread_mutex_unlock(&graph->lock);
+    return count;
+}
+
+static lathe_status check_after(const lathe_graph *graph, lathe_after after, const char *name) {
+    if (after.count > GRAPH_MAX_NODES)
+        return FAIL(LATHE_ERROR_INVALID, "%s: %zu dependencies; a graph has at most %d nodes", name,
+                    after.count, GRAPH_MAX_NODES);
+    if (after.count && !after.nodes)
+        return FAIL(LATHE_ERROR_INVALID, "%s: after->count is %zu, but after->nodes is NULL", name,
+                    after.count);
+    for (size_t i = 0; i < after.count; i++)
+        if (node_index(graph->serial, after.nodes[i]) >= graph->count)
+            return FAIL(LATHE_ERROR_INVALID,
+                        "%s: dependency %zu (0x%" PRIx64 ") is not a node of this graph", name, i,
+                        after.nodes[i]);
+    return LATHE_OK;
+}
+
+static lathe_status make_room(lathe_graph *graph) {
+    if (graph->count < graph->capacity)
+        return LATHE_OK;
+    if (graph->count == GRAPH_MAX_NODES)
+        return FAIL(LATHE_ERROR_INVALID, "a graph has at most %d nodes", GRAPH_MAX_NODES);
+    const size_t capacity = MAX(16, 2 * graph->capacity);
+    graph_node *nodes = realloc(graph->nodes, capacity * sizeof *nodes);
+    if (!nodes)
+        return FAIL_NO_HOST_MEMORY();
+    graph->nodes = nodes;
+    graph->capacity = capacity;
+    return LATHE_OK;
+}
+
+static int compare_indices(const void *a, const void *b) {
+    const uint32_t left = *(const uint32_t *)a, right = *(const uint32_t *)b;
+    return (left > right) - (left < right);
+}
+
+static void set_after(graph_node *node, uint32_t serial, lathe_after after) {
+    for (size_t i = 0; i < after.count; i++)
+        node->after[i] = (uint32_t)node_index(serial, after.nodes[i]);
+    qsort(node->after, after.count, sizeof *node->after, compare_indices);
+    for (size_t i = 0; i < after.count; i++)
+        if (i == 0 || node->after[i] != node->after[i - 1])
+            node->after[node->after_count++] = node->after[i];
+}
+
+static lathe_status append(lathe_graph *graph, lathe_after after, const command *command) {
+    TRY(check_after(graph, after, command->name));
+    TRY(make_room(graph));
+
+    graph_node node = {.owner = command->owner};
+    const size_t name_size = strlen(command->name) + 1;
+    node.uses = malloc(command->use_count * sizeof *node.uses + after.count * sizeof *node.after +
+                       name_size);
+    if (!node.uses)
+        return FAIL_NO_HOST_MEMORY();
+    const lathe_status status = op_store_set(&node.stored, &command->op);
+    if (status != LATHE_OK) {
+        free(node.uses);
+        return status;
+    }
+    for (; node.use_count < command->use_count; node.use_count++) {
+        node.uses[node.use_count] = command->uses[node.use_count];
+        resource_retain(node.uses[node.use_count].resource);
+    }
+    node.after = (uint32_t *)(node.uses + node.use_count);
+    node.name = memcpy(node.after + after.count, command->name, name_size);
+    set_after(&node, graph->serial, after);
+    graph->nodes[graph->count++] = node;
+    return LATHE_OK;
+}
+
+lathe_status graph_add(lathe_graph *graph, const lathe_after *after, const command *command,
+                       lathe_node *node) {
+    if (node)
+        *node = 0;
+    TRY(device_check(graph->device, command->name));
+    TRY(command_check_uses(command, graph->device));
+    pthread_mutex_lock(&graph->lock);
+    const lathe_status status = append(graph, after ? *after : (lathe_after){0}, command);
+    if (status == LATHE_OK && node)
+        *node = node_at(graph->serial, graph->count - 1);
+    pthread_mutex_unlock(&graph->lock);
+    return status;
+}

@@ -1,0 +1,53 @@
+/* Commands as the nodes of graphs and executables. */
+#pragma once
+
+#include "backends/op_store.h"
+#include "core/stream/command.h"
+
+#include <lathe/graph.h>
+#include <pthread.h>
+
+enum { GRAPH_MAX_NODES = 1 << 24 };
+
+/* A command's copy, with a reference to each resource that it uses. */
+typedef struct graph_node {
+    op_store stored;
+    const resource *owner;
+    command_use *uses; /* one block, with `after` and `name` behind it */
+    size_t use_count;
+    uint32_t *after; /* indices of earlier nodes, ascending */
+    size_t after_count;
+    const char *name;
+} graph_node;
+
+struct lathe_graph {
+    refcount references;
+    lathe_device *device;
+    uint32_t serial; /* part of every lathe_node, so that another graph's are noticed */
+
+    pthread_mutex_t lock; /* for the nodes */
+    graph_node *nodes;
+    size_t count, capacity;
+};
+
+static inline lathe_node node_at(uint32_t serial, size_t index) {
+    return (uint64_t)serial << 32 | (index + 1);
+}
+
+/* SIZE_MAX for 0, and for a node of another graph. */
+static inline size_t node_index(uint32_t serial, lathe_node node) {
+    return node >> 32 == serial ? (size_t)(uint32_t)node - 1 : SIZE_MAX;
+}
+
+/* Checks the command's uses, and keeps a copy of it. `node` may be NULL. */
+lathe_status graph_add(lathe_graph *graph, const lathe_after *after, const command *command,
+                       lathe_node *node);
+
+/* Whether a node reads ahead of the stream's order. If not, nor may a command that updates it. */
+bool executable_loads_early(const lathe_executable *executable, lathe_node node);
+
+/* Checks the command's uses, and sees to its scratch. Refused, with nothing changed, if the command
+ * differs from the node's in its kind, owner, launch flags, cluster size or early loading, or needs
+ * more scratch. */
+lathe_status executable_update(lathe_executable *executable, lathe_node node,
+                               const command *command);

@@ -1,0 +1,169 @@
+/* Buffers as ranges: views, checks and freezing. */
+#include "core/memory/buffer.h"
+
+#include "core/stream/timeline.h"
+
+#include <stdlib.h>
+
+lathe_buffer *buffer_init(allocation *memory, size_t size) {
+    lathe_buffer *buffer = &memory->whole;
+    refcount_init(&buffer->references);
+    buffer->allocation = memory;
+    buffer->offset = 0;
+    buffer->size = size;
+    return buffer;
+}
+
+lathe_status buffer_check_range(const lathe_buffer *buffer, const lathe_device *device,
+                                size_t offset, size_t size, const char *what, const char *caller) {
+    if (!buffer)
+        return FAIL(LATHE_ERROR_INVALID, "%s: %s is NULL", caller, what);
+    TRY(device_check_same(device, buffer_resource(buffer)->device, what, caller));
+    if (offset > buffer->size || size > buffer->size - offset)
+        return FAIL(LATHE_ERROR_INVALID,
+                    "%s: %zu bytes at offset %zu do not fit in %s, which has %zu bytes", caller,
+                    size, offset, what, buffer->size);
+    return LATHE_OK;
+}
+
+lathe_status buffer_get_range(const lathe_buffer *buffer, const lathe_device *device, size_t offset,
+                              size_t size, const char *what, const char *caller,
+                              buffer_range *range) {
+    TRY(buffer_check_range(buffer, device, offset, size, what, caller));
+    allocation *memory = buffer->allocation;
+    if (memory->host)
+        return FAIL(LATHE_ERROR_INVALID,
+                    "%s: %s is pinned host memory, which only lathe_buffer_copy() and "
+                    "lathe_buffer_host() reach",
+                    caller, what);
+    *range = (buffer_range){.memory = {memory->handle, buffer->offset + offset},
+                            .resource = &memory->resource,
+                            .frozen = resource_is_frozen(&memory->resource)};
+    return LATHE_OK;
+}
+
+bool memory_overlaps(const lathe_device *device, op_memory a, size_t a_size, op_memory b,
+                     size_t b_size) {
+    if (!device->backend->memory_is_addressed && a.handle != b.handle)
+        return false;
+    const uintptr_t a_start = (uintptr_t)a.handle + a.offset,
+                    b_start = (uintptr_t)b.handle + b.offset;
+    return a_size && b_size && (a_start - b_start < b_size || b_start - a_start < a_size);
+}
+
+typedef struct borrowed_memory {
+    allocation memory;
+    resource *owner;
+} borrowed_memory;
+
+static void give_back(resource *memory) {
+    borrowed_memory *borrowed = (borrowed_memory *)memory;
+    resource_release(borrowed->owner);
+    free(borrowed);
+}
+
+lathe_status buffer_borrow(resource *owner, void *handle, size_t size, lathe_buffer **buffer) {
+    borrowed_memory *borrowed = malloc(sizeof *borrowed);
+    if (!borrowed)
+        return FAIL_NO_HOST_MEMORY();
+    *borrowed = (borrowed_memory){.memory = {.handle = handle, .capacity = size}, .owner = owner};
+    resource_retain(owner);
+    resource_init(&borrowed->memory.resource, owner->device, give_back);
+    *buffer = buffer_init(&borrowed->memory, size);
+    return LATHE_OK;
+}
+
+lathe_status lathe_buffer_view(lathe_buffer *buffer, size_t offset, size_t size,
+                               lathe_buffer **view) {
+    REQUIRE_OUTPUT(view);
+    REQUIRE(buffer);
+    TRY(fork_check(__func__));
+    TRY(buffer_check_range(buffer, lathe_buffer_device(buffer), offset, size, "the buffer",
+                           __func__));
+    if (!size)
+        return FAIL(LATHE_ERROR_INVALID, "%s: size is 0; a buffer has at least 1 byte", __func__);
+    lathe_buffer *part = malloc(sizeof *part);
+    if (!part)
+        return FAIL_NO_HOST_MEMORY();
+    *part = (lathe_buffer){
+        .allocation = buffer->allocation, .offset = buffer->offset + offset, .size = size};
+    refcount_init(&part->references);
+    resource_retain(buffer_resource(buffer));
+    *view = part;
+    return LATHE_OK;
+}
+
+lathe_buffer *lathe_buffer_retain(lathe_buffer *buffer) {
+    if (buffer)
+        refcount_retain(&buffer->references);
+    return buffer;
+}
+
+void lathe_buffer_release(lathe_buffer *buffer) {
+    if (!buffer || is_forked_child() || !refcount_release(&buffer->references))
+        return;
+    allocation *memory = buffer->allocation;
+    if (buffer != &memory->whole)
+        free(buffer);
+    resource_release(&memory->resource);
+}
+
+size_t lathe_buffer_size(const lathe_buffer *buffer) {
+    return buffer ? buffer->size : 0;
+}
+
+lathe_device *lathe_buffer_device(const lathe_buffer *buffer) {
+    return buffer ? buffer_resource(buffer)->device : NULL;
+}
+
+void *lathe_buffer_host(const lathe_buffer *buffer) {
+    if (!buffer || !buffer->allocation->host)
+        return NULL;
+    return (char *)buffer->allocation->host + buffer->offset;
+}
+
+/* Executables stamp no buffer, and nor does the caller's own work on a stream that it can reach. */
+static lathe_status wait_for_unstamped_work(lathe_stream *stream, const char *caller) {
+    pthread_mutex_lock(&stream->lock);
+    const bool shared = stream->state == STREAM_LIVE && stream->exposed;
+    const bool running = !stream_has_passed(stream, stream->last_unstamped);
+    bool foreign = false;
+    const lathe_status status = shared ? stream_query_foreign(stream, &foreign) : LATHE_OK;
+    pthread_mutex_unlock(&stream->lock);
+    TRY(device_note(stream->device, status));
+    return running || (shared && !foreign) ? timeline_wait(stream, caller) : LATHE_OK;
+}
+
+static lathe_status set_frozen(resource *memory, bool frozen, const char *caller) {
+    lathe_device *device = memory->device;
+    TRY(device_check(device, caller));
+    if (memory->captures)
+        return FAIL(
+            LATHE_ERROR_INVALID,
+            "%s: a capture in progress uses the buffer; call it before or after the capture",
+            caller);
+    if (resource_is_frozen(memory) == frozen)
+        return LATHE_OK;
+    if (frozen) {
+        TRY(timeline_wait_for_uses(memory, caller));
+        for (lathe_stream *stream = device->streams; stream; stream = stream->next)
+            TRY(wait_for_unstamped_work(stream, caller));
+    }
+    memory->frozen = frozen;
+    device->freeze_epoch++;
+    return LATHE_OK;
+}
+
+lathe_status lathe_buffer_freeze(lathe_buffer *buffer) {
+    REQUIRE(buffer);
+    return set_frozen(buffer_resource(buffer), true, __func__);
+}
+
+lathe_status lathe_buffer_thaw(lathe_buffer *buffer) {
+    REQUIRE(buffer);
+    return set_frozen(buffer_resource(buffer), false, __func__);
+}
+
+bool lathe_buffer_is_frozen(const lathe_buffer *buffer) {
+    return buffer && resource_is_frozen(buffer_resource(buffer));
+}

@@ -1,0 +1,107 @@
+/* Streams and events. A stream numbers its commands, and knows a number up to which all have ended;
+ * core/stream/timeline.h moves that on. The device keeps a stream's memory and numbering for a
+ * later stream, so a stamp never dangles. */
+#pragma once
+
+#include "core/device/device.h"
+#include "core/graph/capture.h"
+#include "core/stream/foreign_capture.h"
+
+#include <lathe/stream.h>
+
+typedef struct allocation allocation;
+
+/* An event recorded behind the command with this number. */
+typedef struct stream_mark {
+    backend_event *event;
+    uint64_t sequence;
+} stream_mark;
+
+typedef enum stream_state {
+    STREAM_VACANT,
+    STREAM_LIVE,
+    STREAM_RELEASED, /* with work that no fence covers yet */
+    STREAM_SEALED,   /* released, and fenced: the driver's stream is not touched again */
+} stream_state;
+
+struct lathe_stream {
+    lathe_device *device;
+    backend_stream *handle;
+    refcount references;
+    _Atomic(stream_state) state;
+    /* Wrapped, or its native handle was handed out: others may enqueue on it, or capture it. */
+    atomic_bool exposed;
+    _Atomic uint64_t completed;
+
+    pthread_mutex_t lock;  /* for the commands, and the fields of this group */
+    capture_point capture; /* Lathe's own, which takes the commands in place of the driver */
+    uint64_t submitted;
+    uint64_t last_unstamped; /* the last command that may write buffers without stamping them */
+    stream_mark fence;       /* polled, to move `completed` on */
+    stream_mark signal;      /* for other streams to wait for */
+    struct {
+        const lathe_stream *stream;
+        uint64_t sequence;
+    } awaited[8];     /* what this stream is known to be ordered after */
+    unsigned waiters; /* host threads that are blocked on it */
+    allocation *scratch, *capture_scratch;
+    uint64_t capture_scratch_id;
+
+    _Atomic(resource *) released; /* those that wait for this stream; under the device's lock */
+    uint64_t swept;               /* `completed` when that list was last gone through */
+
+    void (*release_handle)(void *user);
+    void *release_user;
+    unsigned index;
+    lathe_stream *next;
+};
+
+struct lathe_event {
+    refcount references;
+    lathe_device *device;
+    backend_event *handle;
+    bool timing;
+
+    pthread_mutex_t lock; /* for the latest record, below */
+    enum { EVENT_UNRECORDED, EVENT_RECORDED, EVENT_CAPTURED, EVENT_FOREIGN } state;
+    capture_point capture;
+    lathe_stream *stream;
+    uint64_t sequence;
+    _Atomic uint64_t records; /* counted before the driver is told */
+};
+
+/* Runs something other than an op, such as an executable, as one command under the stream's lock.
+ * It is ordered after all that `whole` inherited, and after the resource's previous run on any
+ * stream (the caller serialises those calls), and stamps the resource. Refused in a capture. */
+lathe_status stream_run(lathe_stream *stream, resource *whole,
+                        lathe_status (*run)(backend_stream *stream, void *context), void *context,
+                        const char *caller);
+
+/* Refuses a call that would wait for a stream that Lathe or the caller is capturing. */
+lathe_status stream_check_not_capturing(lathe_stream *stream, const char *caller);
+
+/* The same for a stream whose lock is held. */
+lathe_status stream_check_not_capturing_locked(lathe_stream *stream, const char *caller);
+
+/* Whether the caller's own driver capture has the stream. Hold its lock, or the device's. */
+static inline lathe_status stream_query_foreign(const lathe_stream *stream, bool *capturing) {
+    *capturing = false;
+    if (!atomic_load_explicit(&stream->exposed, memory_order_relaxed))
+        return LATHE_OK;
+    return foreign_capture_query(stream->device->backend, stream->handle, capturing);
+}
+
+/* Like stream_submit(), for a command that no capture can take, because of `reason`. */
+lathe_status stream_submit_now(lathe_stream *stream, const command *work, const char *reason);
+
+/* The same, and waits for it. After a failure too, the driver has let go of any host memory. */
+lathe_status stream_submit_and_wait(lathe_stream *stream, const command *work, const char *reason);
+
+/* Puts a driver's stream into the device's list, or destroys it. It does not hold the device. */
+lathe_status stream_install(lathe_device *device, backend_stream *handle, lathe_stream **result);
+
+/* The same, for a stream that goes to the caller, and so owns the device. */
+lathe_status stream_adopt(lathe_device *device, backend_stream *handle, lathe_stream **stream);
+
+/* For a device that is closing: frees a stream whose driver's stream is gone. */
+void stream_free(lathe_stream *stream);

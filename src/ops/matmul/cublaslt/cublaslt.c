@@ -1,0 +1,232 @@
+/* cuBLASLt as a family. Its one setting is the rank among the library's own suggestions.
+ *
+ * The library is column-major, so it is asked for the transpose, Cᵀ = B·Aᵀ: its A is our B. */
+#include "backends/cuda/objects.h"
+#include "base/util.h"
+#include "core/device/device.h"
+#include "ops/matmul/cublaslt/library.h"
+#include "ops/matmul/jit.h"
+
+#include <stdlib.h>
+
+enum { RANKS = 8, FAST_ALIGNMENT = 16 };
+
+/* What a run's operands can change about the algorithm that they need. */
+enum { MISALIGNED = 1, OTHER_LDR = 2, VARIANTS = 4 };
+
+typedef struct cublaslt_kernel {
+    matmul_kernel base;
+    matmul_problem problem;
+    lt_handle handle;
+    lt_algorithm algorithms[VARIANTS];
+} cublaslt_kernel;
+
+/* A native command's state. */
+typedef struct cublaslt_work {
+    const cublaslt_kernel *kernel;
+    matmul_call call;
+} cublaslt_work;
+
+/* On the stack, so that threads share nothing and any M costs no allocation. */
+typedef struct descriptors {
+    lt_operation operation;
+    lt_layout weights, a, residual, c;
+} descriptors;
+
+#define SET(kind, descriptor, attribute, type, value)                                              \
+    cublaslt_check(cublaslt.kind##_set(descriptor, attribute, &(type){value}, sizeof(type)),       \
+                   "setting " #attribute)
+
+static lathe_status describe_matrix(lt_layout *layout, lathe_dtype dtype, int64_t rows,
+                                    int64_t row_length, int64_t stride) {
+    static const int types[] = {
+        [LATHE_F32] = LT_TYPE_F32, [LATHE_F16] = LT_TYPE_F16, [LATHE_BF16] = LT_TYPE_BF16};
+    return cublaslt_check(cublaslt.layout_init(layout, sizeof *layout, types[dtype],
+                                               (uint64_t)row_length, (uint64_t)rows, stride),
+                          "cublasLtMatrixLayoutInit");
+}
+
+static lathe_status describe(const matmul_problem *p, int64_t m, int64_t ldr, uint64_t bias,
+                             descriptors *d) {
+    const bool kn = p->b_layout == LATHE_LAYOUT_KN;
+    TRY(cublaslt_check(
+        cublaslt.operation_init(&d->operation, sizeof d->operation, LT_COMPUTE_F32, LT_TYPE_F32),
+        "cublasLtMatmulDescInit"));
+    TRY(SET(operation, &d->operation, LT_OPERATION_TRANSPOSE_A, int32_t,
+            kn ? LT_PLAIN : LT_TRANSPOSED));
+    if (p->bias) {
+        TRY(SET(operation, &d->operation, LT_OPERATION_EPILOGUE, uint32_t, LT_EPILOGUE_BIAS));
+        TRY(SET(operation, &d->operation, LT_OPERATION_BIAS, uint64_t, bias));
+    }
+    TRY(describe_matrix(&d->weights, p->dtype, kn ? p->k : p->n, kn ? p->n : p->k, p->ldb));
+    TRY(describe_matrix(&d->a, p->dtype, m, p->k, p->lda));
+    TRY(describe_matrix(&d->residual, p->out_dtype, m, p->n, ldr));
+    return describe_matrix(&d->c, p->out_dtype, m, p->n, p->ldc);
+}
+
+static uint32_t alignment_of(unsigned variant, lathe_dtype dtype) {
+    return variant & MISALIGNED ? (uint32_t)lathe_dtype_size(dtype) : FAST_ALIGNMENT;
+}
+
+/* The defaults assume 256-byte alignment, and allow partial sums in the output's type. */
+static lathe_status suggest(const cublaslt_kernel *kernel, const descriptors *d, unsigned variant,
+                            size_t workspace_bytes, lt_candidate candidates[RANKS], int *found) {
+    const uint32_t in = alignment_of(variant, kernel->problem.dtype);
+    const uint32_t out = alignment_of(variant, kernel->problem.out_dtype);
+    lt_preference limits;
+    TRY(cublaslt_check(cublaslt.preference_init(&limits, sizeof limits),
+                       "cublasLtMatmulPreferenceInit"));
+    TRY(SET(preference, &limits, LT_PREFER_MAX_WORKSPACE, uint64_t, workspace_bytes));
+    TRY(SET(preference, &limits, LT_PREFER_REDUCTIONS, uint32_t, LT_REDUCE_IN_COMPUTE_TYPE));
+    TRY(SET(preference, &limits, LT_PREFER_ALIGNMENT_A, uint32_t, in));
+    TRY(SET(preference, &limits, LT_PREFER_ALIGNMENT_B, uint32_t, in));
+    TRY(SET(preference, &limits, LT_PREFER_ALIGNMENT_C, uint32_t, out));
+    TRY(SET(preference, &limits, LT_PREFER_ALIGNMENT_D, uint32_t, out));
+    if (kernel->problem.dtype == LATHE_F32)
+        TRY(SET(preference, &limits, LT_PREFER_NUMERICS, uint64_t, ~(uint64_t)LT_NUMERICS_TF32));
+    *found = 0;
+    return cublaslt_check(cublaslt.suggest(kernel->handle, &d->operation, &d->weights, &d->a,
+                                           &d->residual, &d->c, &limits, RANKS, candidates, found),
+                          "cublasLtMatmulAlgoGetHeuristic");
+}
+
+static lathe_status check(const lathe_device_info *device, const matmul_problem *problem,
+                          matmul_band band) {
+    (void)device, (void)band;
+    if (problem->gated)
+        return FAIL(LATHE_ERROR_UNSUPPORTED, "it has no gated form");
+    if (problem->activation != LATHE_ACTIVATION_NONE)
+        return FAIL(LATHE_ERROR_UNSUPPORTED,
+                    "it adds the residual before the activation, and a plan adds it after");
+    if (problem->bias && problem->out_dtype != problem->dtype)
+        return FAIL(LATHE_ERROR_UNSUPPORTED, "its bias has the output's type, not the inputs'");
+    return LATHE_OK;
+}
+
+static size_t propose(const lathe_device_info *device, const matmul_problem *problem,
+                      matmul_band band, matmul_settings proposals[MATMUL_MAX_PROPOSALS]) {
+    (void)device, (void)problem, (void)band;
+    for (int32_t rank = 0; rank < RANKS; rank++)
+        proposals[rank].values[0] = rank;
+    return RANKS;
+}
+
+static lathe_status choose_algorithms(cublaslt_kernel *kernel, const lathe_device *device,
+                                      int64_t m, int32_t rank) {
+    const matmul_problem *p = &kernel->problem;
+    const size_t allowed = (size_t)(device->info->compute_capability >= 90 ? 32 : 4) << 20;
+    TRY(cublaslt_open(device, &kernel->handle));
+    for (unsigned variant = 0; variant < (p->ldr == p->ldc ? OTHER_LDR : VARIANTS); variant++) {
+        descriptors d;
+        const uint64_t bias_so_aligned = 256 + alignment_of(variant, p->dtype);
+        TRY(describe(p, m, variant & OTHER_LDR ? p->ldr : p->ldc, bias_so_aligned, &d));
+        lt_candidate candidates[RANKS];
+        int found;
+        const lathe_status status = suggest(kernel, &d, variant, allowed, candidates, &found);
+        if (status != LATHE_OK)
+            return status == LATHE_ERROR_DRIVER ? LATHE_ERROR_UNSUPPORTED : status;
+        const int32_t wanted = variant == 0 ? rank : 0;
+        if (wanted >= found)
+            return FAIL(LATHE_ERROR_UNSUPPORTED, "cuBLASLt suggests %d algorithms for %s operands",
+                        found, variant & MISALIGNED ? "misaligned" : "these");
+        kernel->algorithms[variant] = candidates[wanted].algorithm;
+        kernel->base.workspace_bytes =
+            MAX(kernel->base.workspace_bytes, candidates[wanted].workspace_bytes);
+    }
+    return LATHE_OK;
+}
+
+static void destroy(resource *self) {
+    free(CONTAINER_OF(self, cublaslt_kernel, base.resource));
+}
+
+static lathe_status create(lathe_device *device, const matmul_problem *problem, matmul_band band,
+                           const matmul_settings *settings, matmul_kernel **kernel) {
+    const int32_t rank = settings->values[0];
+    if (rank >= RANKS || has_settings_past(settings, 1))
+        return FAIL(LATHE_ERROR_INVALID, "its setting is a suggestion's rank, 0 to %d", RANKS - 1);
+    cublaslt_kernel chosen = {.problem = *problem};
+    cuda_scope scope;
+    TRY(cuda_enter_relaxed(device->handle, &scope));
+    const lathe_status status = choose_algorithms(&chosen, device, band.max_m, rank);
+    cuda_leave(&scope);
+    TRY(status);
+
+    cublaslt_kernel *made = malloc(sizeof *made);
+    if (!made)
+        return FAIL_NO_HOST_MEMORY();
+    *made = chosen;
+    resource_init(&made->base.resource, device, destroy);
+    *kernel = &made->base;
+    return LATHE_OK;
+}
+
+static void *pointer_to(op_memory memory) {
+    return (void *)(uintptr_t)cuda_address(memory);
+}
+
+static int multiply(const cublaslt_work *work, const descriptors *d, const lt_algorithm *algorithm,
+                    op_memory workspace, void *stream) {
+    const matmul_call *call = &work->call;
+    const op_memory residual = call->residual.handle ? call->residual : call->c;
+    return cublaslt.matmul(work->kernel->handle, &d->operation, &call->alpha, pointer_to(call->b),
+                           &d->weights, pointer_to(call->a), &d->a, &call->beta,
+                           pointer_to(residual), &d->residual, pointer_to(call->c), &d->c,
+                           algorithm, pointer_to(workspace), work->kernel->base.workspace_bytes,
+                           stream);
+}
+
+static lathe_status enqueue_in_scope(const cublaslt_work *work, op_memory workspace, void *stream) {
+    const cublaslt_kernel *kernel = work->kernel;
+    const matmul_call *call = &work->call;
+    const uint64_t addresses = cuda_address(call->a) | cuda_address(call->b) |
+                               cuda_address(call->c) | cuda_address(call->bias) |
+                               cuda_address(call->residual);
+    const unsigned variant = (addresses % FAST_ALIGNMENT ? MISALIGNED : 0) |
+                             (call->ldr != kernel->problem.ldc ? OTHER_LDR : 0);
+    descriptors d;
+    TRY(describe(&kernel->problem, call->m, call->ldr, cuda_address(call->bias), &d));
+    int status = multiply(work, &d, &kernel->algorithms[variant], workspace, stream);
+    if (status == LT_NOT_SUPPORTED) {
+        /* The algorithm was chosen for the band's largest M, with the residual in place. */
+        lt_candidate candidates[RANKS];
+        int found;
+        TRY(suggest(kernel, &d, variant, kernel->base.workspace_bytes, candidates, &found));
+        for (int i = 0; i < found && status == LT_NOT_SUPPORTED; i++)
+            status = multiply(work, &d, &candidates[i].algorithm, workspace, stream);
+    }
+    return cublaslt_check(status, "cublasLtMatmul");
+}
+
+/* Relaxed, because the library loads a kernel at its first use, which may be inside a capture. */
+static lathe_status enqueue(void *stream, const void *state, op_memory scratch) {
+    const cublaslt_work *work = state;
+    cuda_scope scope;
+    TRY(cuda_enter_relaxed(work->kernel->base.resource.device->handle, &scope));
+    const lathe_status status = enqueue_in_scope(
+        work, work->call.workspace.handle ? work->call.workspace : scratch, stream);
+    cuda_leave(&scope);
+    return status;
+}
+
+static lathe_status encode(const matmul_kernel *kernel, const matmul_call *call,
+                           matmul_encoding *encoding) {
+    cublaslt_work *work = (cublaslt_work *)(void *)encoding->values;
+    *work = (cublaslt_work){(const cublaslt_kernel *)kernel, *call};
+    encoding->op =
+        (op){.kind = OP_NATIVE,
+             .native = {.enqueue = enqueue,
+                        .state = work,
+                        .state_size = sizeof *work,
+                        .scratch_size = call->workspace.handle ? 0 : kernel->workspace_bytes}};
+    return LATHE_OK;
+}
+
+const matmul_family cublaslt_family = {.name = "cublaslt",
+                                       .backend = LATHE_BACKEND_CUDA,
+                                       .vendor = true,
+                                       .locate = cublaslt_locate,
+                                       .check = check,
+                                       .propose = propose,
+                                       .create = create,
+                                       .encode = encode};

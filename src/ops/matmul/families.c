@@ -1,0 +1,51 @@
+/* The list of families. */
+#include "ops/matmul/family.h"
+
+#include "base/error.h"
+
+#include <lathe/program.h>
+
+#include <stdio.h>
+
+extern const matmul_family hopper_decode_family;
+extern const matmul_family hopper_wgmma_family;
+extern const matmul_family cublaslt_family;
+extern const matmul_family ampere_mma_family;
+extern const matmul_family cuda_general_family;
+extern const matmul_family opencl_cpu_family;
+extern const matmul_family opencl_decode_family;
+extern const matmul_family opencl_tiled_family;
+
+const matmul_family *const matmul_families[] = {
+    &hopper_decode_family, &hopper_wgmma_family, &cublaslt_family,
+    &ampere_mma_family,    &cuda_general_family, &opencl_cpu_family,
+    &opencl_decode_family, &opencl_tiled_family, NULL,
+};
+
+const char *lathe_matmul_kernel_name(lathe_backend backend, size_t index) {
+    for (const matmul_family *const *family = matmul_families; *family; family++)
+        if ((backend == LATHE_BACKEND_ANY || (*family)->backend == backend) && index-- == 0)
+            return (*family)->name;
+    return NULL;
+}
+
+lathe_status lathe_device_check_matmul(lathe_device *device) {
+    REQUIRE(device);
+    const lathe_status status = lathe_device_check_compiler(device);
+    if (status != LATHE_ERROR_UNSUPPORTED)
+        return status;
+    lathe_device_info info = {.struct_size = sizeof info};
+    char reasons[2048];
+    snprintf(reasons, sizeof reasons, "%s", lathe_last_error());
+    TRY(lathe_device_get_info(device, &info));
+    for (const matmul_family *const *family = matmul_families; *family; family++) {
+        if ((*family)->backend != info.backend || !(*family)->locate)
+            continue;
+        const lathe_status located = (*family)->locate(&(hash128){0});
+        if (located != LATHE_ERROR_UNSUPPORTED)
+            return located;
+        return FAIL(status, "a matmul on %s needs a compiler or the vendor's library:\n  %s\n  %s",
+                    info.selector, reasons, lathe_last_error());
+    }
+    return status;
+}

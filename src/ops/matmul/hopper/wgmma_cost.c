@@ -1,0 +1,100 @@
+/* The constants are fitted to an H100's times for some 20 tilings of each of 416 shapes. */
+#include "ops/matmul/hopper/wgmma_cost.h"
+
+#include "base/util.h"
+
+#include <math.h>
+
+/* Cycles a step: at least, and for each row that leaves the L2 when all SMs are busy. */
+static const double LEAST_STEP = 160, ROW_SENT = 3.6;
+
+/* Cycles from a stage's release until it is full again. */
+static const double REFILL = 1800;
+
+/* Cycles a tile, and for each of its elements: to finish it, and to trade its partial sums. */
+static const double FINISH = 440, FINISH_ELEMENT = 0.088, TRADE = 1300, TRADE_ELEMENT = 0.31;
+
+/* Cycles an element that is stored while the tensor cores rest: between tiles, and at the end. */
+static const double STORE_BETWEEN = 0.066, STORE_LAST = 0.17;
+
+static const double MEMORY_BYTES_A_CYCLE = 2400;
+
+/* Cycles a call: unless half the SMs are free for the next call to start up on, and for each
+ * neighbour that a block shares its loads with. */
+static const double START_UP = 120, NEIGHBOUR = 150;
+
+/* The slower of two things that go on at once, and a little more where they are close. */
+static double slower(double a, double b) {
+    const double closeness = MIN(a, b) / MAX(a, b), squared = closeness * closeness;
+    return MAX(a, b) * (1 + 0.092 * squared * squared);
+}
+
+typedef struct wave {
+    double rows, columns; /* of clusters */
+    double busy;          /* the share of the SMs */
+} wave;
+
+/* The part of its rows that the L2 sends for one block. Without a cluster to share them, loads are
+ * merged only if many blocks make them. */
+static double share_sent(int32_t cluster, double readers) {
+    return cluster > 1 ? 1.0 / cluster : 0.23 + 0.77 * 9.3 / (8.3 + readers);
+}
+
+static double step_cycles(wgmma_work work, int32_t tile_n, wave each) {
+    const int32_t *s = work.settings;
+    const double multiplying = MAX(s[TILE_M], s[TRANSPOSED] ? 0 : 64) * tile_n / 32.0 *
+                               (wgmma_warpgroups(s) == 2 ? 1 : 1.023);
+    const double rows_sent =
+        (double)MIN(work.m, s[TILE_M]) * share_sent(s[CLUSTER_N], each.columns) +
+        tile_n * share_sent(s[CLUSTER_M], each.rows);
+    const double waiting = MAX(LEAST_STEP, REFILL / (s[STAGES] - 1));
+    return slower(multiplying, slower(rows_sent * ROW_SENT * each.busy, waiting));
+}
+
+/* A block's elements of a tile, counted as more where they go to C in short pieces. */
+static double elements_stored(wgmma_work work) {
+    const int32_t *s = work.settings;
+    const double pieces = s[TRANSPOSED] ? 0.32 : wgmma_owned(work.problem, s) % 16 ? 0.19 : 0;
+    const double turns = (double)wgmma_most_staged(work.problem, s) / wgmma_staged(work.problem, s);
+    return (double)s[TILE_M] * s[TILE_N] / s[SPLIT] * (1 + pieces + 0.12 * (turns - 1));
+}
+
+static double finish_cycles(wgmma_work work) {
+    const int32_t *s = work.settings;
+    const double traded = (double)s[TILE_M] * s[TILE_N] * (s[SPLIT] - 1) / s[SPLIT];
+    const double each = FINISH_ELEMENT + (wgmma_defers_stores(work.problem, s) ? 0 : STORE_BETWEEN);
+    return FINISH + each * elements_stored(work) +
+           (s[SPLIT] > 1 ? TRADE + traded * TRADE_ELEMENT : 0);
+}
+
+/* Idle SMs leave the memory idle too, unless the next call fits on them. Weights that several
+ * clusters ask for come more slowly. */
+static double memory_cycles(const matmul_problem *problem, wave each) {
+    const double bytes = (double)problem->n * (double)problem->k * weight_matrices(problem) * 2;
+    const double idle = each.busy <= 0.5 ? 0.1 : 0.39 * (1 - each.busy);
+    return bytes / MEMORY_BYTES_A_CYCLE * (1 + idle + (each.rows > 1 ? 0.56 : 0));
+}
+
+double wgmma_cost(wgmma_work work) {
+    const int32_t *s = work.settings;
+    const int64_t tiles = wgmma_wide_tiles(work), room = wgmma_room(work);
+    if (tiles > WGMMA_MOST_TILES)
+        return INFINITY;
+    const int32_t narrow_n = wgmma_narrow_n(work);
+    const double clusters = (double)MIN(wgmma_clusters(work, wgmma_tile(work, narrow_n)), room);
+    const double rows = (double)wgmma_wave_height(work);
+    const wave each = {rows, MAX(1, clusters / rows),
+                       clusters * wgmma_cluster_size(s) / work.device->compute_units};
+
+    const int64_t waves = CEIL_DIV(tiles, room);
+    const int64_t steps = CEIL_DIV(work.problem->k, (int64_t)SLAB * s[SPLIT]);
+    const double step_of_each_wave = (double)(waves - 1) * step_cycles(work, s[TILE_N], each) +
+                                     step_cycles(work, narrow_n, each);
+    const double working = (double)steps * step_of_each_wave + (double)waves * finish_cycles(work) +
+                           STORE_LAST * elements_stored(work);
+    /* Where all else is equal, sharing the weights is a little faster than sharing A. */
+    const double running =
+        slower(working, memory_cycles(work.problem, each)) * (s[CLUSTER_N] > 1 ? 1.005 : 1);
+    return running + (each.busy > 0.5 ? START_UP : 0) +
+           NEIGHBOUR * (s[CLUSTER_M] * s[CLUSTER_N] - 1);
+}

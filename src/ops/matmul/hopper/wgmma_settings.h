@@ -1,0 +1,68 @@
+/* hopper-wgmma's settings, and the block that they describe. kernels/cuda/matmul/hopper_wgmma.cu
+ * explains them. */
+#pragma once
+
+#include "ops/matmul/hopper/hopper.h"
+
+enum { TILE_M, TILE_N, STAGES, CLUSTER_M, CLUSTER_N, SPLIT, AHEAD, TRANSPOSED, SETTING_COUNT };
+
+enum {
+    WGMMA_MOST_STAGES = 16,
+    WGMMA_MOST_DOWN = 192,
+    WGMMA_LEAST_ACROSS = 32,
+    WGMMA_LEAST_STAGED = 16
+};
+
+/* The side of a tile that the warpgroups divide, 64 to each. */
+static inline int32_t wgmma_down(const int32_t *s) {
+    return s[s[TRANSPOSED] ? TILE_N : TILE_M];
+}
+
+/* The side that one instruction spans. */
+static inline int32_t wgmma_across(const int32_t *s) {
+    return s[s[TRANSPOSED] ? TILE_M : TILE_N];
+}
+
+static inline int32_t wgmma_warpgroups(const int32_t *s) {
+    return (wgmma_down(s) + 63) / 64;
+}
+
+/* Three warpgroups have fewer registers each. */
+static inline int32_t wgmma_most_across(const int32_t *s) {
+    return wgmma_warpgroups(s) == 3 ? 192 : 256;
+}
+
+static inline int32_t wgmma_cluster_size(const int32_t *s) {
+    return s[CLUSTER_M] * s[CLUSTER_N] * s[SPLIT];
+}
+
+/* How far across one block finishes a tile. */
+static inline int32_t wgmma_owned(const matmul_problem *problem, const int32_t *s) {
+    return wgmma_across(s) / weight_matrices(problem) / s[SPLIT];
+}
+
+/* What the side across must be a multiple of: a block finishes it by eights. */
+static inline int32_t wgmma_across_step(const matmul_problem *problem, const int32_t *s) {
+    return 8 * weight_matrices(problem) * s[SPLIT];
+}
+
+/* How much of that side is on its way to C at a time: at best, and in what the ring leaves. */
+int32_t wgmma_most_staged(const matmul_problem *problem, const int32_t *s);
+int32_t wgmma_staged(const matmul_problem *problem, const int32_t *s);
+
+/* Whether a tile is stored while the next is multiplied. */
+bool wgmma_defers_stores(const matmul_problem *problem, const int32_t *s);
+
+/* Threads besides the warpgroups that multiply. */
+int32_t wgmma_feeders(const int32_t *s);
+
+int32_t wgmma_shared_bytes(const matmul_problem *problem, const int32_t *s);
+
+/* The deepest ring that leaves room for `staged`. */
+int32_t wgmma_most_stages(const matmul_problem *problem, const int32_t *s, int32_t staged);
+
+/* Whether the ring can hold the partial sums that a split trades through it. */
+bool wgmma_ring_holds_trade(const int32_t *s);
+
+lathe_status wgmma_check_settings(const lathe_device_info *device, const matmul_problem *problem,
+                                  const int32_t *s);
