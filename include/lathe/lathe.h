@@ -16,5 +16,6 @@
 #include <lathe/program.h>
 #include <lathe/status.h>
 #include <lathe/stream.h>
+#include <lathe/weights.h>
 
 #endif

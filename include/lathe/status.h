@@ -71,5 +71,6 @@ typedef struct lathe_texture lathe_texture;
 typedef struct lathe_graph lathe_graph;
 typedef struct lathe_executable lathe_executable;
 typedef struct lathe_matmul lathe_matmul;
+typedef struct lathe_weights lathe_weights;
 
 #endif
