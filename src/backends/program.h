@@ -44,11 +44,30 @@ typedef struct texture_range {
     uint32_t channels;
 } texture_range;
 
-struct program_backend {
-    bool needs_no_device;    /* to compile */
-    bool has_cuda_launches;  /* cooperative ones, clusters, and local buffers as offsets */
-    const char *libc_folder; /* of embedded files that stand in for missing C headers, or NULL */
+/* How a format is told: by its first bytes or by a function, else by a file's extension. */
+typedef struct format_sign {
+    lathe_format format;
+    const char *prefix;
+    bool (*matches)(const char *bytes, size_t size);
+    const char *extension; /* or NULL */
+} format_sign;
 
+struct program_backend {
+    bool needs_no_device; /* to compile */
+    /* A launch has one block of dynamic shared memory, and a local buffer is an offset into it.
+     * Otherwise each local buffer is an argument of its own. */
+    bool has_dynamic_shared;
+    bool has_cooperative_launch;
+    const char *libc_folder;    /* of embedded files that stand in for missing C headers, or NULL */
+    const format_sign *formats; /* ends with {0} */
+
+    /* In blocks; 0 if the device has no clusters. NULL if none has. */
+    uint32_t (*largest_cluster)(const backend_entry *device);
+
+    /* Refuses values out of range in the options that are this backend's own. May be NULL. */
+    lathe_status (*check_options)(const lathe_program_desc *desc);
+    /* Refuses finished code that is for another target. NULL if `accept` takes no target. */
+    lathe_status (*check_target)(const program_image *image, const char *target);
     /* Refuses a format or an option that the device has no use for. It may correct a guessed
      * format. `device` may be NULL. */
     lathe_status (*accept)(backend_device *device, const lathe_program_desc *desc,

@@ -28,4 +28,5 @@ void text_free(text *in);
 const char *text_next_item(const text *list, const char *item);
 
 bool starts_with(const char *string, const char *prefix);
+bool bytes_start_with(const void *bytes, size_t size, const char *prefix);
 bool ends_with(const char *string, const char *suffix);

@@ -321,7 +321,7 @@ static void a_required_block_is_the_default(void **state) {
     assert_fails(lathe_program_global(program, "x", &global), LATHE_ERROR_UNSUPPORTED,
                  "global 'x'");
     assert_fails(lathe_program_bind_texture(program, "t", LATHE_TEXTURE_DESC(.buffer = out)),
-                 LATHE_ERROR_UNSUPPORTED, "need a CUDA device");
+                 LATHE_ERROR_UNSUPPORTED, "no textures on");
     lathe_buffer_release(out);
     lathe_program_release(program);
 }

@@ -10,6 +10,10 @@ struct backend_program {
     backend_device *device;
 };
 
+extern const format_sign cuda_formats[];
+lathe_status cuda_check_options(const lathe_program_desc *desc);
+lathe_status cuda_check_target(const program_image *image, const char *target);
+
 /* `device` may be NULL for both. */
 lathe_status nvrtc_find(const backend_device *device, compiler_info *found);
 lathe_status nvrtc_compile(const backend_device *device, const compiler_info *compiler,

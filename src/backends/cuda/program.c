@@ -238,10 +238,20 @@ static lathe_status global(backend_program *program, const char *symbol, void **
                                           : cuda_check(result, "cuModuleGetGlobal");
 }
 
+static uint32_t largest_cluster(const backend_entry *device) {
+    enum { FIRST_WITH_CLUSTERS = 90, LARGEST_CLUSTER = 16 };
+    return device->info.compute_capability >= FIRST_WITH_CLUSTERS ? LARGEST_CLUSTER : 0;
+}
+
 const program_backend cuda_programs = {
     .needs_no_device = true,
-    .has_cuda_launches = true,
+    .has_dynamic_shared = true,
+    .has_cooperative_launch = true,
     .libc_folder = "libc/",
+    .formats = cuda_formats,
+    .largest_cluster = largest_cluster,
+    .check_options = cuda_check_options,
+    .check_target = cuda_check_target,
     .accept = accept,
     .find_compiler = find_compiler,
     .compile = compile,

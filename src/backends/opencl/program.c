@@ -354,7 +354,15 @@ static lathe_status occupancy(backend_program *program, backend_kernel *kernel, 
     return LATHE_OK;
 }
 
+static const format_sign formats[] = {
+    {LATHE_FORMAT_OPENCL_BINARY, .prefix = "\177ELF"},
+    {LATHE_FORMAT_OPENCL_BINARY, .prefix = "BC\xc0\xde"},
+    {LATHE_FORMAT_OPENCL_BINARY, .prefix = "poclbin"},
+    {0},
+};
+
 const program_backend opencl_programs = {
+    .formats = formats,
     .accept = accept,
     .find_compiler = find_compiler,
     .compile = compile,

@@ -1,10 +1,9 @@
 #include "core/program/binary.h"
 
+#include "backends/program.h"
 #include "base/bytes.h"
 #include "base/hash.h"
-#include "base/util.h"
 
-#include <ctype.h>
 #include <string.h>
 
 static const char magic[8] = {'\x89', 'L', 'A', 'T', 'H', 'E', '\r', '\n'};
@@ -23,52 +22,30 @@ const char *lathe_format_name(lathe_format format) {
     return "unknown format";
 }
 
-static bool begins(const char *bytes, size_t size, const char *prefix) {
-    return size >= strlen(prefix) && memcmp(bytes, prefix, strlen(prefix)) == 0;
+static lathe_format format_of_contents(const format_sign *sign, const void *bytes, size_t size) {
+    for (; sign->format; sign++)
+        if (sign->prefix ? bytes_start_with(bytes, size, sign->prefix) : sign->matches(bytes, size))
+            return sign->format;
+    return LATHE_FORMAT_AUTO;
 }
 
-/* PTX starts with .version, after any comments. */
-static bool looks_like_ptx(const char *bytes, size_t size) {
-    for (size_t at = begins(bytes, size, "\xef\xbb\xbf") ? 3 : 0; at < size; at++) {
-        const char *closer = begins(bytes + at, size - at, "//")   ? "\n"
-                             : begins(bytes + at, size - at, "/*") ? "*/"
-                                                                   : NULL;
-        if (closer) {
-            const char *end = memmem(bytes + at + 2, size - at - 2, closer, strlen(closer));
-            at = end ? (size_t)(end - bytes) + strlen(closer) - 1 : size;
-        } else if (!isspace((unsigned char)bytes[at])) {
-            return begins(bytes + at, size - at, ".version");
-        }
-    }
-    return false;
+static lathe_format format_of_name(const format_sign *sign, const char *name) {
+    while (sign->format && !(sign->extension && ends_with(name, sign->extension)))
+        sign++;
+    return sign->format;
 }
 
+/* Every backend is asked, so that one can refuse another's code by its name. */
 lathe_format format_detect(const void *bytes, size_t size, const char *name) {
-    enum { MACHINE_OFFSET = 18, MACHINE_CUDA = 190 };
-    static const struct {
-        const char *prefix, *extension;
-        lathe_format format;
-    } signs[] = {
-        {"\x89LATHE", ".lathe", LATHE_FORMAT_EXPORTED},
-        {"\x50\xed\x55\xba", ".fatbin", LATHE_FORMAT_FATBIN},
-        {"\177ELF", NULL, LATHE_FORMAT_OPENCL_BINARY},
-        {"BC\xc0\xde", NULL, LATHE_FORMAT_OPENCL_BINARY},
-        {"poclbin", NULL, LATHE_FORMAT_OPENCL_BINARY},
-        {NULL, ".cubin", LATHE_FORMAT_CUBIN},
-        {NULL, ".ptx", LATHE_FORMAT_PTX},
-    };
-    if (begins(bytes, size, "\177ELF") &&
-        (size <= MACHINE_OFFSET || ((const unsigned char *)bytes)[MACHINE_OFFSET] == MACHINE_CUDA))
-        return LATHE_FORMAT_CUBIN;
-    if (looks_like_ptx(bytes, size))
-        return LATHE_FORMAT_PTX;
-    for (size_t i = 0; i < COUNT_OF(signs); i++)
-        if (signs[i].prefix && begins(bytes, size, signs[i].prefix))
-            return signs[i].format;
-    for (size_t i = 0; i < COUNT_OF(signs); i++)
-        if (signs[i].extension && ends_with(name, signs[i].extension))
-            return signs[i].format;
-    return LATHE_FORMAT_SOURCE;
+    static const format_sign exported[] = {
+        {LATHE_FORMAT_EXPORTED, .prefix = "\x89LATHE", .extension = ".lathe"}, {0}};
+    lathe_format by_contents = format_of_contents(exported, bytes, size);
+    lathe_format by_name = format_of_name(exported, name);
+    for (const backend *const *each = backends; *each && !by_contents; each++) {
+        by_contents = format_of_contents((*each)->programs->formats, bytes, size);
+        by_name = by_name ? by_name : format_of_name((*each)->programs->formats, name);
+    }
+    return by_contents ? by_contents : by_name ? by_name : LATHE_FORMAT_SOURCE;
 }
 
 static void write_label(text *out, const char *label) {

@@ -3,33 +3,10 @@
 #include <ctype.h>
 #include <string.h>
 
-enum { FEWEST_REGISTERS = 16, MOST_REGISTERS = 255, LARGEST_BLOCK = 1024, HIGHEST_LEVEL = 4 };
+enum { HIGHEST_LEVEL = 4 };
 
-static lathe_status check_target(const char *target) {
-    const char *number = starts_with(target, "sm_")        ? target + strlen("sm_")
-                         : starts_with(target, "compute_") ? target + strlen("compute_")
-                                                           : "";
-    const size_t digits = strspn(number, "0123456789");
-    const char *suffix = number + digits;
-    if (digits < 2 || digits > 3 || *number == '0' ||
-        (*suffix && strcmp(suffix, "a") != 0 && strcmp(suffix, "f") != 0))
-        return FAIL(LATHE_ERROR_INVALID,
-                    "the target is '%s'; give one such as sm_90, sm_90a or compute_90", target);
-    return LATHE_OK;
-}
-
+/* A value that no backend could take is invalid, whichever device the build is for. */
 static lathe_status check_jit_options(const lathe_program_desc *desc) {
-    if (desc->max_registers &&
-        (desc->max_registers < FEWEST_REGISTERS || desc->max_registers > MOST_REGISTERS))
-        return FAIL(LATHE_ERROR_INVALID, "max_registers is %u; it must be from %d to %d",
-                    desc->max_registers, FEWEST_REGISTERS, MOST_REGISTERS);
-    if (desc->threads_per_block > LARGEST_BLOCK)
-        return FAIL(LATHE_ERROR_INVALID, "threads_per_block is %u; it must be at most %d",
-                    desc->threads_per_block, LARGEST_BLOCK);
-    if (desc->threads_per_block && desc->target)
-        return FAIL(LATHE_ERROR_INVALID,
-                    "threads_per_block cannot go with a target (%s); give max_registers instead",
-                    desc->target);
     if (desc->optimization < LATHE_OPTIMIZE_NONE || desc->optimization > HIGHEST_LEVEL)
         return FAIL(LATHE_ERROR_INVALID,
                     "optimization is %d; it must be from 1 to %d, or LATHE_OPTIMIZE_NONE",
@@ -37,7 +14,10 @@ static lathe_status check_jit_options(const lathe_program_desc *desc) {
     if ((uint32_t)desc->fallback > LATHE_FALLBACK_BINARY)
         return FAIL(LATHE_ERROR_INVALID, "fallback is %d, which is no lathe_fallback",
                     (int)desc->fallback);
-    return desc->target ? check_target(desc->target) : LATHE_OK;
+    for (const backend *const *each = backends; *each; each++)
+        if ((*each)->programs->check_options)
+            TRY((*each)->programs->check_options(desc));
+    return LATHE_OK;
 }
 
 static lathe_status check_define(const char *define) {

@@ -128,9 +128,9 @@ lathe_status lathe_program_global(lathe_program *program, const char *name, lath
     TRY(program_check_device(program, __func__));
     if (!program->backend->global)
         return FAIL(LATHE_ERROR_UNSUPPORTED,
-                    "cannot look up the global '%s': only CUDA programs show their globals; pass "
-                    "a buffer as an argument instead",
-                    name);
+                    "cannot look up the global '%s': programs on %s do not show their globals; "
+                    "pass a buffer as an argument instead",
+                    name, program->resource.device->info->selector);
     const char *symbol = image_instance_symbol(&program->image, name);
     void *handle = NULL;
     size_t size = 0;

@@ -17,7 +17,6 @@ _Static_assert((int)MAX_TEXTURE_BINDINGS <= (int)LAUNCH_MAX_BINDINGS, "room for 
 typedef struct builder {
     const lathe_kernel *kernel;
     const lathe_device *device;
-    bool is_cuda;
     command_use *next_use;
     uint64_t shared_bytes;
 } builder;
@@ -145,7 +144,7 @@ __attribute__((cold)) static lathe_status refuse_mismatch(const lathe_kernel *ke
         snprintf(wanted_size, sizeof wanted_size, " of %u bytes", wanted->size);
     blame(kernel, index, "is %s%s, but the kernel takes %s%s%s", arg_names[arg->kind], given_size,
           param_kinds[is_number ? PARAM_INTEGER : wanted->kind].name, wanted_size,
-          arg->kind == LATHE_ARG_LOCAL && kernel->program->backend->has_cuda_launches
+          arg->kind == LATHE_ARG_LOCAL && kernel->program->backend->has_dynamic_shared
               ? "; declare it with LATHE_LOCAL_ARG, or as an unsigned offset"
               : "");
     return LATHE_ERROR_INVALID;
@@ -184,19 +183,20 @@ static lathe_status add_extra_uses(builder *build, const lathe_shape *shape) {
     return LATHE_OK;
 }
 
-/* OpenCL has no dynamic shared memory but a local argument, so a last one may stand for it. */
+/* Where a backend has no dynamic shared memory, a last local argument may stand for it. */
 static lathe_status check_count(const builder *build, const lathe_shape *shape, size_t count,
                                 bool *adds_local) {
     const lathe_kernel *kernel = build->kernel;
     const kernel_record *record = kernel->record;
-    *adds_local = shape->shared_bytes && !build->is_cuda;
+    *adds_local = shape->shared_bytes && !kernel->program->backend->has_dynamic_shared;
     if (*adds_local && record->has_signature &&
         (count + 1 != record->param_count || record->params[count].kind != PARAM_LOCAL))
         return LAUNCH_FAIL(LATHE_ERROR_INVALID, kernel,
-                           "on OpenCL, dynamic shared memory (%zu bytes) needs a last __local "
+                           "on %s, dynamic shared memory (%zu bytes) needs a last __local "
                            "parameter that has no argument; it has %u parameters, and %zu "
                            "arguments were given",
-                           shape->shared_bytes, record->param_count, count);
+                           build->device->info->selector, shape->shared_bytes, record->param_count,
+                           count);
     if (record->has_signature && count + *adds_local != record->param_count)
         return LAUNCH_FAIL(LATHE_ERROR_INVALID, kernel, "it takes %u argument%s, but %zu %s given",
                            record->param_count, record->param_count == 1 ? "" : "s", count,
@@ -236,7 +236,7 @@ lathe_status launch_prepare(lathe_device *device, lathe_kernel *kernel, const la
         shape = &resized;
     }
     op_launch *launch = &storage->command.op.launch;
-    builder build = {kernel, device, program->backend->has_cuda_launches, storage->uses, 0};
+    builder build = {kernel, device, storage->uses, 0};
     bool adds_local;
     TRY(check_count(&build, shape, arg_count, &adds_local));
     TRY(launch_set_shape(kernel, shape, launch));

@@ -7,7 +7,7 @@
 
 #define REFUSE(format, ...) LAUNCH_FAIL(LATHE_ERROR_INVALID, kernel, format, __VA_ARGS__)
 
-enum { USUAL_BLOCK = 256, SMALLEST_GOOD_BLOCK = 64, LARGEST_CLUSTER = 16 };
+enum { USUAL_BLOCK = 256, SMALLEST_GOOD_BLOCK = 64 };
 
 static const char axis_names[] = "xyz";
 
@@ -90,12 +90,13 @@ static lathe_status check_limits(const lathe_kernel *kernel, const backend_entry
     return LATHE_OK;
 }
 
-static lathe_status set_cluster(const lathe_kernel *kernel, const lathe_device_info *device,
+static lathe_status set_cluster(const lathe_kernel *kernel, const backend_entry *device,
                                 const uint32_t cluster[3], op_launch *launch) {
-    if (!kernel->program->backend->has_cuda_launches || device->compute_capability < 90)
-        return LAUNCH_FAIL(LATHE_ERROR_UNSUPPORTED, kernel,
-                           "clusters need CUDA on sm_90 or later, which %s is not",
-                           device->selector);
+    const program_backend *programs = kernel->program->backend;
+    const uint32_t largest = programs->largest_cluster ? programs->largest_cluster(device) : 0;
+    if (!largest)
+        return LAUNCH_FAIL(LATHE_ERROR_UNSUPPORTED, kernel, "%s (%s) has no clusters of blocks",
+                           device->info.selector, device->info.name);
     TRY(read_sizes(kernel, "cluster", cluster, launch->cluster));
     uint64_t blocks = 1;
     for (size_t axis = 0; axis < 3; axis++) {
@@ -103,8 +104,8 @@ static lathe_status set_cluster(const lathe_kernel *kernel, const lathe_device_i
             return REFUSE("the cluster size %u does not divide the grid's %u along %c",
                           launch->cluster[axis], launch->grid[axis], axis_names[axis]);
         blocks *= launch->cluster[axis];
-        if (blocks > LARGEST_CLUSTER)
-            return REFUSE("a cluster can have %d blocks", LARGEST_CLUSTER);
+        if (blocks > largest)
+            return REFUSE("a cluster can have %u blocks", largest);
     }
     return LATHE_OK;
 }
@@ -139,12 +140,12 @@ __attribute__((noinline)) static lathe_status set_any_shape(const lathe_kernel *
     launch->flags = shape->flags;
     if (shape->flags & ~(uint32_t)(LATHE_LAUNCH_DEPENDENT | LATHE_LAUNCH_COOPERATIVE))
         return REFUSE("flags is 0x%x, which has bits that are no LATHE_LAUNCH_*", shape->flags);
-    if (shape->flags & LATHE_LAUNCH_COOPERATIVE && !kernel->program->backend->has_cuda_launches)
-        return LAUNCH_FAIL(LATHE_ERROR_UNSUPPORTED, kernel,
-                           "a cooperative launch needs CUDA, and this is %s",
+    if (shape->flags & LATHE_LAUNCH_COOPERATIVE &&
+        !kernel->program->backend->has_cooperative_launch)
+        return LAUNCH_FAIL(LATHE_ERROR_UNSUPPORTED, kernel, "%s has no cooperative launches",
                            device->info.selector);
     memset(launch->cluster, 0, sizeof launch->cluster);
-    return is_given(shape->cluster) ? set_cluster(kernel, &device->info, shape->cluster, launch)
+    return is_given(shape->cluster) ? set_cluster(kernel, device, shape->cluster, launch)
                                     : LATHE_OK;
 }
 

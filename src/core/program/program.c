@@ -173,18 +173,6 @@ static lathe_status fill_program(lathe_program *program, const lathe_program_des
     return program_load(program, log);
 }
 
-static long architecture_of(const char *target) {
-    return strtol(target + strcspn(target, "0123456789"), NULL, 10);
-}
-
-static lathe_status check_cubin_target(const program_image *image, const char *target) {
-    if (target && image->format == LATHE_FORMAT_CUBIN && image->built_for.size &&
-        architecture_of(image->built_for.data) != architecture_of(target))
-        return FAIL(LATHE_ERROR_INVALID, "the target is %s, but the cubin is for %s", target,
-                    image->built_for.data);
-    return LATHE_OK;
-}
-
 static lathe_status make_program(lathe_device *device, const lathe_program_desc *desc,
                                  const char *name, lathe_program **program, lathe_build_log *log) {
     TRY(program_check_desc(desc));
@@ -199,7 +187,8 @@ static lathe_status make_program(lathe_device *device, const lathe_program_desc 
         status = fill_program(*program, desc, &input, log);
     text_free(&input);
     TRY(status);
-    TRY(check_cubin_target(&(*program)->image, desc->target));
+    if (desc->target)
+        TRY((*program)->backend->check_target(&(*program)->image, desc->target));
     TRY(text_status(&log->messages.info));
     TRY(image_name_kernels(&(*program)->image));
     return binary_write(&(*program)->image, &(*program)->exported);

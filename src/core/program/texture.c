@@ -13,8 +13,8 @@ static lathe_status check_range(const lathe_texture_desc *desc, lathe_device *de
         [LATHE_TEXEL_U32] = 4, [LATHE_TEXEL_I8] = 1,  [LATHE_TEXEL_I16] = 2, [LATHE_TEXEL_I32] = 4,
     };
     if (!device->backend->programs->texture_create)
-        return FAIL(LATHE_ERROR_UNSUPPORTED, "%s: textures need a CUDA device, and this is %s",
-                    caller, device->info->selector);
+        return FAIL(LATHE_ERROR_UNSUPPORTED, "%s: there are no textures on %s", caller,
+                    device->info->selector);
     if ((uint32_t)desc->texel >= COUNT_OF(texel_sizes))
         return FAIL(LATHE_ERROR_INVALID, "%s: texel is %d, which is no lathe_texel", caller,
                     (int)desc->texel);
