@@ -54,6 +54,11 @@ static void backend_has_a_device(void **state) {
     skip_because("no %s device: %s", name, lathe_last_error());
 }
 
+static void some_backend_has_a_device(void **state) {
+    (void)state;
+    fail_msg("no device was found, so nothing was tested; `make test` installs PoCL for the CPU");
+}
+
 static int run_on(const char *selector, const struct CMUnitTest *tests, size_t count) {
     group_selector = selector;
     return _cmocka_run_group_tests(selector, tests, count, open_fixture, close_fixture);
@@ -66,13 +71,14 @@ int run_on_every_device(const struct CMUnitTest *tests, size_t count) {
     if (only && *only)
         return run_on(format_text("%s", only), tests, count) != 0;
 
-    bool failed = false;
+    bool failed = false, found = false;
     for (lathe_backend backend = LATHE_BACKEND_CUDA; backend <= LATHE_BACKEND_OPENCL; backend++) {
         const lathe_device_filter *filter = LATHE_DEVICE_FILTER(.backend = backend);
         lathe_device_info info = {.struct_size = sizeof info};
         size_t index = 0;
         for (; lathe_device_describe(filter, index, &info) == LATHE_OK; index++)
             failed |= run_on(info.selector, tests, count) != 0;
+        found |= index > 0;
         if (!index) {
             const struct CMUnitTest absent[] = {cmocka_unit_test(backend_has_a_device)};
             absent_backend = backend;
@@ -80,5 +86,6 @@ int run_on_every_device(const struct CMUnitTest *tests, size_t count) {
                 cmocka_run_group_tests_name(lathe_backend_name(backend), absent, NULL, NULL) != 0;
         }
     }
-    return failed;
+    const struct CMUnitTest none[] = {cmocka_unit_test(some_backend_has_a_device)};
+    return found ? failed : cmocka_run_group_tests(none, NULL, NULL) != 0;
 }

@@ -35,7 +35,7 @@ typedef struct fixture {
 
 /* Runs the tests on every device found, or on the one that $LATHE_DEVICE names, each with a fixture
  * in *state. A backend without a device counts as a skip, or as a failure if $LATHE_TEST_REQUIRE
- * names it. Returns the exit status. */
+ * names it or no backend has one. Returns the exit status. */
 int run_on_every_device(const struct CMUnitTest *tests, size_t count);
 #define RUN_ON_EVERY_DEVICE(tests) run_on_every_device(tests, sizeof(tests) / sizeof *(tests))
 
