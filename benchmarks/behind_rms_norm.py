@@ -1,0 +1,169 @@
+"""Times a bf16 matmul behind PyTorch's rms_norm under a CUDA graph: Lathe against torch.mm.
+
+The two take turns, and a time is the median for the norm and the matmul together. Cold weights
+rotate through copies that fill 1 GiB; hot ones are a single copy.
+"""
+
+import argparse
+import json
+import re
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from ctypes import c_float, c_void_p
+from pathlib import Path
+
+import torch
+from torch.nn import functional
+
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.append(str(ROOT / "examples"))
+import pytorch_interop as binding
+
+COLD_BYTES, MOST_COPIES, LEAST_CALLS = 1 << 30, 256, 64
+WARM_SECONDS, ROUNDS = 0.5, 51
+
+Multiply = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], object]
+
+
+class LatheMultiply:
+    """A plan that runs on PyTorch's tensors, on one of its streams."""
+
+    def __init__(
+        self, library: str, m: int, weights: list[torch.Tensor], stream: torch.cuda.Stream
+    ) -> None:
+        self.lathe = binding.Lathe(library)
+        self.device = self.lathe.make("device", "open", b"cuda:0")
+        n, k = weights[0].shape
+        desc = binding.options(binding.MatmulDesc, m=m, n=n, k=k, dtype=binding.LATHE_BF16)
+        self.plan = self.lathe.make("matmul", "create", self.device, desc)
+        native = binding.options(binding.WrapDesc, handle=stream.cuda_stream)
+        self.stream = self.lathe.make("stream", "wrap", self.device, native)
+        self.buffers: dict[tuple[int, int], c_void_p] = {}
+        torch.cuda.synchronize()  # Lathe does not know that PyTorch may still be writing them
+        for weight in weights:
+            self.lathe.call("buffer_freeze", self.buffer(weight))
+
+    def buffer(self, tensor: torch.Tensor) -> c_void_p:
+        key = tensor.data_ptr(), tensor.nbytes
+        if key not in self.buffers:
+            native = binding.options(binding.WrapDesc, handle=key[0], size=key[1])
+            self.buffers[key] = self.lathe.make("buffer", "wrap", self.device, native)
+        return self.buffers[key]
+
+    def __call__(self, x: torch.Tensor, weight: torch.Tensor, y: torch.Tensor) -> None:
+        a, b, c = map(self.buffer, (x, weight, y))
+        args = binding.options(binding.MatmulArgs, a=a, b=b, c=c)
+        self.lathe.call("matmul_run", self.plan, self.stream, args, c_float(1), c_float(0))
+
+
+def torch_multiply(x: torch.Tensor, weight: torch.Tensor, y: torch.Tensor) -> None:
+    torch.mm(x, weight.T, out=y)
+
+
+def capture(work: Callable[[], None], stream: torch.cuda.Stream) -> torch.cuda.CUDAGraph:
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        work()  # libraries set themselves up on a stream's first call
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    # Relaxed, because the norm's output has no address for Lathe to wrap before the capture.
+    with torch.cuda.graph(graph, stream=stream, capture_error_mode="relaxed"):
+        work()
+    return graph
+
+
+def time_in_turns(graphs: list[torch.cuda.CUDAGraph]) -> list[float]:
+    """The median microseconds of a replay of each. The device never waits for the host."""
+    warm_until = time.monotonic() + WARM_SECONDS
+    while time.monotonic() < warm_until:
+        torch.cuda.synchronize()
+        for graph in graphs:
+            graph.replay()
+    spans: list[list[tuple[torch.cuda.Event, torch.cuda.Event]]] = [[] for _ in graphs]
+    for turn in range(ROUNDS):
+        for index in sorted(range(len(graphs)), reverse=turn % 2 == 1):
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            start.record()
+            graphs[index].replay()
+            end.record()
+            spans[index].append((start, end))
+    torch.cuda.synchronize()
+    return [1000 * statistics.median(a.elapsed_time(b) for a, b in each) for each in spans]
+
+
+def race(
+    multiplies: list[Multiply], m: int, weights: list[torch.Tensor], stream: torch.cuda.Stream
+) -> list[float]:
+    """Microseconds a call for each, after a check of what the timed graphs wrote."""
+    n, k = weights[0].shape
+    x = torch.randn(m, k, dtype=torch.bfloat16, device="cuda:0")
+    scale = torch.rand(k, dtype=torch.bfloat16, device="cuda:0") + 0.5
+    rotation = weights * -(-LEAST_CALLS // len(weights))
+    outputs = [x.new_empty(m, n) for _ in multiplies]
+
+    def normed() -> torch.Tensor:
+        return functional.rms_norm(x, [k], scale, 1e-5)
+
+    def graph_of(multiply: Multiply, y: torch.Tensor) -> torch.cuda.CUDAGraph:
+        def work() -> None:
+            for weight in rotation:
+                multiply(normed(), weight, y)
+
+        return capture(work, stream)
+
+    graphs = list(map(graph_of, multiplies, outputs))
+    for y in outputs:
+        y.fill_(torch.nan)
+    times = time_in_turns(graphs)
+    expected = normed().float() @ rotation[-1].float().T
+    for y in outputs:
+        torch.testing.assert_close(y.float(), expected, rtol=0.02, atol=0.05)
+    return [us / len(rotation) for us in times]
+
+
+def measure(library: str, m: int, n: int, k: int) -> list[dict[str, object]]:
+    copies = max(2, min(COLD_BYTES // (2 * n * k), MOST_COPIES))
+    weights = [
+        torch.randn(n, k, dtype=torch.bfloat16, device="cuda:0") / k**0.5 for _ in range(copies)
+    ]
+    stream = torch.cuda.Stream()
+    ours = LatheMultiply(library, m, weights, stream)
+    cases: list[dict[str, object]] = []
+    for name, used in (("cold", weights), ("hot", weights[:1])):
+        us, peer_us = race([ours, torch_multiply], m, used, stream)
+        peer = {"name": "PyTorch", "version": torch.__version__, "device_us": peer_us}
+        sizes = {"m": m, "n": n, "k": k}
+        cases.append({"name": name, **sizes, "device_us": us, "peer": peer})
+        cases[-1]["speedup"] = peer_us / us
+    ours.lathe.release_all()
+    return cases
+
+
+def parse_shape(text: str) -> list[int]:
+    if not re.fullmatch(r"[1-9]\d*(x[1-9]\d*){2}", text):
+        raise argparse.ArgumentTypeError("give three sizes, such as 512x4096x4096")
+    return [int(size) for size in text.split("x")]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shapes", nargs="+", type=parse_shape, metavar="MxNxK")
+    parser.add_argument("--library", default=str(ROOT / "build/liblathe.so"))
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    args = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.error("it needs PyTorch with a CUDA device")
+    torch.manual_seed(0)
+    cases = [case for shape in args.shapes for case in measure(args.library, *shape)]
+    if args.json:
+        print(json.dumps({"schema": 1, "cases": cases}, indent=1))
+        return
+    line = "{m}x{n}x{k}, {name}: Lathe {device_us:.2f} us, torch.mm {peer[device_us]:.2f} us"
+    for case in cases:
+        print((line + ", {speedup:.2f}x").format(**case))
+
+
+if __name__ == "__main__":
+    main()
