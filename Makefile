@@ -1,21 +1,25 @@
 # The front door. CMake does the work, in $(BUILD).
 #
-#   make                      the command and both libraries; installs no packages
-#   make test [ONLY=REGEX]    set up, build, and run the tests
-#   make bench [ARGS=--peer]  set up, build, and run `lathe bench`
+#   make                        the command and both libraries; installs no packages
+#   make test [ONLY=REGEX]      set up, build, and run the tests
+#   make test-gpu [ONLY=REGEX]  the same for the device tests on every GPU, and compute-sanitizer
+#   make bench [ARGS=--peer]    set up, build, and run `lathe bench`
+#   make figures [ONLY=NAME,..] set up, build, measure, and rewrite docs/performance.md's tables
+#   make portable               $(PORTABLE), where test-gpu and figures need no source or compiler
 #   make install [PREFIX=DIR] [DESTDIR=DIR]
-#   make package              a .deb and a tarball, in $(BUILD)
-#   make setup                only install the packages that building needs
-#   make pin-abi              accept additions to the public API
+#   make package                a .deb and a tarball, in $(BUILD)
+#   make setup                  only install the packages that building needs
+#   make pin-abi                accept additions to the public API
 
 BUILD ?= build
+PORTABLE ?= $(BUILD)/portable
 PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: all test bench install package setup pin-abi clean
+.PHONY: all with-tests test test-gpu bench figures portable install package setup pin-abi clean
 
 configure = cmake -S . -B "$(BUILD)" --log-level=WARNING -DLATHE_BUILD_TESTS=$(1) $(CMAKE_FLAGS)
 build = cmake --build "$(BUILD)" --parallel $(JOBS)
@@ -25,11 +29,30 @@ all:
 	$(call configure,OFF)
 	$(build)
 
-test:
+with-tests:
 	@scripts/setup.sh test
 	$(call configure,ON)
 	$(build)
-	@scripts/run-tests.sh "$(BUILD)" --parallel $(JOBS) $(if $(ONLY),-R '$(ONLY)')
+
+test: with-tests
+	@scripts/run-tests.sh "$(BUILD)" --parallel $(JOBS) $(if $(ONLY),-R '$(value ONLY)')
+
+portable: with-tests
+	@python3 scripts/portable.py "$(BUILD)" "$(PORTABLE)"
+
+# A portable folder has this Makefile too, and nothing to build.
+ifeq ($(wildcard CMakeLists.txt),)
+PORTABLE = .
+else
+test-gpu: portable
+figures: with-tests
+endif
+
+test-gpu:
+	@python3 "$(PORTABLE)/scripts/gpu_tests.py" $(if $(ONLY),--only '$(value ONLY)') $(ARGS)
+
+figures:
+	@python3 scripts/make_figures.py update --lathe "$(BUILD)/lathe" $(if $(ONLY),--only '$(ONLY)') $(ARGS)
 
 bench:
 	@scripts/setup.sh bench

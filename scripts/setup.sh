@@ -33,6 +33,7 @@ find_missing() {
     want ocl-icd-libopencl1 has_library libOpenCL.so.1
     want pocl-opencl-icd has_pocl
     want libclblast1 has_library libclblast.so
+    want libopenblas0-pthread has_library libopenblas.so.0
     [ "$purpose" != bench ] || return 0
 
     need libcmocka-dev has_header cmocka.h

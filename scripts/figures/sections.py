@@ -1,0 +1,65 @@
+"""The sections of docs/performance.md: what each needs, and what makes its table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from machine import Device
+
+from figures import Measured, Report, tables
+
+
+@dataclass(frozen=True)
+class Section:
+    table: Callable[[list[Report]], str]
+    backend: str = "cuda"
+    kind: str = "GPU"
+    libraries: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()  # Python's
+    programs: tuple[str, ...] = ()  # in the build folder
+    runs: int = 1
+
+    def runs_on(self, device: Device) -> bool:
+        return bool(device["backend"] == self.backend and device["kind"] == self.kind)
+
+
+SECTIONS = {
+    "layer": Section(tables.llama_layer),
+    "decode": Section(tables.decode),
+    "conditions": Section(tables.conditions),
+    "batches": Section(tables.row_each),
+    "models": Section(tables.models),
+    "random": Section(tables.random_shapes),
+    "assorted": Section(tables.assorted),
+    "narrow": Section(tables.narrow),
+    "shapes": Section(tables.row_each),
+    "epilogues": Section(tables.row_each),
+    "rms-norm": Section(tables.rms_norm, modules=("torch",), programs=("liblathe.so",)),
+    "planning": Section(tables.planning),
+    "llama": Section(tables.llama, modules=("torch", "transformers"), programs=("examples/llama",)),
+    "overhead": Section(tables.overhead, programs=("benchmarks/overhead",)),
+    "meter": Section(tables.meter, programs=("benchmarks/energy_accuracy",)),
+    "other-kernels": Section(tables.other_kernels),
+    "opencl-gpu": Section(tables.opencl_gpu, "opencl", libraries=("libclblast.so.1",)),
+    "opencl-cpu": Section(
+        tables.opencl_cpu, "opencl", "CPU", ("libclblast.so.1", "libopenblas.so.0"), runs=5
+    ),
+}
+
+
+def caption(measured: Measured) -> str:
+    """The hardware and the peers' releases, since sections may be measured apart."""
+    device = measured["device"]
+    peers = (
+        peer for case in tables.cases_of(measured["reports"]) for peer in tables.peers_of(case)
+    )
+    releases = dict.fromkeys(
+        f"{peer['name']} {peer['version']}" for peer in peers if peer["version"]
+    )
+    parts = [device["name"], f"{device['platform']} {device['driver']}", *releases]
+    if device["kind"] == "CPU":
+        parts.insert(1, f"{device['compute_units']} cores")
+    return f"<sub>{', '.join(parts)}</sub>"
+
+
+def results_text(name: str, measured: Measured) -> str:
+    return f"{SECTIONS[name].table(measured['reports'])}\n\n{caption(measured)}"

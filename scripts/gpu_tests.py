@@ -1,0 +1,280 @@
+"""Runs the device tests on every GPU, and the CUDA kernels under compute-sanitizer, side by side.
+
+It runs in a portable folder (see portable.py).
+"""
+
+import argparse
+import contextlib
+import ctypes
+import itertools
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from xml.sax.saxutils import escape, quoteattr
+
+import machine
+from machine import ROOT, Device
+from portable import MANIFEST
+
+BUILD = ROOT / "build"
+LATHE_BACKEND_CUDA = 1
+LAST_LINES = 25
+
+# The long tests on a GPU: a rough cost, which only orders them, and how many shards to make.
+LONG_TESTS = {
+    "matmul/prefill": (400, 6),
+    "matmul/batch": (300, 6),
+    "matmul/decode": (200, 4),
+    "matmul/hopper": (150, 4),
+    "matmul/tuner": (80, 1),
+    "matmul/large": (70, 1),
+    "matmul/chains": (60, 1),
+    "matmul/plans": (40, 1),
+    "bench/commands": (40, 1),
+    "examples/llama": (30, 1),
+    "examples/pages": (30, 1),
+    "cli/matmul": (20, 1),
+}
+SHORT_TEST = (5, 1)
+
+# Each tool's options, and a rough cost of a job. The tests provoke driver errors on purpose.
+SANITIZERS = {
+    "racecheck": ([], 45),
+    "memcheck": (["--report-api-errors", "no"], 15),
+    "synccheck": (["--num-cuda-barriers", "256"], 10),
+}
+SANITIZED_BY_KERNEL = ("matmul/decode", "matmul/batch", "matmul/prefill", "matmul/chains")
+SANITIZED_WHOLE = ("matmul/hopper",)  # these pin their own kernels
+
+
+@dataclass
+class Job:
+    name: str
+    command: list[str]
+    variables: dict[str, str] = field(default_factory=dict)
+    cost: float = 0
+    alone: bool = False
+    skip_reason: str = ""
+
+    def shards(self, count: int) -> Iterator["Job"]:
+        if count == 1:
+            yield self
+            return
+        for shard in range(1, count + 1):
+            variables = self.variables | {"LATHE_TEST_SHARD": f"{shard}/{count}"}
+            name = f"{self.name} {shard}/{count}"
+            yield replace(self, name=name, variables=variables, cost=self.cost / count)
+
+
+def own_cuda_kernels() -> list[str]:
+    name_of = ctypes.CDLL(str(BUILD / "liblathe.so")).lathe_matmul_kernel_name
+    name_of.argtypes, name_of.restype = (ctypes.c_int, ctypes.c_size_t), ctypes.c_char_p
+    names = itertools.takewhile(bool, (name_of(LATHE_BACKEND_CUDA, i) for i in itertools.count()))
+    return [name.decode() for name in names if not name.startswith(b"cublaslt")]
+
+
+def sanitizer_jobs(programs: dict[str, str], selector: str) -> Iterator[Job]:
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
+    path = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=toolkit)
+    tiny = {"LATHE_DEVICE": selector, "LATHE_TEST_SCALE": "tiny"}
+    for tool, (options, cost) in SANITIZERS.items():
+        if not path:
+            yield Job(f"{selector} {tool}", [], skip_reason="compute-sanitizer was not found")
+            continue
+        sanitizer = [path, "--tool", tool, "--error-exitcode", "99", *options]
+        for test, kernel in itertools.product(SANITIZED_BY_KERNEL, own_cuda_kernels()):
+            name, pinned = f"{selector} {tool} {test} {kernel}", {"LATHE_TEST_KERNEL": kernel}
+            yield Job(name, [*sanitizer, programs[test]], tiny | pinned, cost)
+        for test in SANITIZED_WHOLE:
+            job = Job(f"{selector} {tool} {test}", [*sanitizer, programs[test]], tiny, 8 * cost)
+            yield from job.shards(LONG_TESTS[test][1])
+
+
+def plan_jobs(devices: list[Device]) -> list[Job]:
+    tests = json.loads((ROOT / MANIFEST).read_text())["tests"]
+    programs = {test["name"]: str(BUILD / test["program"]) for test in tests}
+    if unknown := {*LONG_TESTS, *SANITIZED_BY_KERNEL, *SANITIZED_WHOLE} - programs.keys():
+        sys.exit(f"error: {__file__} names tests that do not exist: {', '.join(sorted(unknown))}")
+    jobs: list[Job] = []
+    for device in devices:
+        selector, is_cuda = device["selector"], device["backend"] == "cuda"
+        for test in tests:
+            name = test["name"]
+            cost, shards = LONG_TESTS.get(name, SHORT_TEST)
+            if not machine.is_gpu(device) or (name in SANITIZED_WHOLE and not is_cuda):
+                shards = 1  # there is too little work to share out
+            variables = {"LATHE_DEVICE": selector}
+            job = Job(f"{selector} {name}", [programs[name]], variables, cost, test["alone"])
+            jobs += job.shards(shards)
+        if is_cuda:
+            jobs += sanitizer_jobs(programs, selector)
+    return sorted(jobs, key=lambda job: (job.alone, -job.cost))
+
+
+class Runner:
+    """Runs jobs from any thread, each with a log, and gathers them into a JUnit report."""
+
+    def __init__(self, environment: dict[str, str], logs: Path, timeout: float) -> None:
+        self.environment, self.logs, self.timeout = environment, logs, timeout
+        self.running: set[int] = set()
+        self.stopped = False
+        self.cases: list[str] = []
+        self.failures: list[str] = []
+        self.lock = threading.Lock()
+
+    def stop(self, *_: object) -> None:
+        """Ends the run early. What is left counts as failed."""
+        self.stopped = True
+        for group in list(self.running):
+            kill(group)
+
+    def execute(self, job: Job, log: Path) -> str:
+        """Returns what went wrong, or nothing."""
+        with log.open("w") as file:
+            if job.skip_reason:
+                file.write(f"skipped: {job.skip_reason}\n")
+                return ""
+            if self.stopped:
+                return "the run was stopped before it"
+            print(*(f"{k}={v}" for k, v in job.variables.items()), *job.command, file=file)
+            file.flush()
+            process = subprocess.Popen(
+                job.command,
+                env=self.environment | job.variables,
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
+            )
+        self.running.add(process.pid)
+        try:
+            status = process.wait(self.timeout)
+        except subprocess.TimeoutExpired:
+            kill(process.pid)
+            return f"timed out after {self.timeout:g} s"
+        finally:
+            self.running.discard(process.pid)
+        if status < 0:
+            return signal.strsignal(-status) or "killed"
+        return f"exit status {status}" if status else ""
+
+    def run(self, job: Job) -> None:
+        log = self.logs / (re.sub(r"[^\w.]+", "-", job.name) + ".log")
+        began = time.monotonic()
+        fault = self.execute(job, log)
+        seconds = time.monotonic() - began
+        output = re.sub(r"[\x00-\x08\x0b-\x1f]", "", log.read_text(errors="replace"))
+        status = "fail" if fault else "notrun" if job.skip_reason else "run"
+        skipped = '<skipped message="SKIP_"/>\n' if job.skip_reason else ""
+        with self.lock:
+            self.cases.append(
+                f'<testcase name={quoteattr(job.name)} time="{seconds:.1f}" status="{status}">\n'
+                f"{skipped}<system-out>{escape(output)}</system-out>\n</testcase>\n"
+            )
+            if fault:
+                lines = "\n".join(telling_lines(output))
+                self.failures.append(f"--- {job.name}: {fault} ({log})\n{lines}")
+            print(
+                f"{seconds:6.1f} s  {job.name}{'  FAILED: ' + fault if fault else ''}", flush=True
+            )
+
+
+def kill(group: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(group, signal.SIGKILL)
+
+
+def telling_lines(output: str) -> list[str]:
+    """The last lines of a log, less those of the cases that passed."""
+    passing = r"\[ RUN +\] .*\n\[ +OK \] .*\n|  right: .*\n"
+    return [line[:200] for line in re.sub(passing, "", output).splitlines()[-LAST_LINES:]]
+
+
+def choose_devices(selectors: list[str], environment: dict[str, str]) -> list[Device]:
+    devices = machine.list_devices(BUILD / "lathe", environment)
+    by_selector = {device["selector"]: device for device in devices}
+    found = ", ".join(f"{device['selector']} ({device['name']})" for device in devices) or "none"
+    if missing := [selector for selector in selectors if selector not in by_selector]:
+        sys.exit(f"error: there is no device {missing[0]}; the devices are: {found}")
+    chosen = [by_selector[name] for name in selectors] or list(filter(machine.is_gpu, devices))
+    if not chosen:
+        sys.exit(f"error: no GPU was found; --device takes one of the other devices: {found}")
+    return chosen
+
+
+def untested_backends(devices: list[Device]) -> list[Job]:
+    return [
+        Job(backend, [], skip_reason=f"no GPU was found through {backend}")
+        for backend in ("cuda", "opencl")
+        if all(device["backend"] != backend for device in devices)
+    ]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--only", type=re.compile, metavar="REGEX", help="run the jobs whose names match")
+    add("--skip", type=re.compile, metavar="REGEX", help="leave out the jobs whose names match")
+    add("--device", action="append", default=[], help="test this one, as cuda:0; repeatable")
+    add("--jobs", type=int, default=machine.cores() * 11 // 8, help="how many to run at once")
+    add("--timeout", type=float, default=240, metavar="S", help="for each job (default 240)")
+    add("--deadline", type=int, default=0, metavar="S", help="stop the whole run after so long")
+    add("--logs", type=Path, default=ROOT / "logs", help="for the jobs' logs and report.xml")
+    add("--list", action="store_true", help="print the jobs' names, and run nothing")
+    return parser.parse_args()
+
+
+def main(args: argparse.Namespace, scratch: Path) -> int:
+    environment = machine.make_environment(scratch)
+    devices = choose_devices(args.device, environment)
+    jobs = [
+        job
+        for job in plan_jobs(devices) + ([] if args.device else untested_backends(devices))
+        if (not args.only or args.only.search(job.name))
+        and not (args.skip and args.skip.search(job.name))
+    ]
+    if not any(job.command for job in jobs):
+        sys.exit("error: no job is left to run; --list alone prints their names")
+    if args.list:
+        print(*(job.name for job in jobs), sep="\n")
+        return 0
+
+    for device in devices:
+        print(f"{device['selector']}: {device['name']}")
+    args.logs.mkdir(parents=True, exist_ok=True)
+    runner = Runner(environment, args.logs, args.timeout)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
+        signal.signal(number, runner.stop)
+    signal.alarm(args.deadline)
+    began = time.monotonic()
+    with ThreadPoolExecutor(max(args.jobs, 1)) as pool:
+        list(pool.map(runner.run, [job for job in jobs if not job.alone]))
+    for job in jobs:
+        if job.alone:
+            runner.run(job)
+
+    report = args.logs / "report.xml"
+    report.write_text(f"<testsuite>\n{''.join(sorted(runner.cases))}</testsuite>\n")
+    count = ["awk", "-f", str(ROOT / "scripts/count-cases.awk"), str(report)]
+    counted = subprocess.run(count, check=False, stdout=subprocess.PIPE, text=True)
+    # The failures come after the long list of skips, where the end of a cut log still has them.
+    *lines, total = counted.stdout.splitlines()
+    took = f"{len(jobs)} jobs in {time.monotonic() - began:.0f} s; their logs are in {args.logs}"
+    print(*lines, *runner.failures, took, total, sep="\n")
+    return counted.returncode or bool(runner.failures)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(prefix="lathe-") as folder:
+        sys.exit(main(parse_arguments(), Path(folder)))

@@ -1,0 +1,94 @@
+"""`make test-gpu` in a portable folder that has been moved."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("LATHE_BUILD", ROOT / "build"))
+NO_DEVICE = {"OCL_ICD_VENDORS": "/nonexistent", "CUDA_VISIBLE_DEVICES": ""}
+
+
+def run(*command, **variables):
+    environment = os.environ | {"MAKEFLAGS": ""} | variables
+    return subprocess.run(command, check=False, env=environment, capture_output=True, text=True)
+
+
+class Portable(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        scratch = Path(tempfile.mkdtemp())
+        cls.addClassCleanup(shutil.rmtree, scratch)
+        cls.packing = run(sys.executable, ROOT / "scripts/portable.py", BUILD, scratch / "packed")
+        assert cls.packing.returncode == 0, cls.packing.stderr
+        cls.folder = (scratch / "packed").rename(scratch / "moved here")
+        devices = json.loads(run(BUILD / "lathe", "devices", "--json").stdout)["devices"]
+        cls.device = devices[0]["selector"]
+
+    def make(self, only, options=""):
+        arguments = f"ONLY={only}", f"ARGS=--device {self.device} {options}"
+        return run("make", "-s", "-C", self.folder, "test-gpu", *arguments)
+
+    def replace_test(self, name, script):
+        program = self.folder / "build/tests" / name
+        program.unlink()
+        program.write_text(f"#!/bin/sh\n{script}\n")
+        program.chmod(0o755)
+
+    def test_no_program_holds_a_path_of_this_machine(self):
+        self.assertEqual(self.packing.stderr, "")
+
+    def test_a_device_test_passes_with_the_libraries_that_came_along(self):
+        result = self.make("core/stream$")
+        self.assertEqual(result.returncode, 0, result.stdout + result.stderr)
+        self.assertRegex(result.stdout, r"\n[1-9]\d* passed, 0 failed, \d+ skipped\n$")
+        self.assertTrue((self.folder / "lib/libcmocka.so.0").is_file())
+
+    def test_a_crash_and_a_hang_fail_with_their_last_lines(self):
+        self.replace_test("test_core_pool", "echo 'last <words>'; kill -SEGV $$")
+        self.replace_test("test_core_buffer", "sleep 600")
+        result = self.make("core/(pool|buffer)$", "--timeout 1")
+        self.assertNotEqual(result.returncode, 0)
+        self.assertRegex(result.stdout, r"core/pool: Segmentation fault .*\n.*\nlast <words>\n")
+        self.assertIn("core/buffer: timed out after 1 s", result.stdout)
+        self.assertTrue(result.stdout.endswith("\n0 passed, 2 failed, 0 skipped\n"))
+
+    def test_a_pattern_that_matches_nothing_fails(self):
+        result = self.make("no-such-test")
+        self.assertNotEqual(result.returncode, 0)
+        self.assertIn("no job is left", result.stderr)
+
+    def test_a_run_without_a_device_fails(self):
+        result = run("make", "-C", self.folder, "test-gpu", **NO_DEVICE)
+        self.assertNotEqual(result.returncode, 0)
+        self.assertIn("no GPU was found", result.stderr)
+        result = run(BUILD / "tests/test_core_stream", LATHE_DEVICE="", **NO_DEVICE)
+        self.assertNotEqual(result.returncode, 0)
+        self.assertIn("no device was found", result.stderr)
+
+    def test_every_own_cuda_kernel_gets_every_sanitizer(self):
+        toolkit = self.folder / "toolkit"
+        (toolkit / "bin").mkdir(parents=True)
+        (toolkit / "bin/compute-sanitizer").touch(0o755)
+        plan = (
+            "import gpu_tests\n"
+            "gpu = {'selector': 'cuda:0', 'backend': 'cuda', 'kind': 'GPU'}\n"
+            "for job in gpu_tests.plan_jobs([gpu]): print(job.name)"
+        )
+        scripts = str(self.folder / "scripts")
+        result = run(sys.executable, "-c", plan, PYTHONPATH=scripts, CUDA_HOME=str(toolkit))
+        names = result.stdout.splitlines()
+        for tool in ("memcheck", "racecheck", "synccheck"):
+            for kernel in ("hopper-decode", "hopper-wgmma", "ampere-mma", "cuda-general"):
+                self.assertIn(f"cuda:0 {tool} matmul/batch {kernel}", names, result.stderr)
+        self.assertNotIn("cublaslt", result.stdout)
+        self.assertLess(names.index("cuda:0 matmul/prefill 1/6"), names.index("cuda:0 core/stream"))
+
+
+if __name__ == "__main__":
+    unittest.main()
