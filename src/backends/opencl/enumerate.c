@@ -1,3 +1,4 @@
+#include "backends/opencl/pocl/pocl.h"
 #include "backends/opencl/table.h"
 #include "base/util.h"
 
@@ -243,8 +244,7 @@ static lathe_status add_platform(cl_platform_id platform, entry_list *list) {
     return failure;
 }
 
-lathe_status opencl_enumerate(backend_entry **entries, size_t *count) {
-    TRY(opencl_load());
+static lathe_status list_devices(backend_entry **entries, size_t *count) {
     cl_platform_id platforms[MAX_PLATFORMS];
     cl_uint platform_count = 0;
     const cl_int error = opencl.clGetPlatformIDs(MAX_PLATFORMS, platforms, &platform_count);
@@ -273,4 +273,15 @@ lathe_status opencl_enumerate(backend_entry **entries, size_t *count) {
                 "no OpenCL driver has a usable device (%s): if PoCL is installed, set "
                 "POCL_CACHE_DIR to a folder that it can write; else install " OPENCL_DRIVERS,
                 lathe_last_error());
+}
+
+lathe_status opencl_enumerate(backend_entry **entries, size_t *count) {
+    TRY(opencl_load());
+    TRY(pocl_check_start());
+    pocl_cache_locate();
+    struct sigaction on_sigfpe;
+    sigaction(SIGFPE, NULL, &on_sigfpe);
+    const lathe_status status = list_devices(entries, count);
+    pocl_share_sigfpe(&on_sigfpe);
+    return status;
 }

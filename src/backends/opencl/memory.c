@@ -1,3 +1,4 @@
+#include "backends/opencl/pocl/pocl.h"
 #include "backends/opencl/table.h"
 
 #include <inttypes.h>
@@ -28,8 +29,12 @@ static lathe_status touch(backend_device *device, cl_mem memory) {
 }
 
 static lathe_status create_backed(backend_device *device, size_t size, void **handle) {
+    TRY(pocl_check_allocation(device, size));
+    /* PoCL aborts if it finds no memory at the first use. This way it looks at once. */
+    const cl_mem_flags at_once = is_pocl_cpu(device) ? CL_MEM_ALLOC_HOST_PTR : 0;
     cl_int error;
-    cl_mem memory = opencl.clCreateBuffer(device->context, CL_MEM_READ_WRITE, size, NULL, &error);
+    cl_mem memory =
+        opencl.clCreateBuffer(device->context, CL_MEM_READ_WRITE | at_once, size, NULL, &error);
     TRY(check_room(error, "clCreateBuffer"));
     const lathe_status status = touch(device, memory);
     if (status != LATHE_OK) {
@@ -89,6 +94,7 @@ void opencl_memory_unwrap(backend_device *device, void *handle) {
 
 /* Drivers page-lock a host buffer while it is mapped, and see when a transfer uses that memory. */
 lathe_status opencl_pinned_allocate(backend_device *device, size_t size, backend_pinned *pinned) {
+    TRY(pocl_check_allocation(device, size));
     cl_int error;
     cl_mem memory = opencl.clCreateBuffer(
         device->context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, size, NULL, &error);

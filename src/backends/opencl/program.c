@@ -1,4 +1,5 @@
 #include "backends/opencl/compile.h"
+#include "backends/opencl/pocl/pocl.h"
 #include "base/bytes.h"
 #include "base/file.h"
 #include "base/util.h"
@@ -231,6 +232,7 @@ static lathe_status compile(backend_device *device, const compiler_info *compile
                             build_messages *messages, backend_program **loaded) {
     (void)compiler;
     const lathe_device_info *info = &device->entry->info;
+    TRY(pocl_check_build(device, NULL));
     backend_program *program;
     TRY(create_program(device, &program));
     image->format = LATHE_FORMAT_OPENCL_BINARY;
@@ -276,6 +278,7 @@ static lathe_status inspect(program_image *image) {
 
 static lathe_status load(backend_device *device, program_image *image, build_messages *messages,
                          backend_program **loaded) {
+    TRY(pocl_check_build(device, &image->code));
     backend_program *program;
     TRY(create_program(device, &program));
     const unsigned char *bytes = (const unsigned char *)image->code.data;

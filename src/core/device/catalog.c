@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/fork_guard.h"
+#include "base/host_state.h"
 #include "base/sized.h"
 #include "base/util.h"
 #include "core/device/selector.h"
@@ -73,7 +74,10 @@ static lathe_status ask_backend(size_t position, const listing **result) {
     TRY(fork_guard_arm());
     pthread_mutex_lock(&listings_lock);
     if (!list->known) {
+        host_state host;
+        host_state_save(&host, HOST_STARTS_DRIVER);
         list->status = backends[position]->enumerate(&list->entries, &list->count);
+        host_state_restore(&host);
         list->known = list->status != LATHE_ERROR_OUT_OF_MEMORY;
         list->count = list->status == LATHE_OK ? MIN(list->count, MAX_DEVICES) : 0;
         if (list->status != LATHE_OK)

@@ -1,5 +1,6 @@
 #include "core/device/device.h"
 
+#include "base/host_state.h"
 #include "base/sized.h"
 #include "core/device/catalog.h"
 #include "core/memory/pool.h"
@@ -67,7 +68,10 @@ lathe_status device_open(const backend *driver, const backend_entry *entry, void
     lathe_device *device = calloc(1, sizeof *device);
     if (!device)
         return FAIL_NO_HOST_MEMORY();
+    host_state host;
+    host_state_save(&host, HOST_STARTS_DRIVER);
     lathe_status status = driver->device_open(entry, context, &device->handle);
+    host_state_restore(&host);
     if (status != LATHE_OK) {
         free(device);
         return status;

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/embedded.h"
 #include "base/file.h"
+#include "base/host_state.h"
 #include "cache/includes.h"
 #include "cache/store.h"
 #include "core/program/binary.h"
@@ -199,8 +200,12 @@ static lathe_status run_job(compile_job *job, lathe_program *program,
     compile_request request = job->request;
     request.nonce = findings.reads_files || findings.unknowable ? nonce : NULL;
     request.indirect_headers = findings.indirect_headers;
-    TRY(programs->compile(device, &job->compiler, &request, &program->image, &log->messages,
-                          &program->handle));
+    host_state host;
+    host_state_save(&host, HOST_RUNS_COMPILER);
+    const lathe_status status = programs->compile(device, &job->compiler, &request, &program->image,
+                                                  &log->messages, &program->handle);
+    host_state_restore(&host);
+    TRY(status);
     TRY(program_load(program, log));
     /* PTX that stayed PTX has had nothing done to it that is worth keeping. */
     if (cacheable && program->image.format != request.format && store_enabled())

@@ -1,5 +1,6 @@
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/host_state.h"
 #include "base/sized.h"
 #include "core/program/binary.h"
 #include "core/program/kernel_names.h"
@@ -124,7 +125,12 @@ lathe_status program_load(lathe_program *program, lathe_build_log *log) {
     backend_device *device = program_device_handle(program);
     if (!device || program->handle)
         return LATHE_OK;
-    return program->backend->load(device, &program->image, &log->messages, &program->handle);
+    host_state host;
+    host_state_save(&host, HOST_RUNS_COMPILER);
+    const lathe_status status =
+        program->backend->load(device, &program->image, &log->messages, &program->handle);
+    host_state_restore(&host);
+    return status;
 }
 
 static lathe_status load_exported(lathe_program *program, const lathe_program_desc *desc,
