@@ -11,6 +11,7 @@ typedef struct graph_step {
     op op;
     const uint32_t *after;
     size_t after_count;
+    size_t node; /* the caller's node that it is a part of, for messages */
 } graph_step;
 
 struct graph_backend {

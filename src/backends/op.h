@@ -50,11 +50,9 @@ typedef struct op_fill {
 
 /* Another library's work, which enqueues itself on the native stream. */
 typedef struct op_native {
-    lathe_status (*enqueue)(void *native_stream, const void *state, op_memory scratch);
+    lathe_status (*enqueue)(void *native_stream, const void *state, op_memory unused);
     const void *state; /* plain bytes: copying them copies the work */
     size_t state_size;
-    size_t scratch_size; /* if not 0, the core sets `scratch` to memory that nothing else uses */
-    op_memory scratch;
 } op_native;
 
 typedef struct op {

@@ -35,6 +35,14 @@ static const op_arg *copy_args(void *bytes, const op_launch *launch) {
     return args;
 }
 
+static void copy_op(op_store *store, const op *op, size_t size) {
+    store->op = *op;
+    if (op->kind == OP_LAUNCH)
+        store->op.launch.args = size ? copy_args(store->bytes, &op->launch) : NULL;
+    else if (op->kind == OP_NATIVE)
+        store->op.native.state = size ? memcpy(store->bytes, op->native.state, size) : NULL;
+}
+
 lathe_status op_store_set(op_store *store, const op *op) {
     const size_t size = borrowed_size(op);
     if (size > store->capacity) {
@@ -45,11 +53,20 @@ lathe_status op_store_set(op_store *store, const op *op) {
         store->bytes = bytes;
         store->capacity = size;
     }
-    store->op = *op;
-    if (op->kind == OP_LAUNCH)
-        store->op.launch.args = size ? copy_args(store->bytes, &op->launch) : NULL;
-    else if (op->kind == OP_NATIVE)
-        store->op.native.state = size ? memcpy(store->bytes, op->native.state, size) : NULL;
+    copy_op(store, op, size);
+    return LATHE_OK;
+}
+
+lathe_status op_store_reserve(op_store *store, const op *op) {
+    const size_t size = borrowed_size(op);
+    if (size <= store->capacity)
+        return LATHE_OK;
+    op_store grown = {.bytes = malloc(size), .capacity = size};
+    if (!grown.bytes)
+        return FAIL_NO_HOST_MEMORY();
+    copy_op(&grown, &store->op, borrowed_size(&store->op));
+    free(store->bytes);
+    *store = grown;
     return LATHE_OK;
 }
 

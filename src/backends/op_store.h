@@ -12,4 +12,6 @@ typedef struct op_store {
 
 /* Allocates only to grow. A failure changes nothing. */
 lathe_status op_store_set(op_store *store, const op *op);
+/* Keeps what it holds, and makes room so that setting it to `op` cannot fail. */
+lathe_status op_store_reserve(op_store *store, const op *op);
 void op_store_free(op_store *store);

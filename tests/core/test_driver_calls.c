@@ -224,15 +224,22 @@ static void a_lost_device_stays_lost_and_is_released(void **state) {
 
 static void *last_scratch;
 
-static lathe_status note_scratch(void *stream, const void *state, op_memory scratch) {
-    (void)stream, (void)state;
+static lathe_status do_nothing(void *stream, const void *state, op_memory unused) {
+    (void)stream, (void)state, (void)unused;
+    return LATHE_OK;
+}
+
+static lathe_status note_scratch(const encoder *self, op_memory scratch, encoding *out) {
+    (void)self;
     last_scratch = scratch.handle;
+    *encode_op(out) = (op){.kind = OP_NATIVE, .native.enqueue = do_nothing};
     return LATHE_OK;
 }
 
 static void *scratch_given(lathe_stream *stream, size_t size) {
-    const op work = {.kind = OP_NATIVE, .native = {.enqueue = note_scratch, .scratch_size = size}};
-    assert_ok(stream_submit(stream, &(command){.op = work, .name = "vendor call"}));
+    static const resource plan;
+    const encoder work = {.encode = note_scratch, .scratch_size = size};
+    assert_ok(stream_submit(stream, &(command){.encoder = work, .name = "a plan", .owner = &plan}));
     assert_non_null(last_scratch);
     return last_scratch;
 }

@@ -1,20 +1,20 @@
 #include "common.h"
 #include "core/graph/scratch.h"
 
-enum { STEPS = 24 };
+enum { NODES = 24 };
 
-static graph_step needing(size_t size, const uint32_t *after, size_t count) {
-    return (graph_step){{.kind = OP_NATIVE, .native = {.scratch_size = size}}, after, count};
+static graph_node needing(size_t size, uint32_t *after, size_t count) {
+    return (graph_node){.encoder.scratch_size = size, .after = after, .after_count = count};
 }
 
-static void only_ordered_steps_share(void **state) {
+static void only_ordered_nodes_share(void **state) {
     const fixture *test = *state;
     for (uint64_t round = 0; round < 200; round++) {
         uint64_t seed = round;
-        graph_step steps[STEPS];
-        uint32_t after[STEPS][STEPS], ancestors[STEPS] = {0};
-        size_t sizes[STEPS];
-        for (uint32_t i = 0; i < STEPS; i++) {
+        graph_node nodes[NODES];
+        uint32_t after[NODES][NODES], ancestors[NODES] = {0};
+        size_t sizes[NODES];
+        for (uint32_t i = 0; i < NODES; i++) {
             size_t count = 0;
             for (uint32_t earlier = 0; earlier < i; earlier++) {
                 if (random_below(&seed, 2 + round % 8) == 0) {
@@ -23,16 +23,16 @@ static void only_ordered_steps_share(void **state) {
                 }
             }
             sizes[i] = 512 * random_below(&seed, 3);
-            steps[i] = needing(sizes[i], after[i], count);
+            nodes[i] = needing(sizes[i], after[i], count);
         }
         graph_scratch scratch = {0};
-        assert_ok(graph_scratch_assign(&scratch, test->device, steps, STEPS));
-        for (int i = 0; i < STEPS; i++) {
-            const op_native *own = &steps[i].op.native;
-            assert_true(own->scratch_size >= sizes[i]);
-            assert_int_equal(own->scratch.handle != NULL, sizes[i] != 0);
-            for (int j = 0; j < i && sizes[i]; j++)
-                if (steps[j].op.native.scratch.handle == own->scratch.handle)
+        assert_ok(graph_scratch_assign(&scratch, test->device, nodes, NODES));
+        for (size_t i = 0; i < NODES; i++) {
+            const node_scratch own = graph_scratch_of(&scratch, i);
+            assert_true(own.size >= sizes[i]);
+            assert_int_equal(own.memory.handle != NULL, sizes[i] != 0);
+            for (size_t j = 0; j < i && sizes[i]; j++)
+                if (graph_scratch_of(&scratch, j).memory.handle == own.memory.handle)
                     assert_true(ancestors[i] >> j & 1);
         }
         graph_scratch_release(&scratch);
@@ -43,14 +43,14 @@ static void a_line_of_forks_needs_two_blocks_for_each_executable(void **state) {
     const fixture *test = *state;
     graph_scratch scratches[2] = {0};
     for (int copy = 0; copy < 2; copy++) {
-        graph_step steps[STEPS];
-        uint32_t after[STEPS][2];
-        for (uint32_t i = 0; i < STEPS; i++) {
+        graph_node nodes[NODES];
+        uint32_t after[NODES][2];
+        for (uint32_t i = 0; i < NODES; i++) {
             after[i][0] = i / 2 * 2 - 2;
             after[i][1] = i / 2 * 2 - 1;
-            steps[i] = needing(256 + i, after[i], i < 2 ? 0 : 2);
+            nodes[i] = needing(256 + i, after[i], i < 2 ? 0 : 2);
         }
-        assert_ok(graph_scratch_assign(&scratches[copy], test->device, steps, STEPS));
+        assert_ok(graph_scratch_assign(&scratches[copy], test->device, nodes, NODES));
         assert_int_equal(scratches[copy].count, 2);
     }
     for (int i = 0; i < 4; i++)
@@ -62,7 +62,7 @@ static void a_line_of_forks_needs_two_blocks_for_each_executable(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(only_ordered_steps_share),
+        cmocka_unit_test(only_ordered_nodes_share),
         cmocka_unit_test(a_line_of_forks_needs_two_blocks_for_each_executable),
     };
     return RUN_ON_EVERY_DEVICE(tests);

@@ -135,7 +135,7 @@ static uint32_t shared_bytes_of_a_run(const lathe_matmul *plan, lathe_buffer *op
         .a = memory, .b = memory, .c = memory, .m = plan->range.max_m, .weights_frozen = frozen};
     matmul_encoding encoding = {0};
     assert_ok(plan->bands->choice.family->encode(plan->bands->kernel, &call, &encoding));
-    return encoding.op.launch.shared_bytes;
+    return encoding.ops->launch.shared_bytes;
 }
 
 /* Otherwise a chain of calls can settle on half the SMs, at two thirds of the speed. */

@@ -137,8 +137,8 @@ static lathe_status update_step(backend_graph *graph, cuda_step *step, const op 
 /* cuda.h asks for no current context here, but the driver crashes without one. */
 static lathe_status update(backend_graph *graph, size_t index, const op *op) {
     cuda_scope scope;
-    TRY(op->kind == OP_NATIVE ? cuda_enter_relaxed(graph->device, &scope)
-                              : cuda_enter(graph->device, &scope));
+    TRY(cuda_is_chain(op) ? cuda_enter_relaxed(graph->device, &scope)
+                          : cuda_enter(graph->device, &scope));
     const lathe_status status = update_step(graph, &graph->steps[index], op);
     cuda_leave(&scope);
     return status;

@@ -13,6 +13,11 @@ typedef struct cuda_chain {
     bool overlaps[CUDA_MAX_CHAIN]; /* it may start before the node ahead of it has ended */
 } cuda_chain;
 
+/* A fill is up to three nodes, so it is updated as another library's work is. */
+static inline bool cuda_is_chain(const op *work) {
+    return work->kind == OP_NATIVE || work->kind == OP_FILL;
+}
+
 typedef struct cuda_native_step {
     cuda_chain original;   /* in the source graph */
     cuda_chain current;    /* has the parameters now in force, to put back if an update fails */

@@ -84,7 +84,7 @@ static lathe_status lower_step(lowering *state, const graph_step *step, size_t i
     TRY(cuda_capture_tail(graph->recorder, &after));
 
     cuda_step *lowered = &graph->steps[index];
-    if (work.kind == OP_NATIVE) {
+    if (cuda_is_chain(&work)) {
         lowered->native = calloc(1, sizeof *lowered->native);
         if (!lowered->native)
             return FAIL_NO_HOST_MEMORY();

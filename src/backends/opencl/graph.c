@@ -9,17 +9,20 @@
 
 struct backend_graph {
     size_t count;
-    op_store steps[];
+    struct {
+        op_store stored;
+        size_t node;
+    } steps[];
 };
 
 static void destroy(backend_graph *graph) {
     for (size_t i = 0; i < graph->count; i++)
-        op_store_free(&graph->steps[i]);
+        op_store_free(&graph->steps[i].stored);
     free(graph);
 }
 
 static lathe_status update(backend_graph *graph, size_t step, const op *op) {
-    return op_store_set(&graph->steps[step], op);
+    return op_store_set(&graph->steps[step].stored, op);
 }
 
 static lathe_status create(backend_device *device, const graph_step *steps, size_t count,
@@ -30,6 +33,7 @@ static lathe_status create(backend_device *device, const graph_step *steps, size
         return FAIL_NO_HOST_MEMORY();
     graph->count = count;
     for (size_t i = 0; i < count; i++) {
+        graph->steps[i].node = steps[i].node;
         const lathe_status status = update(graph, i, &steps[i].op);
         if (status != LATHE_OK) {
             *failed_step = i;
@@ -43,13 +47,13 @@ static lathe_status create(backend_device *device, const graph_step *steps, size
 
 static lathe_status launch(backend_graph *graph, backend_stream *stream) {
     for (size_t i = 0; i < graph->count; i++) {
-        const lathe_status status = opencl_enqueue(stream, &graph->steps[i].op);
+        const lathe_status status = opencl_enqueue(stream, &graph->steps[i].stored.op);
         if (status != LATHE_OK) {
             error_mute();
             opencl_flush(stream);
             error_unmute();
-            return FAIL(status, "node %zu failed, and only those before it will run: %s", i,
-                        lathe_last_error());
+            return FAIL(status, "node %zu failed, and only those before it will run: %s",
+                        graph->steps[i].node, lathe_last_error());
         }
     }
     return opencl_flush(stream);

@@ -60,6 +60,18 @@ static void put_details(writer *out, const op *op) {
     }
 }
 
+/* Work with scratch has no operations until an executable gives it some. */
+static void put_encoded(writer *out, const encoder *work) {
+    encoding encoded;
+    error_mute();
+    if (work->scratch_size)
+        put(out, "\\n%zu bytes of workspace", work->scratch_size);
+    else if (encoder_run(work, (op_memory){0}, &encoded) == LATHE_OK)
+        for (size_t i = 0; i < encoded.op_count; i++)
+            put_details(out, &encoded.ops[i]);
+    error_unmute();
+}
+
 lathe_status lathe_graph_to_dot(lathe_graph *graph, char *text, size_t capacity, size_t *length) {
     REQUIRE(graph);
     if (capacity)
@@ -73,7 +85,10 @@ lathe_status lathe_graph_to_dot(lathe_graph *graph, char *text, size_t capacity,
         const graph_node *node = &graph->nodes[i];
         put(&out, "  n%zu [label=\"%zu: ", i, i);
         put_escaped(&out, node->name);
-        put_details(&out, &node->stored.op);
+        if (node->owner)
+            put_encoded(&out, &node->encoder);
+        else
+            put_details(&out, &node->stored.op);
         put(&out, "\"];\n");
         for (size_t edge = 0; edge < node->after_count; edge++)
             put(&out, "  n%u -> n%zu;\n", node->after[edge], i);

@@ -1,18 +1,16 @@
 /* An executable is one resource that stands for all that its nodes use, so a launch costs the same
  * however many there are. */
 #include "base/util.h"
-#include "core/graph/graph.h"
 #include "core/graph/scratch.h"
+#include "core/graph/steps.h"
 #include "core/stream/stream.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* What the core keeps of a node; the backend has the rest. */
 typedef struct executable_node {
-    op op; /* as instantiated, for what an update may not change; its pointers are dead */
     const resource *owner;
     bool loads_early; /* no update changes it */
     command_use *uses;
@@ -27,7 +25,9 @@ struct lathe_executable {
     uint32_t serial;
     graph_scratch scratch;
 
-    pthread_mutex_t lock;  /* for launches and updates */
+    pthread_mutex_t lock; /* for launches and updates */
+    step_list steps;
+    step_span *spans;      /* one for each node */
     uint64_t freeze_epoch; /* the device's, when every node was last found fit to run */
     size_t count;
     executable_node nodes[];
@@ -43,6 +43,8 @@ static void destroy(resource *destroyed) {
             resource_release(node->uses[use].resource);
         free(node->uses);
     }
+    steps_free(&executable->steps);
+    free(executable->spans);
     graph_scratch_release(&executable->scratch);
     pthread_mutex_destroy(&executable->lock);
     free(executable);
@@ -74,6 +76,8 @@ static void commit_uses(executable_node *node, const command_use *uses, size_t c
         resource *dropped = i < node->use_count ? node->uses[i].resource : NULL;
         if (taken)
             node->uses[i] = uses[i];
+        if (taken && uses[i].access == ACCESS_MAY_BE_EARLY)
+            node->uses[i].access = node->loads_early ? ACCESS_EARLY : ACCESS_ANY;
         if (taken == dropped)
             continue;
         if (taken)
@@ -90,26 +94,38 @@ static bool loads_early(const command_use *uses, size_t count) {
     return false;
 }
 
-static lathe_status lower(lathe_executable *executable, const lathe_graph *graph, graph_step *steps,
-                          size_t *failed) {
+static lathe_status add_encoded(lathe_executable *executable, size_t index, const encoder *work) {
+    encoding encoded;
+    TRY(encoder_run(work, graph_scratch_of(&executable->scratch, index).memory, &encoded));
+    executable->nodes[index].loads_early = encoded.loads_early;
+    return steps_append(&executable->steps, encoded.ops, encoded.op_count, true,
+                        &executable->spans[index]);
+}
+
+static lathe_status add_node(lathe_executable *executable, size_t index, const graph_node *source) {
+    executable_node *node = &executable->nodes[index];
+    *node = (executable_node){.owner = source->owner,
+                              .loads_early = loads_early(source->uses, source->use_count)};
+    snprintf(node->name, sizeof node->name, "%s", source->name);
+    TRY(source->owner ? add_encoded(executable, index, &source->encoder)
+                      : steps_append(&executable->steps, &source->stored.op, 1, false,
+                                     &executable->spans[index]));
+    TRY(prepare_uses(executable, node, source->uses, source->use_count));
+    commit_uses(node, source->uses, source->use_count);
+    return LATHE_OK;
+}
+
+static lathe_status lower(lathe_executable *executable, const lathe_graph *graph, size_t *failed) {
+    TRY(graph_scratch_assign(&executable->scratch, graph->device, graph->nodes, graph->count));
     for (size_t i = 0; i < graph->count; i++) {
-        const graph_node *source = &graph->nodes[i];
-        steps[i] = (graph_step){source->stored.op, source->after, source->after_count};
+        const lathe_status status = add_node(executable, i, &graph->nodes[i]);
+        if (status != LATHE_OK) {
+            *failed = i;
+            return device_note(graph->device, status);
+        }
     }
-    TRY(graph_scratch_assign(&executable->scratch, graph->device, steps, graph->count));
-    for (size_t i = 0; i < graph->count; i++) {
-        const graph_node *source = &graph->nodes[i];
-        executable_node *node = &executable->nodes[i];
-        *node = (executable_node){.op = steps[i].op,
-                                  .owner = source->owner,
-                                  .loads_early = loads_early(source->uses, source->use_count)};
-        snprintf(node->name, sizeof node->name, "%s", source->name);
-        TRY(prepare_uses(executable, node, source->uses, source->use_count));
-        commit_uses(node, source->uses, source->use_count);
-    }
-    return device_note(graph->device,
-                       executable->backend->create(graph->device->handle, steps, graph->count,
-                                                   &executable->handle, failed));
+    return steps_instantiate(&executable->steps, executable->spans, graph, &executable->handle,
+                             failed);
 }
 
 static lathe_status instantiate(lathe_graph *graph, lathe_executable **created, size_t *failed) {
@@ -125,10 +141,9 @@ static lathe_status instantiate(lathe_graph *graph, lathe_executable **created, 
     pthread_mutex_init(&executable->lock, NULL);
     *created = executable;
 
-    graph_step *steps = calloc(graph->count + 1, sizeof *steps);
+    executable->spans = calloc(graph->count + 1, sizeof *executable->spans);
     const lathe_status status =
-        steps ? lower(executable, graph, steps, failed) : FAIL_NO_HOST_MEMORY();
-    free(steps);
+        executable->spans ? lower(executable, graph, failed) : FAIL_NO_HOST_MEMORY();
     if (*failed < graph->count)
         error_set("lathe_graph_instantiate: node %zu (%s): %s", *failed, graph->nodes[*failed].name,
                   lathe_last_error());
@@ -175,14 +190,20 @@ lathe_device *lathe_executable_device(const lathe_executable *executable) {
     return executable ? executable->resource.device : NULL;
 }
 
-/* Goes through the nodes only if some buffer was frozen or thawed since it last did. */
-static lathe_status check_freezing(lathe_executable *executable) {
+/* Goes through the nodes only if some buffer was frozen or thawed, or an update failed, since it
+ * last did. */
+static lathe_status check_nodes(lathe_executable *executable) {
     lathe_device *device = executable->resource.device;
     const uint64_t epoch = atomic_load_explicit(&device->freeze_epoch, memory_order_acquire);
     if (epoch == executable->freeze_epoch)
         return LATHE_OK;
     for (size_t i = 0; i < executable->count; i++) {
         const executable_node *node = &executable->nodes[i];
+        if (executable->spans[i].torn)
+            return FAIL(LATHE_ERROR_INVALID,
+                        "lathe_executable_launch: the driver failed part of the way through an "
+                        "update of node %zu (%s); update it again",
+                        i, node->name);
         const command uses = {.name = node->name, .uses = node->uses, .use_count = node->use_count};
         const lathe_status status = command_check_uses(&uses, device);
         if (status != LATHE_OK)
@@ -203,7 +224,7 @@ lathe_status lathe_executable_launch(lathe_executable *executable, lathe_stream 
     TRY(device_check(stream->device, __func__));
     TRY(device_check_same(stream->device, executable->resource.device, "the executable", __func__));
     pthread_mutex_lock(&executable->lock);
-    lathe_status status = check_freezing(executable);
+    lathe_status status = check_nodes(executable);
     if (status == LATHE_OK)
         status = stream_run(stream, &executable->resource, run, executable, __func__);
     pthread_mutex_unlock(&executable->lock);
@@ -213,32 +234,6 @@ lathe_status lathe_executable_launch(lathe_executable *executable, lathe_stream 
 bool executable_loads_early(const lathe_executable *executable, lathe_node node) {
     const size_t index = node_index(executable->serial, node);
     return index < executable->count && executable->nodes[index].loads_early;
-}
-
-/* Why the node cannot become the command; NULL if it can. Every backend has the strictest one's
- * rules, so that a program's updates work on all. */
-static const char *obstacle(const executable_node *node, const command *command) {
-    const op *from = &node->op, *to = &command->op;
-    if (node->owner != command->owner && node->owner && command->owner)
-        return "it was recorded by another plan";
-    if (node->owner != command->owner || (from->kind != to->kind && !node->owner))
-        return "it is another kind of node";
-    if (from->kind != to->kind)
-        return "the plan needs another kind of launch for this M or alignment";
-    if (node->loads_early && !loads_early(command->uses, command->use_count))
-        return "it loads its weights early, and the new ones are not frozen or need another "
-               "alignment";
-    if (to->kind == OP_LAUNCH && from->launch.flags != to->launch.flags)
-        return "the launch flags differ, and an update cannot change the kind of launch";
-    if (to->kind == OP_LAUNCH &&
-        memcmp(from->launch.cluster, to->launch.cluster, sizeof to->launch.cluster) != 0)
-        return "the cluster sizes differ, and an update cannot change the kind of launch";
-    if (to->kind == OP_COPY &&
-        (!from->copy.to_host != !to->copy.to_host || !from->copy.from_host != !to->copy.from_host))
-        return "a copy cannot change its direction between pinned and device memory";
-    if (to->kind == OP_NATIVE && to->native.scratch_size > from->native.scratch_size)
-        return "it needs more workspace than the executable keeps for it; pass your own";
-    return NULL;
 }
 
 /* The usual update changes only numbers. Then the uses need no checking, ordering or counting. */
@@ -254,29 +249,55 @@ static bool keeps_plain_uses(const executable_node *node, const command *command
     return true;
 }
 
-static lathe_status update(lathe_executable *executable, size_t index, const command *command) {
+/* `early` is whether the new operations read ahead of the stream's order. */
+static lathe_status replace(lathe_executable *executable, size_t index, const command *command,
+                            const op *ops, size_t count, bool early) {
     executable_node *node = &executable->nodes[index];
+    step_span *span = &executable->spans[index];
     const bool other_uses = !keeps_plain_uses(node, command);
     if (other_uses)
         TRY(command_check_uses(command, executable->resource.device));
-    const char *reason = obstacle(node, command);
+    const char *reason = steps_obstacle(&executable->steps, *span, ops, count);
+    if (!reason && node->loads_early && !early)
+        reason = "it loads its weights early, and the new ones are not frozen or need another "
+                 "alignment";
     if (reason)
         return FAIL(LATHE_ERROR_INVALID, "%s", reason);
     if (other_uses)
         TRY(prepare_uses(executable, node, command->uses, command->use_count));
 
-    const op *next = &command->op;
-    op with_scratch;
-    if (next->kind == OP_NATIVE && next->native.scratch_size) {
-        with_scratch = *next;
-        with_scratch.native.scratch = node->op.native.scratch;
-        next = &with_scratch;
-    }
-    TRY(device_note(executable->resource.device,
-                    executable->backend->update(executable->handle, index, next)));
-    if (other_uses)
+    const lathe_status status =
+        steps_update(&executable->steps, span, ops, executable->backend, executable->handle);
+    if (span->torn)
+        executable->freeze_epoch = UINT64_MAX;
+    if (status == LATHE_OK && other_uses)
         commit_uses(node, command->uses, command->use_count);
-    return LATHE_OK;
+    return status;
+}
+
+/* Not inlined, so that other updates do not pay for its large frame. */
+__attribute__((noinline)) static lathe_status
+replace_encoded(lathe_executable *executable, size_t index, const command *command) {
+    const node_scratch scratch = graph_scratch_of(&executable->scratch, index);
+    if (command->encoder.scratch_size > scratch.size)
+        return FAIL(LATHE_ERROR_INVALID,
+                    "it needs more workspace than the executable keeps for it; pass your own");
+    encoding encoded;
+    TRY(encoder_run(&command->encoder, scratch.memory, &encoded));
+    return replace(executable, index, command, encoded.ops, encoded.op_count, encoded.loads_early);
+}
+
+static lathe_status update(lathe_executable *executable, size_t index, const command *command) {
+    const resource *owner = executable->nodes[index].owner;
+    if (owner && command->owner)
+        return owner == command->owner
+                   ? replace_encoded(executable, index, command)
+                   : FAIL(LATHE_ERROR_INVALID, "it was recorded by another plan");
+    const op *from = &executable->steps.items[executable->spans[index].first].op;
+    if (owner || command->owner || from->kind != command->op.kind)
+        return FAIL(LATHE_ERROR_INVALID, "it is another kind of node");
+    return replace(executable, index, command, &command->op, 1,
+                   loads_early(command->uses, command->use_count));
 }
 
 lathe_status executable_update(lathe_executable *executable, lathe_node node,
@@ -288,7 +309,8 @@ lathe_status executable_update(lathe_executable *executable, lathe_node node,
                     "cannot update 0x%" PRIx64 " to %s: it is not a node of this executable", node,
                     command->name);
     pthread_mutex_lock(&executable->lock);
-    const lathe_status status = update(executable, index, command);
+    const lathe_status status =
+        device_note(executable->resource.device, update(executable, index, command));
     if (status != LATHE_OK)
         error_set("cannot update node %zu (%s) to %s: %s", index, executable->nodes[index].name,
                   command->name, lathe_last_error());

@@ -37,6 +37,7 @@ void lathe_graph_release(lathe_graph *graph) {
         for (size_t use = 0; use < node->use_count; use++)
             resource_release(node->uses[use].resource);
         op_store_free(&node->stored);
+        free((void *)node->encoder.state);
         free(node->uses);
     }
     free(graph->nodes);
@@ -101,6 +102,17 @@ static void set_after(graph_node *node, uint32_t serial, lathe_after after) {
             node->after[node->after_count++] = node->after[i];
 }
 
+static lathe_status copy_work(graph_node *node, const command *command) {
+    if (!command->owner)
+        return op_store_set(&node->stored, &command->op);
+    void *state = malloc(command->encoder.state_size);
+    if (!state)
+        return FAIL_NO_HOST_MEMORY();
+    node->encoder = command->encoder;
+    node->encoder.state = memcpy(state, command->encoder.state, command->encoder.state_size);
+    return LATHE_OK;
+}
+
 static lathe_status append(lathe_graph *graph, lathe_after after, const command *command) {
     TRY(check_after(graph, after, command->name));
     TRY(make_room(graph));
@@ -111,7 +123,7 @@ static lathe_status append(lathe_graph *graph, lathe_after after, const command 
                        name_size);
     if (!node.uses)
         return FAIL_NO_HOST_MEMORY();
-    const lathe_status status = op_store_set(&node.stored, &command->op);
+    const lathe_status status = copy_work(&node, command);
     if (status != LATHE_OK) {
         free(node.uses);
         return status;

@@ -11,7 +11,8 @@ enum { GRAPH_MAX_NODES = 1 << 24 };
 
 /* A command's copy, with a reference to each resource that it uses. */
 typedef struct graph_node {
-    op_store stored;
+    op_store stored; /* without an owner */
+    encoder encoder; /* with one; it has a copy of the state */
     const resource *owner;
     command_use *uses; /* one block, with `after` and `name` behind it */
     size_t use_count;
@@ -47,7 +48,7 @@ lathe_status graph_add(lathe_graph *graph, const lathe_after *after, const comma
 bool executable_loads_early(const lathe_executable *executable, lathe_node node);
 
 /* Checks the command's uses, and sees to its scratch. Refused, with nothing changed, if the command
- * differs from the node's in its kind, owner, launch flags, cluster size or early loading, or needs
- * more scratch. */
+ * differs from the node's in its owner, in the number or kinds of its operations, in their launch
+ * flags or cluster sizes, or in early loading, or if it needs more scratch. */
 lathe_status executable_update(lathe_executable *executable, lathe_node node,
                                const command *command);

@@ -1,4 +1,4 @@
-/* Working memory for native commands. The reserve is one idle block in a pool of its own. */
+/* Working memory for plans' commands. The reserve is one idle block in a pool of its own. */
 #include "backends/graph.h"
 #include "base/util.h"
 #include "core/memory/pool.h"

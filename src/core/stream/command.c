@@ -35,20 +35,27 @@ static stamp *stamp_use(lathe_stream *stream, resource *used) {
 }
 
 static size_t scratch_needed(const command *work) {
-    return work->op.kind == OP_NATIVE ? work->op.native.scratch_size : 0;
+    return work->owner ? work->encoder.scratch_size : 0;
 }
 
 static bool lacks_scratch(const allocation *scratch, const command *work) {
     return scratch_needed(work) > (scratch ? scratch->capacity : 0);
 }
 
+/* Not inlined, so that other commands do not pay for its large frame. */
+__attribute__((noinline)) static lathe_status
+enqueue_encoded(lathe_stream *stream, const encoder *work, const allocation *scratch) {
+    encoding encoded;
+    TRY(encoder_run(work, (op_memory){.handle = scratch ? scratch->handle : NULL}, &encoded));
+    for (size_t i = 0; i < encoded.op_count; i++)
+        TRY(stream->device->backend->submit(stream->handle, &encoded.ops[i]));
+    return LATHE_OK;
+}
+
 static lathe_status enqueue(lathe_stream *stream, const command *work, const allocation *scratch) {
-    const backend *driver = stream->device->backend;
-    if (!scratch)
-        return device_note(stream->device, driver->submit(stream->handle, &work->op));
-    op with_scratch = work->op;
-    with_scratch.native.scratch = (op_memory){.handle = scratch->handle};
-    return device_note(stream->device, driver->submit(stream->handle, &with_scratch));
+    return device_note(stream->device,
+                       work->owner ? enqueue_encoded(stream, &work->encoder, scratch)
+                                   : stream->device->backend->submit(stream->handle, &work->op));
 }
 
 /* A command that fails keeps its number and stamps, since a part of it may have been enqueued. */

@@ -1,14 +1,16 @@
-/* A command is a backend operation with the resources that it uses. A stream runs it or, in a
- * capture, hands it to a graph, which keeps a copy. */
+/* A command is work with the resources that it uses: one backend operation, or a plan's short list
+ * of them with their scratch. A stream runs it or, in a capture, hands it to a graph, which keeps a
+ * copy as one node. */
 #pragma once
 
-#include "backends/op.h"
+#include "core/stream/encoding.h"
 #include "core/stream/resource.h"
 
 typedef enum access {
-    ACCESS_ANY,   /* reads, or a user's kernel, about which nothing is known */
-    ACCESS_WRITE, /* refused while the memory is frozen */
-    ACCESS_EARLY, /* read ahead of the stream's order, so refused unless it is frozen */
+    ACCESS_ANY,          /* reads, or a user's kernel, about which nothing is known */
+    ACCESS_WRITE,        /* refused while the memory is frozen */
+    ACCESS_EARLY,        /* read ahead of the stream's order, so refused unless it is frozen */
+    ACCESS_MAY_BE_EARLY, /* a plan's frozen weights: early if its encoding says so */
 } access_kind;
 
 typedef struct command_use {
@@ -18,9 +20,12 @@ typedef struct command_use {
 
 /* Borrows all that it points to. */
 typedef struct command {
-    op op;
+    union {
+        op op;           /* without an owner */
+        encoder encoder; /* with one */
+    };
     const char *name; /* for messages and drawings */
-    /* What made it, if not the core: a node is updated only by a command of the same owner. */
+    /* The plan that made it, or NULL: a node is updated only by a command of the same owner. */
     const resource *owner;
     const command_use *uses;
     size_t use_count;

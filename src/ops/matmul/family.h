@@ -38,14 +38,7 @@ typedef struct matmul_call {
     bool weights_frozen;
 } matmul_call;
 
-/* Room for an operation and all that it points to. */
-typedef struct matmul_encoding {
-    _Alignas(64) unsigned char values[768];
-    op_arg args[24];
-    op op;
-    size_t values_used;
-    bool loads_early; /* set if the weights are read ahead of the stream's order */
-} matmul_encoding;
+typedef encoding matmul_encoding;
 
 /* A family's kernel, ready to run; the first member of the family's own struct. Commands keep
  * `resource` alive, so its destructor is where the program or the library's state goes. */

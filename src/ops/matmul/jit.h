@@ -45,35 +45,5 @@ static inline bool is_power_of_two_within(int32_t value, int32_t least, int32_t 
     return value >= least && value <= most && (value & (value - 1)) == 0;
 }
 
-/* Starts a launch of `x` by `y` blocks of `threads`, with no arguments. The family may then set its
- * other fields: shared_bytes, cluster, flags. */
-static inline op_launch *encode_launch(matmul_encoding *encoding, const jit_kernel *kernel,
-                                       uint32_t x, uint32_t y, uint32_t threads) {
-    encoding->op.kind = OP_LAUNCH;
-    encoding->op.launch = (op_launch){.kernel = kernel->entry,
-                                      .grid = {x, y, 1},
-                                      .block = {threads, 1, 1},
-                                      .args = encoding->args};
-    return &encoding->op.launch;
-}
-
-/* Appends an argument of `size` bytes, and returns where to write it. `alignment` is up to 64. */
-static inline void *encode_room(matmul_encoding *encoding, size_t size, size_t alignment) {
-    const size_t start = (encoding->values_used + alignment - 1) & ~(alignment - 1);
-    encoding->values_used = start + size;
-    encoding->args[encoding->op.launch.arg_count++] =
-        (op_arg){.kind = OP_ARG_VALUE, .size = (uint32_t)size, .value = encoding->values + start};
-    return encoding->values + start;
-}
-
-/* Appends a value of that type: ENCODE(encoding, int32_t, (int32_t)call->m). */
-#define ENCODE(encoding, type, value)                                                              \
-    (*(type *)encode_room(encoding, sizeof(type), _Alignof(type)) = (value))
-
-static inline void encode_memory(matmul_encoding *encoding, op_memory memory) {
-    encoding->args[encoding->op.launch.arg_count++] =
-        (op_arg){.kind = OP_ARG_MEMORY, .size = sizeof(void *), .memory = memory};
-}
-
 /* Appends the arguments for MATMUL_PARAMETERS (kernels/opencl/matmul/epilogue.h). */
 void encode_opencl_operands(matmul_encoding *encoding, const matmul_call *call);

@@ -24,7 +24,7 @@ typedef struct matmul_run {
     const char *caller;
     bool may_load_early;
     operand operands[OPERAND_COUNT]; /* those not in use have no resource */
-    matmul_encoding encoding;
+    matmul_call call;
     command_use uses[OPERAND_COUNT + 1];
     command command;
 } matmul_run;
@@ -127,11 +127,19 @@ static lathe_status check_overlaps(const matmul_run *run) {
     return LATHE_OK;
 }
 
-static lathe_status encode(matmul_run *run, const lathe_matmul *plan, const plan_band *band,
-                           int64_t m, float alpha, float beta) {
+static lathe_status encode(const encoder *self, op_memory scratch, encoding *out) {
+    const plan_band *band = self->context;
+    matmul_call call = *(const matmul_call *)self->state;
+    if (self->scratch_size)
+        call.workspace = scratch;
+    return band->choice.family->encode(band->kernel, &call, out);
+}
+
+static void set_call(matmul_run *run, const lathe_matmul *plan, int64_t m, float alpha,
+                     float beta) {
     const operand *it = run->operands;
     const bool in_place = !it[RESIDUAL].range.resource;
-    const matmul_call call = {.a = it[A].range.memory,
+    run->call = (matmul_call){.a = it[A].range.memory,
                               .b = it[B].range.memory,
                               .gate = it[GATE].range.memory,
                               .bias = it[BIAS].range.memory,
@@ -144,10 +152,6 @@ static lathe_status encode(matmul_run *run, const lathe_matmul *plan, const plan
                               .beta = beta,
                               .weights_frozen = run->may_load_early && it[B].range.frozen &&
                                                 (!plan->problem.gated || it[GATE].range.frozen)};
-    run->encoding.op = (op){.kind = OP_LAUNCH, .launch.args = run->encoding.args};
-    run->encoding.values_used = 0;
-    run->encoding.loads_early = false;
-    return band->choice.family->encode(band->kernel, &call, &run->encoding);
 }
 
 static lathe_status prepare(matmul_run *run, lathe_matmul *plan, const lathe_matmul_args *given,
@@ -165,7 +169,7 @@ static lathe_status prepare(matmul_run *run, lathe_matmul *plan, const lathe_mat
         run->operands[i].range = (buffer_range){0};
     TRY(place_operands(run, plan, &args, beta));
     TRY(check_overlaps(run));
-    TRY(encode(run, plan, band, args.m, alpha, beta));
+    set_call(run, plan, args.m, alpha, beta);
 
     size_t count = 0;
     run->uses[count++] = (command_use){&plan->resource, ACCESS_ANY};
@@ -174,17 +178,19 @@ static lathe_status prepare(matmul_run *run, lathe_matmul *plan, const lathe_mat
         if (i <= WORKSPACE && range->frozen)
             return FAIL(LATHE_ERROR_INVALID, "%s: %s is frozen; thaw it to write it", caller,
                         run->operands[i].name);
-        const bool early = run->encoding.loads_early && (i == B || i == GATE);
+        const bool early = run->call.weights_frozen && (i == B || i == GATE);
         if (range->resource)
             run->uses[count++] = (command_use){range->resource, i <= WORKSPACE ? ACCESS_WRITE
-                                                                : early        ? ACCESS_EARLY
+                                                                : early        ? ACCESS_MAY_BE_EARLY
                                                                                : ACCESS_ANY};
     }
-    run->command = (command){.op = run->encoding.op,
-                             .name = band->name,
-                             .owner = &plan->resource,
-                             .uses = run->uses,
-                             .use_count = count};
+    run->command =
+        (command){.encoder = {encode, band, &run->call, sizeof run->call,
+                              run->call.workspace.handle ? 0 : band->kernel->workspace_bytes},
+                  .name = band->name,
+                  .owner = &plan->resource,
+                  .uses = run->uses,
+                  .use_count = count};
     return LATHE_OK;
 }
 

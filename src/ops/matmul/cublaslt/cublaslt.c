@@ -166,17 +166,17 @@ static void *pointer_to(op_memory memory) {
 }
 
 static int multiply(const cublaslt_work *work, const descriptors *d, const lt_algorithm *algorithm,
-                    op_memory workspace, void *stream) {
+                    void *stream) {
     const matmul_call *call = &work->call;
     const op_memory residual = call->residual.handle ? call->residual : call->c;
     return cublaslt.matmul(work->kernel->handle, &d->operation, &call->alpha, pointer_to(call->b),
                            &d->weights, pointer_to(call->a), &d->a, &call->beta,
                            pointer_to(residual), &d->residual, pointer_to(call->c), &d->c,
-                           algorithm, pointer_to(workspace), work->kernel->base.workspace_bytes,
-                           stream);
+                           algorithm, pointer_to(call->workspace),
+                           work->kernel->base.workspace_bytes, stream);
 }
 
-static lathe_status enqueue_in_scope(const cublaslt_work *work, op_memory workspace, void *stream) {
+static lathe_status enqueue_in_scope(const cublaslt_work *work, void *stream) {
     const cublaslt_kernel *kernel = work->kernel;
     const matmul_call *call = &work->call;
     const uint64_t addresses = cuda_address(call->a) | cuda_address(call->b) |
@@ -186,39 +186,36 @@ static lathe_status enqueue_in_scope(const cublaslt_work *work, op_memory worksp
                              (call->ldr != kernel->problem.ldc ? OTHER_LDR : 0);
     descriptors d;
     TRY(describe(&kernel->problem, call->m, call->ldr, cuda_address(call->bias), &d));
-    int status = multiply(work, &d, &kernel->algorithms[variant], workspace, stream);
+    int status = multiply(work, &d, &kernel->algorithms[variant], stream);
     if (status == LT_NOT_SUPPORTED) {
         /* The algorithm was chosen for the band's largest M, with the residual in place. */
         lt_candidate candidates[RANKS];
         int found;
         TRY(suggest(kernel, &d, variant, kernel->base.workspace_bytes, candidates, &found));
         for (int i = 0; i < found && status == LT_NOT_SUPPORTED; i++)
-            status = multiply(work, &d, &candidates[i].algorithm, workspace, stream);
+            status = multiply(work, &d, &candidates[i].algorithm, stream);
     }
     return cublaslt_check(status, "cublasLtMatmul");
 }
 
 /* Relaxed, because the library loads a kernel at its first use, which may be inside a capture. */
-static lathe_status enqueue(void *stream, const void *state, op_memory scratch) {
+static lathe_status enqueue(void *stream, const void *state, op_memory unused) {
+    (void)unused;
     const cublaslt_work *work = state;
     cuda_scope scope;
     TRY(cuda_enter_relaxed(work->kernel->base.resource.device->handle, &scope));
-    const lathe_status status = enqueue_in_scope(
-        work, work->call.workspace.handle ? work->call.workspace : scratch, stream);
+    const lathe_status status = enqueue_in_scope(work, stream);
     cuda_leave(&scope);
     return status;
 }
 
 static lathe_status encode(const matmul_kernel *kernel, const matmul_call *call,
                            matmul_encoding *encoding) {
-    cublaslt_work *work = (cublaslt_work *)(void *)encoding->values;
+    cublaslt_work *work = encode_bytes(encoding, sizeof *work, _Alignof(cublaslt_work));
     *work = (cublaslt_work){(const cublaslt_kernel *)kernel, *call};
-    encoding->op =
+    *encode_op(encoding) =
         (op){.kind = OP_NATIVE,
-             .native = {.enqueue = enqueue,
-                        .state = work,
-                        .state_size = sizeof *work,
-                        .scratch_size = call->workspace.handle ? 0 : kernel->workspace_bytes}};
+             .native = {.enqueue = enqueue, .state = work, .state_size = sizeof *work}};
     return LATHE_OK;
 }
 

@@ -101,8 +101,8 @@ static lathe_status encode(const matmul_kernel *base, const matmul_call *call,
     const jit_kernel *kernel = (const jit_kernel *)base;
     const int32_t *s = kernel->settings.values;
     op_launch *launch =
-        encode_launch(encoding, kernel, (uint32_t)block_count(&kernel->problem, call->m, s), 1,
-                      (uint32_t)(s[WARPS_M] * s[WARPS_N] * s[WARPS_K] * 32));
+        encode_launch(encoding, kernel->entry, (uint32_t)block_count(&kernel->problem, call->m, s),
+                      1, (uint32_t)(s[WARPS_M] * s[WARPS_N] * s[WARPS_K] * 32));
     launch->shared_bytes = (uint32_t)shared_bytes(&kernel->problem, s);
     launch->flags = LATHE_LAUNCH_DEPENDENT;
     encode_cuda_operands(encoding, call);

@@ -69,7 +69,7 @@ static lathe_status encode(const matmul_kernel *base, const matmul_call *call,
                            matmul_encoding *encoding) {
     const jit_kernel *kernel = (const jit_kernel *)base;
     const int64_t blocks = block_count(&kernel->problem, call->m, kernel->settings.values);
-    encode_launch(encoding, kernel, (uint32_t)blocks, 1, THREADS);
+    encode_launch(encoding, kernel->entry, (uint32_t)blocks, 1, THREADS);
     encode_cuda_operands(encoding, call);
     return LATHE_OK;
 }

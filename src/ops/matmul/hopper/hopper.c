@@ -17,12 +17,6 @@ typedef struct hopper_inputs {
     uint64_t a, b, gate;
 } hopper_inputs;
 
-/* A, and two widths of two weight matrices. */
-_Static_assert(5 * sizeof(CUtensorMap) + sizeof(hopper_inputs) + sizeof(cuda_epilogue) +
-                       2 * sizeof(int32_t) ==
-                   HOPPER_MOST_ARGUMENT_BYTES,
-               "the arguments have changed");
-
 lathe_status hopper_check(const lathe_device_info *device, const matmul_problem *problem,
                           matmul_band band) {
     if (device->compute_capability != 90)
@@ -108,7 +102,7 @@ static lathe_status encode_arguments(matmul_encoding *encoding, const matmul_pro
 lathe_status hopper_encode(matmul_encoding *encoding, const jit_kernel *kernel,
                            const matmul_call *call, hopper_boxes boxes, uint32_t blocks,
                            int32_t cluster, int32_t threads, int32_t shared_bytes) {
-    op_launch *launch = encode_launch(encoding, kernel, blocks, 1, (uint32_t)threads);
+    op_launch *launch = encode_launch(encoding, kernel->entry, blocks, 1, (uint32_t)threads);
     launch->shared_bytes = (uint32_t)shared_bytes;
     launch->flags = LATHE_LAUNCH_DEPENDENT;
     if (cluster > 1)

@@ -31,8 +31,6 @@ typedef struct hopper_boxes {
     bool wide_fetches;      /* a miss in the L2 brings the next slab of the row too */
 } hopper_boxes;
 
-enum { HOPPER_MOST_ARGUMENT_BYTES = 712 }; /* that hopper_encode() adds */
-
 /* Encodes a dependent launch of `blocks` in clusters of `cluster`, with the arguments that both
  * kernels start with. */
 lathe_status hopper_encode(matmul_encoding *encoding, const jit_kernel *kernel,

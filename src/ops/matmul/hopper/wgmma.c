@@ -69,10 +69,6 @@ static hopper_boxes boxes_for(wgmma_work work, int32_t narrow_n) {
         .wide_fetches = work.m > s[TILE_M] || s[TRANSPOSED]};
 }
 
-_Static_assert(HOPPER_MOST_ARGUMENT_BYTES + sizeof(wgmma_tiling) <=
-                   sizeof((matmul_encoding *)0)->values,
-               "an encoding is too small");
-
 static lathe_status encode(const matmul_kernel *base, const matmul_call *call,
                            matmul_encoding *encoding) {
     const wgmma_kernel *kernel = (const wgmma_kernel *)base;

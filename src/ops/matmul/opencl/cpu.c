@@ -98,7 +98,7 @@ static lathe_status encode(const matmul_kernel *base, const matmul_call *call,
     const jit_kernel *kernel = (const jit_kernel *)base;
     const int32_t *s = kernel->settings.values;
     const int64_t block_n = s[BLOCK_PANELS] * panel_columns(&kernel->problem, s);
-    encode_launch(encoding, kernel, (uint32_t)CEIL_DIV(call->m, s[BLOCK_M]),
+    encode_launch(encoding, kernel->entry, (uint32_t)CEIL_DIV(call->m, s[BLOCK_M]),
                   (uint32_t)CEIL_DIV(kernel->problem.n, block_n), 1);
     encode_opencl_operands(encoding, call);
     return LATHE_OK;

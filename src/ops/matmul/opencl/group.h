@@ -37,7 +37,7 @@ static inline lathe_status encode_groups(matmul_encoding *encoding, const jit_ke
     if (groups > INT32_MAX)
         return FAIL(LATHE_ERROR_UNSUPPORTED, "C has %lld tiles, and a launch takes up to %d",
                     (long long)groups, INT32_MAX);
-    encode_launch(encoding, kernel, (uint32_t)groups, 1, (uint32_t)threads);
+    encode_launch(encoding, kernel->entry, (uint32_t)groups, 1, (uint32_t)threads);
     encode_opencl_operands(encoding, call);
     return LATHE_OK;
 }

@@ -1,0 +1,15 @@
+#include "core/stream/encoding.h"
+
+#include "base/error.h"
+
+lathe_status encoder_run(const encoder *work, op_memory scratch, encoding *out) {
+    out->op_count = out->arg_count = out->bytes_used = 0;
+    out->loads_early = out->overflowed = false;
+    TRY(work->encode(work, scratch, out));
+    if (out->overflowed || out->op_count == 0)
+        return FAIL(LATHE_ERROR_UNSUPPORTED,
+                    "a command holds 1 to %d operations, with %d arguments of %d bytes in all and "
+                    "%d in each, and this one does not fit",
+                    ENCODING_MAX_OPS, ENCODING_MAX_ARGS, ENCODING_MAX_BYTES, ENCODING_MAX_VALUE);
+    return LATHE_OK;
+}
