@@ -81,7 +81,9 @@ LATHE_API lathe_status lathe_buffer_thaw(lathe_buffer *buffer);
 LATHE_API bool lathe_buffer_is_frozen(const lathe_buffer *buffer);
 
 /* A pool keeps released memory for reuse. What it holds idle beyond its release threshold goes back
- * to the driver when a stream is synchronised or the pool has to grow. */
+ * to the driver when a stream is synchronised or the pool has to grow. Whatever the threshold, it
+ * frees idle memory that the device has finished with rather than grow past four times its peak
+ * use plus 32 MiB. */
 typedef struct lathe_pool_stats {
     size_t struct_size;
     uint64_t used_bytes; /* in live buffers */

@@ -1,15 +1,27 @@
 /* An open device. Wherever a function takes `caller`, that is the public call's name, for messages.
  *
  * Locks, outermost first: an executable's, streams' (by index), an event's or a capture's, then
- * the device's two. A stream's lock is only tried, never waited for, on the way of a release. */
+ * the device's two, then a roster's. A stream's lock is only tried, never waited for, on the way of
+ * a release. */
 #pragma once
 
 #include "backends/backend.h"
 #include "base/error.h"
 #include "base/fork_guard.h"
+#include "base/roster.h"
 #include "core/stream/resource.h"
 
 #include <pthread.h>
+
+/* The sets that a device sorts its streams into, so that a call visits only those that matter. */
+typedef enum stream_set {
+    STREAMS_OPEN,    /* with a stream of the driver's */
+    STREAMS_VACANT,  /* the others, which later streams take the place of */
+    STREAMS_EXPOSED, /* open ones that the caller may be capturing */
+    STREAMS_WATCHED, /* released, or holding up something that is */
+    STREAMS_POOLED,  /* perhaps still using an idle block */
+    STREAM_SET_COUNT,
+} stream_set;
 
 struct lathe_device {
     const backend *backend;
@@ -18,6 +30,7 @@ struct lathe_device {
     const lathe_device_info *info; /* the entry's */
 
     refcount references;
+    void (*close)(lathe_device *device); /* at the last of them */
     /* The caller's references, and streams. When the last goes, the device finishes its work. */
     refcount owners;
     /* Moves whenever a buffer is frozen or thawed. */
@@ -27,12 +40,14 @@ struct lathe_device {
     pthread_mutex_t
         lock; /* for `lost_reason`, `finished`, and each stream's state and `released` */
     char lost_reason[256];
-    _Atomic(lathe_stream *) streams; /* only grows: a released stream is used again */
-    lathe_stream *private_stream;    /* sets the contents of new buffers */
-    resource *finished;              /* released, and no longer in use */
+    roster streams[STREAM_SET_COUNT];
+    atomic_uint stream_places;    /* open and vacant */
+    lathe_stream *private_stream; /* sets the contents of new buffers */
+    resource *finished;           /* released, and no longer in use */
 
     pthread_mutex_t pool_lock; /* for all that is in the pools */
-    lathe_pool *pools;
+    list pools, surplus_pools; /* all, and those that may hold more than they should keep */
+    uint64_t reserved_bytes;   /* by all pools of device memory */
     lathe_pool *default_pool, *pinned_pool, *scratch_pool;
     lathe_pool *reserve_pool; /* scratch for callers' captures */
     atomic_size_t reserve_size;
@@ -46,7 +61,11 @@ static inline lathe_device *device_retain(lathe_device *device) {
     refcount_retain(&device->references);
     return device;
 }
-void device_release(lathe_device *device);
+
+static inline void device_release(lathe_device *device) {
+    if (device && !is_forked_child() && refcount_release(&device->references))
+        device->close(device);
+}
 
 lathe_status device_report_lost(lathe_device *device, const char *caller);
 void device_mark_lost(lathe_device *device);

@@ -43,7 +43,7 @@ lathe_status lathe_stream_wrap(lathe_device *device, const lathe_wrap_desc *desc
     TRY(stream_adopt(device, handle, stream));
     (*stream)->release_handle = wrap.release;
     (*stream)->release_user = wrap.user;
-    (*stream)->exposed = true;
+    stream_expose(*stream);
     return LATHE_OK;
 }
 
@@ -107,7 +107,7 @@ lathe_status lathe_stream_native(lathe_stream *stream, void **handle) {
     REQUIRE_OUTPUT(handle);
     REQUIRE(stream);
     TRY(fork_check(__func__));
-    stream->exposed = true;
+    stream_expose(stream);
     *handle = stream->device->backend->stream_native(stream->handle);
     return LATHE_OK;
 }

@@ -146,7 +146,7 @@ static lathe_status set_frozen(resource *memory, bool frozen, const char *caller
         return LATHE_OK;
     if (frozen) {
         TRY(timeline_wait_for_uses(memory, caller));
-        for (lathe_stream *stream = device->streams; stream; stream = stream->next)
+        FOR_EACH_STREAM (stream, device, STREAMS_OPEN)
             TRY(wait_for_unstamped_work(stream, caller));
     }
     memory->frozen = frozen;

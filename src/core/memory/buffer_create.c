@@ -2,7 +2,7 @@
 #include "base/sized.h"
 #include "base/util.h"
 #include "core/memory/pool.h"
-#include "core/stream/collect.h"
+#include "core/memory/reclaim.h"
 #include "core/stream/timeline.h"
 
 #include <inttypes.h>
@@ -101,7 +101,7 @@ lathe_status lathe_buffer_create(lathe_stream *stream, const lathe_buffer_desc *
     TRY(read_desc(stream, desc, __func__, &options));
     TRY(choose_stream(stream, &options, &stream));
     allocation *memory;
-    TRY(pool_allocate(options.pool, (pool_request){options.size, stream, .may_queue = true},
+    TRY(pool_allocate(options.pool, (pool_request){options.size, stream, .flexible = true},
                       &memory));
     return finish(stream, memory, &options, __func__, buffer);
 }

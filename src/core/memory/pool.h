@@ -12,6 +12,9 @@ void pools_close(lathe_device *device);
 typedef enum trim_goal { TRIM_TO_THRESHOLD, TRIM_ALL } trim_goal;
 void pools_trim(lathe_device *device, trim_goal goal);
 
+/* Learns which idle blocks have finished, and brings back those that finished objects held. */
+void pools_catch_up(lathe_device *device);
+
 /* What all pools hold of the device's memory. */
 uint64_t pools_reserved_bytes(lathe_device *device);
 
@@ -19,8 +22,9 @@ typedef struct pool_request {
     size_t size;
     /* A block that only this stream is using will do. NULL asks for one that none is. */
     const lathe_stream *stream;
-    /* Rather than grow without end, take a busy block; its first use is ordered after the last. */
-    bool may_queue;
+    /* Rather than grow without end, take a much larger block or a busy one, whose first use is then
+     * ordered after the last. A new block may have room to grow into. */
+    bool flexible;
 } pool_request;
 
 /* Out of memory comes only after device_reclaim() and a retry. Hold no stream's lock. */

@@ -122,7 +122,7 @@ static lathe_status copy_with_host(lathe_stream *stream, lathe_buffer *buffer, s
     TRY(stream_submit_and_wait(stream, &work,
                                "it waits for the stream, which is capturing; use "
                                "lathe_buffer_copy() with a pinned buffer"));
-    device_collect(stream->device);
+    stream_collect(stream);
     return LATHE_OK;
 }
 

@@ -1,4 +1,5 @@
 #include "base/sized.h"
+#include "core/memory/reclaim.h"
 #include "core/stream/collect.h"
 #include "core/stream/timeline.h"
 
@@ -18,11 +19,11 @@ lathe_status lathe_event_create(lathe_device *device, const lathe_event_desc *de
     if (!event)
         return FAIL_NO_HOST_MEMORY();
     event->timing = options.flags & LATHE_EVENT_TIMING;
-    const lathe_status status =
-        device->backend->event_create(device->handle, event->timing, &event->handle);
+    const lathe_status status = RECLAIMING(
+        device, device->backend->event_create(device->handle, event->timing, &event->handle));
     if (status != LATHE_OK) {
         free(event);
-        return device_note(device, status);
+        return status;
     }
     refcount_init(&event->references);
     event->device = device_retain(device);
@@ -84,35 +85,40 @@ static lathe_status wait_locked(lathe_stream *stream, lathe_event *event) {
     if (event->state == EVENT_CAPTURED || capture_is_active(&stream->capture))
         return capture_wait(&stream->capture, &event->capture);
     if (event->state == EVENT_FOREIGN)
-        stream->exposed = true; /* it joins the caller's capture */
+        stream_expose(stream); /* it joins the caller's capture */
     else
         stream->submitted++;
     return stream->device->backend->stream_wait(stream->handle, event->handle);
 }
 
-static lathe_status with_both_locked(lathe_stream *stream, lathe_event *event,
-                                     lathe_status (*step)(lathe_stream *, lathe_event *),
-                                     const char *caller) {
-    TRY(device_check(stream->device, caller));
-    TRY(device_check_same(stream->device, event->device, "the event", caller));
+typedef lathe_status event_step(lathe_stream *stream, lathe_event *event);
+
+static lathe_status with_both_locked(lathe_stream *stream, lathe_event *event, event_step *step) {
     pthread_mutex_lock(&stream->lock);
     pthread_mutex_lock(&event->lock);
     const lathe_status status = step(stream, event);
     pthread_mutex_unlock(&event->lock);
     pthread_mutex_unlock(&stream->lock);
-    return device_note(stream->device, status);
+    return status;
+}
+
+static lathe_status run_step(lathe_stream *stream, lathe_event *event, event_step *step,
+                             const char *caller) {
+    TRY(device_check(stream->device, caller));
+    TRY(device_check_same(stream->device, event->device, "the event", caller));
+    return RECLAIMING(stream->device, with_both_locked(stream, event, step));
 }
 
 lathe_status lathe_event_record(lathe_event *event, lathe_stream *stream) {
     REQUIRE(event);
     REQUIRE(stream);
-    return with_both_locked(stream, event, record_locked, __func__);
+    return run_step(stream, event, record_locked, __func__);
 }
 
 lathe_status lathe_stream_wait(lathe_stream *stream, lathe_event *event) {
     REQUIRE(stream);
     REQUIRE(event);
-    return with_both_locked(stream, event, wait_locked, __func__);
+    return run_step(stream, event, wait_locked, __func__);
 }
 
 /* Where the event was last recorded; the stream is NULL if nowhere. */
@@ -149,7 +155,7 @@ static lathe_status observe(lathe_event *event, bool wait, const char *caller) {
     /* The answer may be about a record that another thread has made meanwhile. */
     if (event->records == place.records)
         sequence_raise(&place.stream->completed, place.sequence);
-    device_collect(event->device);
+    stream_collect(place.stream);
     return LATHE_OK;
 }
 

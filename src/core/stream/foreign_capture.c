@@ -21,13 +21,6 @@ static void finish(void *user) {
         continue;
 }
 
-lathe_status foreign_capture_query(const backend *backend, backend_stream *stream,
-                                   bool *capturing) {
-    *capturing = false;
-    return backend->graphs->is_capturing ? backend->graphs->is_capturing(stream, capturing)
-                                         : LATHE_OK;
-}
-
 lathe_status foreign_capture_pin(const backend *backend, backend_stream *stream,
                                  const command *command, resource *scratch) {
     pin *held = malloc(sizeof *held + (command->use_count + 1) * sizeof *held->resources);

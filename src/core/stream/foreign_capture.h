@@ -3,10 +3,15 @@
  * graph instead. Nothing else may be enqueued on the stream, or asked of it, meanwhile. */
 #pragma once
 
-#include "backends/backend.h"
+#include "backends/graph.h"
 #include "core/stream/command.h"
 
-lathe_status foreign_capture_query(const backend *backend, backend_stream *stream, bool *capturing);
+static inline lathe_status foreign_capture_query(const backend *backend, backend_stream *stream,
+                                                 bool *capturing) {
+    *capturing = false;
+    return backend->graphs->is_capturing ? backend->graphs->is_capturing(stream, capturing)
+                                         : LATHE_OK;
+}
 
 /* Before the command is submitted: keeps its resources, and `scratch` unless that is NULL, alive as
  * long as the caller's graph and its executables. */

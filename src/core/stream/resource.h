@@ -26,7 +26,9 @@ struct resource {
     bool recycled;
     atomic_uint captures; /* uses by captures that have not ended, which forbid freezing */
     stamp stamps[2];      /* a chain, which goes on in the heap */
-    resource *next_released;
+    /* After the last release: the number that it waits for, and its place in a heap or a list. */
+    uint64_t awaited;
+    resource *later[2];
 };
 
 /* Starts with one reference. */
@@ -39,6 +41,9 @@ static inline void resource_retain(resource *self) {
 /* Never waits and never fails. Takes NULL. It may destroy other released resources of the device,
  * so a `destroy` must take no lock that is held around a release. */
 void resource_release(resource *self);
+
+/* Gives a recycled resource a new life, whose first use on any stream comes after the old ones. */
+void resource_revive(resource *self);
 
 static inline bool resource_is_frozen(const resource *self) {
     return atomic_load_explicit(&self->frozen, memory_order_acquire);
@@ -60,8 +65,8 @@ lathe_status resource_inherit_uses(resource *part, const resource *whole);
 /* Finds or claims the stamp for a stream. NULL if the host is out of memory. */
 stamp *resource_stamp(resource *self, lathe_stream *stream);
 
-/* The stream of a use that is not known to have ended, other than `except`; NULL if none. */
-lathe_stream *resource_busy_on(const resource *self, const lathe_stream *except);
+/* A use that is not known to have ended, on a stream other than `except`; NULL if none. */
+const stamp *resource_busy_on(const resource *self, const lathe_stream *except);
 
 /* Frees the stamps that are in the heap. */
 void resource_drop_stamps(resource *self);

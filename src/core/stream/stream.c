@@ -3,6 +3,7 @@
 #include "base/sized.h"
 #include "base/util.h"
 #include "core/memory/buffer.h"
+#include "core/memory/reclaim.h"
 #include "core/stream/collect.h"
 #include "core/stream/timeline.h"
 
@@ -10,44 +11,36 @@
 #include <stdlib.h>
 
 /* A vacant place is complete up to its last number, so the stamps that name it stay true. */
-static bool occupy(lathe_stream *stream, backend_stream *handle) {
-    if (stream->state != STREAM_VACANT)
-        return false;
-    pthread_mutex_lock(&stream->lock);
-    pthread_mutex_lock(&stream->device->lock);
-    const bool vacant = stream->state == STREAM_VACANT;
-    if (vacant) {
-        stream->handle = handle;
-        stream->exposed = false;
-        stream->release_handle = NULL;
-        refcount_init(&stream->references);
-        stream->state = STREAM_LIVE;
-    }
-    pthread_mutex_unlock(&stream->device->lock);
-    pthread_mutex_unlock(&stream->lock);
-    return vacant;
+static lathe_stream *find_place(lathe_device *device) {
+    lathe_stream *stream =
+        stream_of_entry(roster_take(&device->streams[STREAMS_VACANT]), STREAMS_VACANT);
+    if (stream)
+        return stream;
+    stream = calloc(1, sizeof *stream);
+    if (!stream)
+        return NULL;
+    stream->device = device;
+    stream->index = device->stream_places++;
+    pthread_mutex_init(&stream->lock, NULL);
+    return stream;
 }
 
 lathe_status stream_install(lathe_device *device, backend_stream *handle, lathe_stream **result) {
-    for (lathe_stream *it = device->streams; it; it = it->next) {
-        if (occupy(it, handle)) {
-            *result = it;
-            return LATHE_OK;
-        }
-    }
-    lathe_stream *stream = calloc(1, sizeof *stream);
+    lathe_stream *stream = find_place(device);
     if (!stream) {
         device->backend->stream_destroy(handle);
         return FAIL_NO_HOST_MEMORY();
     }
-    stream->device = device;
-    pthread_mutex_init(&stream->lock, NULL);
-    occupy(stream, handle);
+    pthread_mutex_lock(&stream->lock);
     pthread_mutex_lock(&device->lock);
-    stream->next = device->streams;
-    stream->index = stream->next ? stream->next->index + 1 : 0;
-    device->streams = stream;
+    stream->handle = handle;
+    stream->exposed = false;
+    stream->release_handle = NULL;
+    refcount_init(&stream->references);
+    stream->state = STREAM_LIVE;
+    stream_join(stream, STREAMS_OPEN);
     pthread_mutex_unlock(&device->lock);
+    pthread_mutex_unlock(&stream->lock);
     *result = stream;
     return LATHE_OK;
 }
@@ -59,13 +52,19 @@ lathe_status stream_adopt(lathe_device *device, backend_stream *handle, lathe_st
     return LATHE_OK;
 }
 
-void stream_free(lathe_stream *stream) {
+static void free_place(lathe_stream *stream) {
     if (stream->fence.event)
         stream->device->backend->event_destroy(stream->fence.event);
     if (stream->signal.event)
         stream->device->backend->event_destroy(stream->signal.event);
     pthread_mutex_destroy(&stream->lock);
     free(stream);
+}
+
+void streams_free(lathe_device *device) {
+    for (stream_set set = STREAMS_OPEN; set <= STREAMS_VACANT; set++)
+        for (roster_entry *entry; (entry = roster_take(&device->streams[set]));)
+            free_place(stream_of_entry(entry, set));
 }
 
 lathe_status lathe_stream_create(lathe_device *device, const lathe_stream_desc *desc,
@@ -77,7 +76,7 @@ lathe_status lathe_stream_create(lathe_device *device, const lathe_stream_desc *
     TRY(device_check(device, __func__));
     const int priority = (int)MAX(MIN(options.priority, SHRT_MAX), -SHRT_MAX);
     backend_stream *handle;
-    TRY(device_note(device, device->backend->stream_create(device->handle, priority, &handle)));
+    TRY(RECLAIMING(device, device->backend->stream_create(device->handle, priority, &handle)));
     return stream_adopt(device, handle, stream);
 }
 
@@ -101,7 +100,7 @@ void lathe_stream_release(lathe_stream *stream) {
     drop_scratch(&stream->scratch);
     drop_scratch(&stream->capture_scratch);
     timeline_seal(stream);
-    device_collect(device);
+    stream_collect(stream);
     lathe_device_release(device);
 }
 
@@ -137,7 +136,7 @@ lathe_status lathe_stream_synchronize(lathe_stream *stream) {
     TRY(device_check(stream->device, __func__));
     TRY(stream_check_not_capturing(stream, __func__));
     TRY(timeline_wait(stream, __func__));
-    device_settle(stream->device);
+    device_settle(stream->device, stream);
     return LATHE_OK;
 }
 
@@ -155,6 +154,6 @@ lathe_status lathe_stream_query(lathe_stream *stream) {
     if (status == LATHE_ERROR_NOT_READY)
         return FAIL(status, "%s: the stream's work is still running", __func__);
     if (status == LATHE_OK)
-        device_collect(device);
+        stream_collect(stream);
     return status;
 }

@@ -3,6 +3,7 @@
  * later stream, so a stamp never dangles. */
 #pragma once
 
+#include "base/util.h"
 #include "core/device/device.h"
 #include "core/graph/capture.h"
 #include "core/stream/foreign_capture.h"
@@ -47,14 +48,45 @@ struct lathe_stream {
     allocation *scratch, *capture_scratch;
     uint64_t capture_scratch_id;
 
-    _Atomic(resource *) released; /* those that wait for this stream; under the device's lock */
-    uint64_t swept;               /* `completed` when that list was last gone through */
+    resource *released; /* a heap of those that wait for this stream; under the device's lock */
+    uint64_t last_pooled_use; /* of a block that went idle; under the pools' lock */
 
     void (*release_handle)(void *user);
     void *release_user;
     unsigned index;
-    lathe_stream *next;
+    roster_entry entries[STREAM_SET_COUNT];
 };
+
+static inline bool stream_is_in(const lathe_stream *stream, stream_set set) {
+    return roster_has(&stream->entries[set]);
+}
+
+static inline void stream_join(lathe_stream *stream, stream_set set) {
+    roster_add(&stream->device->streams[set], &stream->entries[set]);
+}
+
+static inline void stream_leave(lathe_stream *stream, stream_set set) {
+    roster_remove(&stream->device->streams[set], &stream->entries[set]);
+}
+
+static inline lathe_stream *stream_of_entry(roster_entry *entry, stream_set set) {
+    return entry ? CONTAINER_OF(entry - set, lathe_stream, entries) : NULL;
+}
+
+/* Needs no lock, and holds none in its body. A stream may have left the set when its turn comes. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `it` is a declarator */
+#define FOR_EACH_STREAM(it, device, set)                                                           \
+    for (roster_cursor it##_cursor = {0}, *it##_walk = &it##_cursor; it##_walk; it##_walk = NULL)  \
+        for (lathe_stream * it;                                                                    \
+             (it = stream_of_entry(roster_next(&(device)->streams[set], it##_walk), set));)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+static inline void stream_expose(lathe_stream *stream) {
+    if (stream->exposed)
+        return;
+    stream_join(stream, STREAMS_EXPOSED);
+    stream->exposed = true;
+}
 
 struct lathe_event {
     refcount references;
@@ -103,5 +135,5 @@ lathe_status stream_install(lathe_device *device, backend_stream *handle, lathe_
 /* The same, for a stream that goes to the caller, and so owns the device. */
 lathe_status stream_adopt(lathe_device *device, backend_stream *handle, lathe_stream **stream);
 
-/* For a device that is closing: frees a stream whose driver's stream is gone. */
-void stream_free(lathe_stream *stream);
+/* For a device that is closing: frees the places of its streams. */
+void streams_free(lathe_device *device);

@@ -29,9 +29,10 @@ static bool may_touch(const lathe_stream *stream) {
     return query_foreign(stream, &capturing) == LATHE_OK && !capturing;
 }
 
-static void set_state(lathe_stream *stream, stream_state state) {
+static void set_released(lathe_stream *stream, stream_state state) {
     pthread_mutex_lock(&stream->device->lock);
     stream->state = state;
+    stream_join(stream, STREAMS_WATCHED);
     pthread_mutex_unlock(&stream->device->lock);
 }
 
@@ -40,7 +41,7 @@ static void try_seal(lathe_stream *stream) {
     const bool covered = stream_has_passed(stream, stream->submitted) ||
                          stream->fence.sequence == stream->submitted ||
                          (may_touch(stream) && record_mark(stream, &stream->fence) == LATHE_OK);
-    set_state(stream, covered ? STREAM_SEALED : STREAM_RELEASED);
+    set_released(stream, covered ? STREAM_SEALED : STREAM_RELEASED);
 }
 
 void timeline_seal(lathe_stream *stream) {
@@ -78,6 +79,13 @@ void timeline_poll(lathe_stream *stream) {
     poll_locked(stream);
     error_unmute();
     pthread_mutex_unlock(&stream->lock);
+}
+
+uint64_t timeline_submitted(lathe_stream *stream) {
+    pthread_mutex_lock(&stream->lock);
+    const uint64_t submitted = stream->submitted;
+    pthread_mutex_unlock(&stream->lock);
+    return submitted;
 }
 
 static lathe_status refuse_foreign(const char *caller) {

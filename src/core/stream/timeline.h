@@ -18,6 +18,9 @@ static inline bool stream_has_passed(const lathe_stream *stream, uint64_t sequen
 /* Asks the driver, and sees that a later poll will learn more. Never waits and never fails. */
 void timeline_poll(lathe_stream *stream);
 
+/* The number of its last command. */
+uint64_t timeline_submitted(lathe_stream *stream);
+
 /* Waits for a stream in any state. Refused if it is in the caller's own capture. */
 lathe_status timeline_wait(lathe_stream *stream, const char *caller);
 
