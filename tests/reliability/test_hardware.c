@@ -43,6 +43,21 @@ static void one_card_on_both_backends(void) {
     assert_selects("opencl:3b:00.0", "opencl:0");
 }
 
+static void drivers_that_misreport_their_cache(void) {
+    fake_install(&(fake_machine){
+        .has_opencl_loader = true,
+        .opencl = {{.name = "gfx942:sramecc+:xnack-"},
+                   {.name = "gfx90a:sramecc+:xnack-"},
+                   {.name = "AMD Radeon RX 7900 XTX (radeonsi, navi31)", .hides_cache = true},
+                   {.name = "Mesa Intel(R) Arc(tm) A770", .vendor = 0x8086, .hides_cache = true},
+                   {.name = "AMD EPYC", .cpu = true}}});
+    assert_int_equal(describe("opencl:0").cache_bytes, 256 << 20);
+    assert_int_equal(describe("opencl:1").cache_bytes, 8 << 20);
+    assert_int_equal(describe("opencl:2").cache_bytes, 96 << 20);
+    assert_int_equal(describe("opencl:3").cache_bytes, 128 << 20);
+    assert_int_equal(describe("opencl:4").cache_bytes, 1 << 16);
+}
+
 static void one_bus_number_in_two_domains(void) {
     const fake_card first = {"A", 0, 0x3b, .uuid = 1, .capability = 90, FAKE_PCI_NVIDIA};
     const fake_card second = {"B", 0x10001, 0x3b, .uuid = 2, .capability = 90, FAKE_PCI_NVIDIA};
@@ -200,6 +215,7 @@ static void a_lazy_allocator_fails_at_allocation(void) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         CHILD_TEST(one_card_on_both_backends),
+        CHILD_TEST(drivers_that_misreport_their_cache),
         CHILD_TEST(one_bus_number_in_two_domains),
         CHILD_TEST(mig_slices_share_an_address),
         CHILD_TEST(amd_gives_no_domain_and_a_cpu_no_address),

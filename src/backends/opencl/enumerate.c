@@ -99,17 +99,6 @@ static void read_pci_address(cl_device_id device, const char *extensions, lathe_
     id->pci_function = pci.function;
 }
 
-/* NVIDIA's OpenCL reports the sum of its L1 caches. The largest L2 of the generation is near, and
- * errs on the safe side for whoever has to outgrow the cache. */
-static uint64_t nvidia_l2_bytes(uint32_t capability) {
-    const uint64_t mebibytes = capability >= 100  ? 128
-                               : capability >= 90 ? 60
-                               : capability == 89 ? 96
-                               : capability == 80 ? 40
-                                                  : 6;
-    return mebibytes << 20;
-}
-
 static lathe_status read_extensions(cl_device_id device, lathe_device_info *info) {
     char *extensions;
     TRY(opencl_device_text(device, CL_DEVICE_EXTENSIONS, &extensions));
@@ -126,10 +115,8 @@ static lathe_status read_extensions(cl_device_id device, lathe_device_info *info
     cl_uint major, minor;
     if (opencl_has_extension(extensions, "cl_nv_device_attribute_query") &&
         ANSWERS(device, DEVICE_CAPABILITY_MAJOR_NV, major) &&
-        ANSWERS(device, DEVICE_CAPABILITY_MINOR_NV, minor)) {
+        ANSWERS(device, DEVICE_CAPABILITY_MINOR_NV, minor))
         info->compute_capability = major * 10 + minor;
-        info->cache_bytes = nvidia_l2_bytes(info->compute_capability);
-    }
     free(extensions);
     return LATHE_OK;
 }
@@ -204,7 +191,9 @@ static lathe_status describe(cl_platform_id platform, cl_device_id device, backe
     TRY(opencl_device_text(device, CL_DRIVER_VERSION, (char **)&info->driver));
     TRY(read_text(platform, NULL, CL_PLATFORM_NAME, (char **)&info->platform));
     TRY(read_limits(device, entry));
-    return read_extensions(device, info);
+    TRY(read_extensions(device, info));
+    info->cache_bytes = opencl_last_level_cache(info);
+    return LATHE_OK;
 }
 
 static void forget(backend_entry *entry) {

@@ -75,5 +75,8 @@ lathe_status opencl_marker_query(cl_event marker);
 /* A device's text, which the caller frees. */
 lathe_status opencl_device_text(cl_device_id device, cl_device_info what, char **text);
 
+/* The size of the last-level cache, or a bound above it, given what the driver has reported. */
+uint64_t opencl_last_level_cache(const lathe_device_info *reported);
+
 /* Whether a list of extensions has this one. */
 bool opencl_has_extension(const char *extensions, const char *name);

@@ -22,6 +22,8 @@ typedef struct fake_card {
     fake_pci_query pci_query;
     const char *version; /* default "OpenCL 3.0" */
     bool cpu;
+    uint32_t vendor;  /* default NVIDIA's with a capability, else AMD's */
+    bool hides_cache; /* reports 0, and not its L1 */
 } fake_card;
 
 enum { FAKE_MAX_CARDS = 6, FAKE_MEMORY_BYTES = 1 << 30 };

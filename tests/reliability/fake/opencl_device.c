@@ -112,7 +112,8 @@ cl_int fake_clGetDeviceInfo(cl_device_id device, cl_device_info what, QUERY_OUTP
     case CL_DRIVER_VERSION: return ANSWER_TEXT("1.0");
     case CL_DEVICE_EXTENSIONS: return answer_extensions(card, capacity, value, size);
     case CL_DEVICE_PLATFORM: return ANSWER(cl_platform_id, PLATFORM);
-    case CL_DEVICE_VENDOR_ID: return ANSWER(cl_uint, card->capability ? 0x10de : 0x1002);
+    case CL_DEVICE_VENDOR_ID:
+        return ANSWER(cl_uint, card->vendor ? card->vendor : card->capability ? 0x10de : 0x1002);
     case CL_DEVICE_TYPE:
         return ANSWER(cl_device_type, card->cpu ? CL_DEVICE_TYPE_CPU : CL_DEVICE_TYPE_GPU);
     case CL_DEVICE_AVAILABLE:
@@ -126,7 +127,7 @@ cl_int fake_clGetDeviceInfo(cl_device_id device, cl_device_info what, QUERY_OUTP
     case CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT: return ANSWER(cl_uint, card->cpu ? 8 : 1);
     case CL_DEVICE_GLOBAL_MEM_SIZE: return ANSWER(cl_ulong, FAKE_MEMORY_BYTES);
     case CL_DEVICE_MAX_MEM_ALLOC_SIZE: return ANSWER(cl_ulong, FAKE_MEMORY_BYTES / 4);
-    case CL_DEVICE_GLOBAL_MEM_CACHE_SIZE: return ANSWER(cl_ulong, 1 << 16);
+    case CL_DEVICE_GLOBAL_MEM_CACHE_SIZE: return ANSWER(cl_ulong, card->hides_cache ? 0 : 1 << 16);
     case CL_DEVICE_LOCAL_MEM_SIZE: return ANSWER(cl_ulong, 48 << 10);
     default: return answer_extension(card, what, capacity, value, size);
     }
