@@ -18,6 +18,8 @@ static const flag_words energy_words[] = {
     {LATHE_ENERGY_COUNTER_STALLED, "counter-stalled", "the energy counter stalled"},
     {LATHE_ENERGY_COUNTER_BACKWARDS, "counter-backwards", "the energy counter went backwards"},
     {LATHE_ENERGY_COUNTER_FAILED, "counter-failed", "the energy counter could not be read"},
+    {LATHE_ENERGY_COUNTER_DISAGREES, "counter-disagrees",
+     "the energy counter disagrees with the power readings"},
     {0},
 };
 

@@ -28,6 +28,7 @@ enum {
     LATHE_ENERGY_COUNTER_STALLED = 1 << 3,
     LATHE_ENERGY_COUNTER_BACKWARDS = 1 << 4,
     LATHE_ENERGY_COUNTER_FAILED = 1 << 5,
+    LATHE_ENERGY_COUNTER_DISAGREES = 1 << 6, /* with every power reading, by far */
 };
 
 typedef struct lathe_energy {

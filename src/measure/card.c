@@ -11,6 +11,12 @@
 #include <string.h>
 #include <strings.h>
 
+/* How far two sound sensors may differ, as a factor. */
+#define SENSOR_SLACK 1.25
+
+/* For a card that does not tell its limit: an H100's. */
+#define USUAL_LIMIT_WATTS 700.0
+
 static nvml_api nvml;
 
 static lathe_status check(int result, const char *tried) {
@@ -110,9 +116,9 @@ lathe_status card_find(const lathe_device_id *id, size_t *index) {
                 count);
 }
 
-static int read_instant_power(nvml_card *handle, unsigned *milliwatts) {
-    nvml_field field = {.id = NVML_FIELD_INSTANT_POWER};
-    const int result = nvml.fields ? nvml.fields(handle, 1, &field) : NVML_NOT_SUPPORTED;
+static int read_instant_power(const card *self, unsigned *milliwatts) {
+    nvml_field field = {.id = NVML_FIELD_INSTANT_POWER, .scope = self->power_scope};
+    const int result = nvml.fields ? nvml.fields(self->handle, 1, &field) : NVML_NOT_SUPPORTED;
     if (result != NVML_OK || field.result != NVML_OK)
         return result != NVML_OK ? result : field.result;
     *milliwatts = field.value.as_unsigned;
@@ -130,6 +136,25 @@ static void read_names(card *self) {
                  pci.bus, pci.device);
 }
 
+/* A GH200's counter covers its whole module, with the Grace CPU, so its power has to as well. */
+static void choose_power_scope(card *self) {
+    unsigned milliwatts;
+    if (!strstr(self->name, "GH200"))
+        return;
+    self->power_scope = NVML_SCOPE_MODULE;
+    if (read_instant_power(self, &milliwatts) == NVML_OK && milliwatts)
+        return;
+    self->power_scope = NVML_SCOPE_GPU;
+    self->counts_more_than_power = true;
+}
+
+static double read_limit(const card *self) {
+    unsigned milliwatts;
+    const bool known =
+        nvml.power_limit && nvml.power_limit(self->handle, &milliwatts) == NVML_OK && milliwatts;
+    return known ? milliwatts * 1e-3 : USUAL_LIMIT_WATTS;
+}
+
 lathe_status card_open(size_t index, card *self) {
     size_t count;
     TRY(card_count(&count));
@@ -138,11 +163,13 @@ lathe_status card_open(size_t index, card *self) {
     *self = (card){.index = (unsigned)index};
     TRY(check(nvml.card(self->index, &self->handle), "open the card"));
     read_names(self);
+    choose_power_scope(self);
+    self->limit_watts = read_limit(self);
 
     unsigned mode, pending, milliwatts;
     unsigned long long millijoules;
     self->is_mig = nvml.mig_mode && nvml.mig_mode(self->handle, &mode, &pending) == NVML_OK && mode;
-    self->has_instant_power = read_instant_power(self->handle, &milliwatts) == NVML_OK;
+    self->has_instant_power = read_instant_power(self, &milliwatts) == NVML_OK;
     self->has_counter = nvml.millijoules && nvml.millijoules(self->handle, &millijoules) == NVML_OK;
     if (self->has_counter || self->has_instant_power)
         return LATHE_OK;
@@ -163,7 +190,7 @@ lathe_status card_millijoules(const card *self, uint64_t *millijoules) {
 
 lathe_status card_watts(const card *self, double *watts) {
     unsigned milliwatts = 0;
-    TRY(check(self->has_instant_power ? read_instant_power(self->handle, &milliwatts)
+    TRY(check(self->has_instant_power ? read_instant_power(self, &milliwatts)
                                       : nvml.milliwatts(self->handle, &milliwatts),
               "read the power"));
     if (!milliwatts)
@@ -174,6 +201,15 @@ lathe_status card_watts(const card *self, double *watts) {
 
 double card_power_lag(const card *self) {
     return self->has_instant_power ? 0.1 : 1;
+}
+
+/* The readings are samples, and their mean can be far off for a load that comes in bursts. So only
+ * their extremes count, and what they did not see may have been anything up to the card's limit. */
+bool card_counter_disagrees(const card *self, double joules, double seconds, power_range readings) {
+    const double most = readings.peak * seconds + self->limit_watts * readings.blind_seconds;
+    const double least = readings.lowest * (seconds - readings.blind_seconds);
+    return (joules > most * SENSOR_SLACK && !self->counts_more_than_power) ||
+           joules < least / SENSOR_SLACK;
 }
 
 static uint32_t read_clock(const card *self, int which) {
@@ -207,18 +243,19 @@ static bool has_other_users(const card *self) {
     bool listed = false;
     unsigned first = 0;
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
-        nvml_process processes[64];
-        unsigned count = COUNT_OF(processes);
+        /* Drivers differ in the size of a record, so only the first is read, with room to spare. */
+        nvml_process processes[2];
+        unsigned count = 1;
         const int result =
             lists[i] ? lists[i](self->handle, &count, processes) : NVML_NOT_SUPPORTED;
         if (result == NVML_INSUFFICIENT_SIZE)
             return true;
-        for (unsigned j = 0; result == NVML_OK && j < count; j++) {
-            if (listed && processes[j].pid != first)
-                return true;
-            first = processes[j].pid;
-            listed = true;
-        }
+        if (result != NVML_OK || !count)
+            continue;
+        if (listed && processes[0].pid != first)
+            return true;
+        first = processes[0].pid;
+        listed = true;
     }
     return listed && first != self_process_id() && !self->is_ours &&
            !self_has_mapped("/dev/nvidia-uvm");

@@ -17,6 +17,7 @@ enum {
 
 enum { NVML_TEXT_SIZE = 96, NVML_CORE_CLOCK = 1, NVML_MEMORY_CLOCK = 2 };
 enum { NVML_FIELD_INSTANT_POWER = 186, NVML_TYPE_UNSIGNED = 1 };
+enum { NVML_SCOPE_GPU = 0, NVML_SCOPE_MODULE = 1 };
 
 enum {
     NVML_REASON_CLOCK_SETTING = 0x02,
@@ -43,6 +44,7 @@ typedef struct nvml_field {
     } value;
 } nvml_field;
 
+/* Drivers 535.43 to 535.86 write 8 bytes more for each, under the same function names. */
 typedef struct nvml_process {
     unsigned pid;
     unsigned long long memory;
@@ -61,6 +63,7 @@ typedef struct nvml_process {
     X(REQUIRED, int, clock, "nvmlDeviceGetClockInfo", (nvml_card *, int, unsigned *))              \
     X(OPTIONAL, int, millijoules, "nvmlDeviceGetTotalEnergyConsumption",                           \
       (nvml_card *, unsigned long long *))                                                         \
+    X(OPTIONAL, int, power_limit, "nvmlDeviceGetEnforcedPowerLimit", (nvml_card *, unsigned *))    \
     X(OPTIONAL, int, fields, "nvmlDeviceGetFieldValues", (nvml_card *, int, nvml_field *))         \
     X(OPTIONAL, int, mig_mode, "nvmlDeviceGetMigMode", (nvml_card *, unsigned *, unsigned *))      \
     X(OPTIONAL, int, reasons, "nvmlDeviceGetCurrentClocksEventReasons",                            \

@@ -9,7 +9,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define COUNTER_STEP_SECONDS 0.1
 #define SAMPLE_SECONDS 0.05
 
 /* The counter is slow to read, and between a region's ends is only watched for faults. */
@@ -33,6 +32,7 @@ struct lathe_region {
 
     double watts, watts_at; /* the last good power reading */
     double lowest_watts, peak_watts, integrated_joules;
+    double unsampled_seconds; /* before `watts_at`, as when the process was stopped */
 };
 
 static reading take_reading(const card *sensors, bool with_counter) {
@@ -63,6 +63,7 @@ static void add_power(lathe_region *region, const reading *sample) {
         region->watts = region->lowest_watts = region->peak_watts = sample->watts;
     region->integrated_joules +=
         (region->watts + sample->watts) / 2 * (sample->time - region->watts_at);
+    region->unsampled_seconds += MAX(sample->time - region->watts_at - 2 * SAMPLE_SECONDS, 0);
     region->watts = sample->watts;
     region->watts_at = sample->time;
     region->lowest_watts = MIN(region->lowest_watts, sample->watts);
@@ -128,13 +129,27 @@ lathe_status lathe_region_begin(lathe_meter *meter, lathe_region **region) {
     return status;
 }
 
+static double counted_joules(const lathe_region *region) {
+    return (double)(region->millijoules - region->first_millijoules) * 1e-3;
+}
+
+/* The counter's first reading is up to a step old, and the last power reading trails the load. */
+static bool counter_disagrees(const lathe_region *region) {
+    const card *sensors = &region->meter->sensors;
+    const double blind = COUNTER_STEP_SECONDS + card_power_lag(sensors) +
+                         region->unsampled_seconds + (region->now - region->watts_at);
+    return region->millijoules != region->first_millijoules &&
+           card_counter_disagrees(sensors, counted_joules(region), region->now - region->start,
+                                  (power_range){region->lowest_watts, region->peak_watts, blind});
+}
+
 /* Either end's reading is up to a step old, and both err the same way. */
 static void resolve_by_counter(const lathe_region *region, lathe_energy *energy) {
     energy->method = LATHE_METHOD_COUNTER;
     if (energy->seconds < 2 * COUNTER_STEP_SECONDS ||
         region->millijoules == region->first_millijoules)
         return;
-    energy->joules = (double)(region->millijoules - region->first_millijoules) * 1e-3;
+    energy->joules = counted_joules(region);
     const double mean = energy->joules / energy->seconds;
     energy->joules_uncertainty =
         COUNTER_STEP_SECONDS * (region->peak_watts > mean ? region->peak_watts : mean);
@@ -154,7 +169,7 @@ static void resolve_by_power(const lathe_region *region, lathe_energy *energy) {
 static lathe_energy read_region(lathe_region *region) {
     enum {
         FAULTS = LATHE_ENERGY_COUNTER_STALLED | LATHE_ENERGY_COUNTER_BACKWARDS |
-                 LATHE_ENERGY_COUNTER_FAILED
+                 LATHE_ENERGY_COUNTER_FAILED | LATHE_ENERGY_COUNTER_DISAGREES
     };
     lathe_meter *meter = region->meter;
     pthread_mutex_lock(&meter->lock);
@@ -166,6 +181,8 @@ static lathe_energy read_region(lathe_region *region) {
                            .flags = region->flags};
     if (sample.counter == COUNTER_UNREADABLE)
         energy.flags |= LATHE_ENERGY_COUNTER_FAILED;
+    if (!(energy.flags & FAULTS) && counter_disagrees(region))
+        energy.flags |= LATHE_ENERGY_COUNTER_DISAGREES;
     if (meter->sensors.has_counter && !(energy.flags & FAULTS))
         resolve_by_counter(region, &energy);
     else

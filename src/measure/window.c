@@ -25,6 +25,7 @@ typedef struct trace {
     double seconds;
     double settled_at;
     double clocks_read_at;
+    double lowest_watts;
     point *points; /* joules */
     size_t count;
     bool done;
@@ -62,13 +63,17 @@ static void try_to_finish(trace *self) {
 
 /* Follows a reading, when the counter's next step is far off and other reads cannot blur it. */
 static void read_other_sensors(trace *self, double now) {
+    double watts;
+    if (card_watts(self->sensors, &watts) == LATHE_OK) {
+        if (!(watts <= self->result->peak_watts))
+            self->result->peak_watts = watts;
+        if (!(watts >= self->lowest_watts))
+            self->lowest_watts = watts;
+    }
     if (now - self->clocks_read_at < CLOCKS_INTERVAL)
         return;
     self->clocks_read_at = now;
     card_read_clocks(self->sensors, &self->result->clocks);
-    double watts;
-    if (card_watts(self->sensors, &watts) == LATHE_OK && !(watts <= self->result->peak_watts))
-        self->result->peak_watts = watts;
 }
 
 static lathe_status add_point(trace *self, point next) {
@@ -127,6 +132,18 @@ static lathe_status follow_counter(trace *self) {
     return LATHE_OK;
 }
 
+/* The load is steady, so the readings speak for all of the window once they have caught up. */
+static void check_counter(trace *self, double began) {
+    window *result = self->result;
+    const double seconds = result->end - result->start;
+    const bool caught_up = result->end - began > card_power_lag(self->sensors);
+    const power_range readings = {self->lowest_watts, result->peak_watts, caught_up ? 0 : seconds};
+    if (card_counter_disagrees(self->sensors, result->watts * seconds, seconds, readings)) {
+        result->flags |= LATHE_ENERGY_COUNTER_DISAGREES;
+        self->done = false;
+    }
+}
+
 static lathe_status integrate_power(trace *self) {
     double joules = 0, last_time = clock_seconds();
     while (!self->done) {
@@ -145,12 +162,18 @@ static lathe_status integrate_power(trace *self) {
 lathe_status window_measure(const card *sensors, double seconds, worker *runner, window *result) {
     const double began = clock_seconds();
     *result = (window){.peak_watts = NAN, .flags = card_sharing(sensors)};
-    trace self = {.sensors = sensors, .runner = runner, .result = result, .seconds = seconds};
+    trace self = {.sensors = sensors,
+                  .runner = runner,
+                  .result = result,
+                  .seconds = seconds,
+                  .lowest_watts = NAN};
     lathe_status status = LATHE_OK;
     if (sensors->has_counter) {
         result->method = LATHE_METHOD_COUNTER_STEPS;
         self.settled_at = began + SETTLE_SECONDS;
         status = follow_counter(&self);
+        if (self.done)
+            check_counter(&self, began);
     }
     if (status == LATHE_OK && !self.done) {
         result->method = LATHE_METHOD_POWER;

@@ -8,6 +8,8 @@
 
 #include <lathe/energy.h>
 
+#define COUNTER_STEP_SECONDS 0.1
+
 /* A counter that stands still for this long has stalled: an idle board draws power too. */
 #define STALL_SECONDS 1.0
 

@@ -60,6 +60,21 @@ static void every_card_is_reported_and_traced(void **state) {
     assert_contains(trace, format_text(",1,200.000,%.3f\n", second_joules));
 }
 
+static void a_counter_that_disagrees_is_named(void **state) {
+    (void)state;
+    const process_result text = RUN_LATHE_WITH(ON_FAKE("gain=5", ), "energy", "sleep", "0.5");
+    assert_contains(text.err, "the energy counter disagrees with the power readings");
+    assert_contains(text.err, "(integrated-power)");
+    const process_result json =
+        RUN_LATHE_WITH(ON_FAKE("gain=5", ), "energy", "--json", "sleep", "0.5");
+    json_t *report = parse(json.err);
+    assert_string_equal(
+        json_string_value(json_array_get(json_object_get(report, "energy_flags"), 0)),
+        "counter-disagrees");
+    assert_near(number(report, "watts"), 200, 1);
+    json_decref(report);
+}
+
 static void input_output_and_status_pass_through(void **state) {
     (void)state;
     const process_result run =
@@ -189,6 +204,7 @@ static void mistakes_are_caught_before_the_run(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_card_is_reported_and_traced),
+        cmocka_unit_test(a_counter_that_disagrees_is_named),
         cmocka_unit_test(input_output_and_status_pass_through),
         cmocka_unit_test(the_command_runs_without_a_meter),
         cmocka_unit_test(a_signal_goes_on_to_the_command),

@@ -119,6 +119,58 @@ static void a_window_falls_back_on_power_too(void **state) {
     lathe_meter_release(meter);
 }
 
+static void a_counter_that_disagrees_with_power_is_set_aside(void **state) {
+    (void)state;
+    const uint32_t flag = LATHE_ENERGY_COUNTER_DISAGREES;
+    expect_steady(region_with("gain=5", "", 0.6), 200, LATHE_METHOD_POWER, flag);
+    expect_steady(region_with("gain=0.1", "", 0.6), 200, LATHE_METHOD_POWER, flag);
+    expect_steady(region_with("", "lost_mj=-1e7", 0.25), 200, LATHE_METHOD_POWER, flag);
+    expect_steady(idle_with("gain=1.5", ""), 200, LATHE_METHOD_POWER, flag);
+    expect_steady(idle_with("gain=0.6", ""), 200, LATHE_METHOD_POWER, flag);
+}
+
+/* An H100 goes between 77 and 700 W, and its two sensors see that at different moments. */
+static void late_sensors_do_not_disagree(void **state) {
+    (void)state;
+    static const char *const loads[][2] = {
+        {"step=0.1 trail=0.1 watts=77", "delay=0.16 watts=700"},
+        {"step=0.1 trail=0.1 watts=700", "delay=0.16 watts=77"},
+        {"step=0.1 trail=1 fail:fields=3 watts=77", "watts=700"},
+        {"step=0.1 gain=1.1", ""},
+    };
+    for (size_t i = 0; i < sizeof loads / sizeof *loads; i++) {
+        lathe_meter *meter = fake_meter(loads[i][0]);
+        clock_sleep(0.1);
+        lathe_region *region = begin(meter);
+        fake_set(loads[i][1]);
+        for (int reads = 0; reads < 40; reads++) {
+            lathe_energy energy = {.struct_size = sizeof energy};
+            clock_sleep(0.01);
+            assert_ok(lathe_region_read(region, &energy));
+            assert_int_equal(energy.flags & ~(uint32_t)LATHE_ENERGY_UNRESOLVED, 0);
+        }
+        end(region);
+        lathe_meter_release(meter);
+    }
+    assert_int_equal(idle_with("trail=1 fail:fields=3 watts=77", "watts=700").flags, 0);
+}
+
+static void a_gh200_is_metered_as_a_whole_module(void **state) {
+    (void)state;
+    const lathe_energy module = idle_with("watts=300 cpu_watts=200", "");
+    expect_steady(module, 300, LATHE_METHOD_COUNTER_STEPS, 0);
+    assert_near(region_with("watts=300 cpu_watts=200", "", 0).peak_watts, 300, 0);
+    expect_steady(idle_with("watts=300 cpu_watts=200 has_scopes=0", ""), 300,
+                  LATHE_METHOD_COUNTER_STEPS, 0);
+}
+
+static void longer_process_records_are_read_too(void **state) {
+    (void)state;
+    assert_false(region_with("record=32 lists_us=1", "", 0).flags & LATHE_ENERGY_SHARED);
+    assert_true(region_with("record=32 lists_us=1 strangers=1", "", 0).flags & LATHE_ENERGY_SHARED);
+    assert_true(region_with("record=32 strangers=60", "", 0).flags & LATHE_ENERGY_SHARED);
+}
+
 static void *open_and_close_regions(void *meter) {
     for (int i = 0; i < 50; i++) {
         lathe_region *region;
@@ -152,6 +204,10 @@ int main(void) {
         cmocka_unit_test(power_stands_in_for_a_missing_or_faulty_counter),
         cmocka_unit_test(idle_power_leaves_out_the_tail_of_earlier_work),
         cmocka_unit_test(a_window_falls_back_on_power_too),
+        cmocka_unit_test(a_counter_that_disagrees_with_power_is_set_aside),
+        cmocka_unit_test(late_sensors_do_not_disagree),
+        cmocka_unit_test(a_gh200_is_metered_as_a_whole_module),
+        cmocka_unit_test(longer_process_records_are_read_too),
         cmocka_unit_test(threads_share_a_meter),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -15,12 +15,17 @@
 #define SETTINGS(X)                                                                                \
     X(cards, 1)                                                                                    \
     X(watts, 200)                                                                                  \
-    X(delay, 0)   /* seconds until this change of watts takes effect */                            \
-    X(step, 0.02) /* seconds between the counter's steps */                                        \
-    X(latency, 0) /* seconds that reading the counter takes */                                     \
-    X(stalled, 0) /* the counter stands still */                                                   \
-    X(lost_mj, 0) /* taken off the counter */                                                      \
-    X(leak_mj, 0) /* and so much more at every read */                                             \
+    X(delay, 0)     /* seconds until this change of watts takes effect */                          \
+    X(step, 0.02)   /* seconds between the counter's steps */                                      \
+    X(latency, 0)   /* seconds that reading the counter takes */                                   \
+    X(stalled, 0)   /* the counter stands still */                                                 \
+    X(lost_mj, 0)   /* taken off the counter */                                                    \
+    X(leak_mj, 0)   /* and so much more at every read */                                           \
+    X(gain, 1)      /* the counter counts this many times the truth */                             \
+    X(trail, 0)     /* seconds by which the power readings are late */                             \
+    X(cpu_watts, 0) /* above 0 it is a GH200, whose `watts` include these */                       \
+    X(has_scopes, 1)                                                                               \
+    X(record, 24) /* bytes in a process's record */                                                \
     X(mig, 0)                                                                                      \
     X(same_bus, 0)                                                                                 \
     X(forbidden, -1) /* this card cannot be opened */                                              \
@@ -157,7 +162,7 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, nvml_card **card) {
 
 int nvmlDeviceGetName(nvml_card *card, char *name, unsigned size) {
     ENTER("name");
-    snprintf(name, size, "Fake \"%u\"", index_of(card));
+    snprintf(name, size, "%s \"%u\"", board.cpu_watts > 0 ? "GH200" : "Fake", index_of(card));
     return leave(NVML_OK);
 }
 
@@ -176,22 +181,25 @@ int nvmlDeviceGetPciInfo_v3(nvml_card *card, nvml_pci *pci) {
     return leave(NVML_OK);
 }
 
-static unsigned milliwatts_of(const nvml_card *card) {
-    return (unsigned)(watts_at(now()) * 1000) * (index_of(card) + 1);
+static unsigned milliwatts_of(const nvml_card *card, unsigned scope) {
+    const double left_out = scope == NVML_SCOPE_MODULE ? 0 : board.cpu_watts;
+    return (unsigned)((watts_at(now() - board.trail) - left_out) * 1000) * (index_of(card) + 1);
 }
 
 int nvmlDeviceGetPowerUsage(nvml_card *card, unsigned *milliwatts) {
     ENTER("power");
-    *milliwatts = milliwatts_of(card);
+    *milliwatts = milliwatts_of(card, NVML_SCOPE_GPU);
     return leave(NVML_OK);
 }
 
 int nvmlDeviceGetFieldValues(nvml_card *card, int count, nvml_field *fields) {
     ENTER("fields");
     for (nvml_field *field = fields; field < fields + count; field++) {
-        field->result = field->id == NVML_FIELD_INSTANT_POWER ? NVML_OK : NVML_NOT_SUPPORTED;
+        const bool in_scope = !field->scope || (board.cpu_watts > 0 && board.has_scopes > 0);
+        field->result =
+            field->id == NVML_FIELD_INSTANT_POWER && in_scope ? NVML_OK : NVML_NOT_SUPPORTED;
         field->type = NVML_TYPE_UNSIGNED;
-        field->value.as_unsigned = milliwatts_of(card);
+        field->value.as_unsigned = milliwatts_of(card, field->scope);
     }
     return leave(NVML_OK);
 }
@@ -201,7 +209,8 @@ int nvmlDeviceGetTotalEnergyConsumption(nvml_card *card, unsigned long long *mil
     const double stepped_at = (double)(long long)(now() / board.step) * board.step;
     board.lost_mj += board.leak_mj;
     if (board.stalled == 0 || !board.last_mj)
-        board.last_mj = (unsigned long long)(joules_at(stepped_at) * 1000 - board.lost_mj);
+        board.last_mj =
+            (unsigned long long)(joules_at(stepped_at) * board.gain * 1000 - board.lost_mj);
     *millijoules = board.last_mj * (index_of(card) + 1);
     const useconds_t latency = (useconds_t)(board.latency * 1e6);
     leave(NVML_OK);
@@ -239,8 +248,11 @@ int nvmlDeviceGetComputeRunningProcesses_v3(nvml_card *card, unsigned *count, nv
     *count = (unsigned)(board.strangers + board.lists_us);
     if (*count > room)
         return leave(NVML_INSUFFICIENT_SIZE);
-    for (unsigned i = 0; i < *count; i++)
-        users[i] =
-            (nvml_process){.pid = i < board.strangers ? BEYOND_ANY_PID + i : (unsigned)getpid()};
+    const size_t size = (size_t)board.record;
+    memset(users, 0xff, room * size);
+    for (unsigned i = 0; i < *count; i++) {
+        const unsigned pid = i < board.strangers ? BEYOND_ANY_PID + i : (unsigned)getpid();
+        memcpy((char *)users + i * size, &pid, sizeof pid);
+    }
     return leave(NVML_OK);
 }
