@@ -5,12 +5,19 @@
 
 #include <stdlib.h>
 
+typedef struct lane {
+    lathe_node last;
+    bool abandoned; /* its stream was released, so a stream that is behind `last` may go on in it */
+} lane;
+
 /* Streams and events that took part keep this shell until they next look at it. */
 struct capture {
     refcount references;
     atomic_bool ended;
-    pthread_mutex_t lock; /* for `graph` */
+    pthread_mutex_t lock; /* for the rest */
     lathe_graph *graph;   /* NULL once it has ended */
+    lane *lanes;          /* from index 1 */
+    uint32_t lane_count, lane_capacity;
 };
 
 bool capture_has_ended(const capture *capture) {
@@ -33,10 +40,12 @@ static lathe_graph *finish(capture *capture) {
 static void leave(capture_point *point) {
     if (point->capture && refcount_release(&point->capture->references)) {
         pthread_mutex_destroy(&point->capture->lock);
+        free(point->capture->lanes);
         free(point->capture);
     }
     point->capture = NULL;
-    point->count = 0;
+    point->before.count = 0;
+    point->lane = 0;
     point->last = 0;
     point->began = false;
 }
@@ -50,58 +59,70 @@ static void enter(capture_point *point, capture *capture) {
 void capture_point_clear(capture_point *point) {
     if (point->began)
         lathe_graph_release(finish(point->capture));
+    if (point->lane) {
+        pthread_mutex_lock(&point->capture->lock);
+        point->capture->lanes[point->lane].abandoned = true;
+        pthread_mutex_unlock(&point->capture->lock);
+    }
     leave(point);
-    free(point->nodes);
+    frontier_free(&point->before);
     *point = (capture_point){0};
 }
 
-static lathe_status reserve(capture_point *point, size_t count) {
-    if (count <= point->capacity)
-        return LATHE_OK;
-    lathe_node *nodes = realloc(point->nodes, 2 * count * sizeof *nodes);
-    if (!nodes)
-        return FAIL_NO_HOST_MEMORY();
-    point->nodes = nodes;
-    point->capacity = 2 * count;
+/* Needs the capture's lock, like the next. */
+static lathe_status find_lane(capture_point *stream) {
+    capture *capture = stream->capture;
+    for (size_t i = 0; i < stream->before.count; i++) {
+        const lane_mark *mark = &stream->before.marks[i];
+        lane *known = &capture->lanes[mark->lane];
+        if (known->abandoned && known->last == mark->node) {
+            known->abandoned = false;
+            stream->lane = mark->lane;
+            return LATHE_OK;
+        }
+    }
+    if (capture->lane_count + 1 >= capture->lane_capacity) {
+        const uint32_t capacity = 2 * capture->lane_capacity + 4;
+        lane *lanes = realloc(capture->lanes, capacity * sizeof *lanes);
+        if (!lanes)
+            return FAIL_NO_HOST_MEMORY();
+        capture->lanes = lanes;
+        capture->lane_capacity = capacity;
+    }
+    stream->lane = ++capture->lane_count;
+    capture->lanes[stream->lane] = (lane){0};
     return LATHE_OK;
 }
 
-/* Adds another point's nodes, for which there is room. */
-static void merge(capture_point *point, const capture_point *other) {
-    const size_t own = point->count;
-    for (size_t i = 0; i < other->count; i++) {
-        size_t at = 0;
-        while (at < own && point->nodes[at] != other->nodes[i])
-            at++;
-        if (at == own)
-            point->nodes[point->count++] = other->nodes[i];
-    }
+static lathe_status add_node(capture_point *stream, const command *command) {
+    capture *capture = stream->capture;
+    if (!capture->graph)
+        return FAIL(LATHE_ERROR_INVALID, "%s: another thread has just ended this stream's capture",
+                    command->name);
+    if (!stream->lane)
+        TRY(find_lane(stream));
+    const lathe_after after = frontier_tips(&stream->before);
+    lathe_node node;
+    TRY(graph_add(capture->graph, &after, command, &node));
+    for (size_t i = 0; i < command->use_count; i++)
+        atomic_fetch_add(&command->uses[i].resource->captures, 1);
+    stream->last = capture->lanes[stream->lane].last = node;
+    frontier_advance(&stream->before, stream->lane, node);
+    return LATHE_OK;
 }
 
 lathe_status capture_record(capture_point *stream, const command *command) {
-    TRY(reserve(stream, 1));
-    capture *capture = stream->capture;
-    const lathe_after after = {stream->nodes, stream->count};
-    lathe_node node = 0;
-    pthread_mutex_lock(&capture->lock);
-    const lathe_status status =
-        capture->graph
-            ? graph_add(capture->graph, &after, command, &node)
-            : FAIL(LATHE_ERROR_INVALID, "%s: another thread has just ended this stream's capture",
-                   command->name);
-    for (size_t i = 0; status == LATHE_OK && i < command->use_count; i++)
-        atomic_fetch_add(&command->uses[i].resource->captures, 1);
-    pthread_mutex_unlock(&capture->lock);
-    TRY(status);
-    stream->last = stream->nodes[0] = node;
-    stream->count = 1;
-    return LATHE_OK;
+    TRY(frontier_reserve(&stream->before, stream->before.count + 1));
+    pthread_mutex_lock(&stream->capture->lock);
+    const lathe_status status = add_node(stream, command);
+    pthread_mutex_unlock(&stream->capture->lock);
+    return status;
 }
 
 lathe_status capture_record_event(capture_point *event, const capture_point *stream) {
-    TRY(reserve(event, stream->count));
+    TRY(frontier_reserve(&event->before, stream->before.count));
     enter(event, stream->capture);
-    merge(event, stream);
+    frontier_merge(&event->before, &stream->before);
     return LATHE_OK;
 }
 
@@ -117,10 +138,10 @@ lathe_status capture_wait(capture_point *stream, const capture_point *event) {
     if (joins && capture_is_active(stream))
         return FAIL(LATHE_ERROR_INVALID, "lathe_stream_wait: the stream and the event are in "
                                          "different captures, which cannot be merged");
-    TRY(reserve(stream, stream->count + event->count));
+    TRY(frontier_reserve(&stream->before, stream->before.count + event->before.count));
     if (joins)
         enter(stream, event->capture);
-    merge(stream, event);
+    frontier_merge(&stream->before, &event->before);
     return LATHE_OK;
 }
 
@@ -158,8 +179,8 @@ static lathe_status check_joined(const lathe_graph *graph, const capture_point *
     bool *awaited = calloc(graph->count + 1, sizeof *awaited);
     if (!awaited)
         return FAIL_NO_HOST_MEMORY();
-    for (size_t i = 0; i < end->count; i++)
-        awaited[node_index(graph->serial, end->nodes[i])] = true;
+    for (size_t i = 0; i < end->before.count; i++)
+        awaited[node_index(graph->serial, end->before.marks[i].node)] = true;
     size_t left = graph->count;
     for (; left > 0 && awaited[left - 1]; left--)
         for (size_t edge = 0; edge < graph->nodes[left - 1].after_count; edge++)

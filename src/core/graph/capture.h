@@ -2,6 +2,7 @@
  * events each hold a capture_point, and call these with their own locks held. */
 #pragma once
 
+#include "core/graph/frontier.h"
 #include "core/stream/command.h"
 
 #include <lathe/graph.h>
@@ -10,11 +11,11 @@ typedef struct capture capture;
 
 /* Where a stream or an event stands in a capture. All zeros is outside any. */
 typedef struct capture_point {
-    capture *capture;  /* not NULL for an event whose latest record was captured */
-    lathe_node *nodes; /* what comes next waits for these */
-    size_t count, capacity;
-    lathe_node last; /* what a stream recorded last */
-    bool began;      /* this stream began the capture */
+    capture *capture; /* not NULL for an event whose latest record was captured */
+    frontier before;  /* what comes next waits for this */
+    uint32_t lane;    /* of a stream's nodes, counted from 1; 0 before its first */
+    lathe_node last;  /* what a stream recorded last */
+    bool began;       /* this stream began the capture */
 } capture_point;
 
 bool capture_has_ended(const capture *capture);

@@ -89,8 +89,10 @@ static void trim_all(lathe_device *device, list *doomed) {
 
 static void trim_listed(lathe_device *device, list *doomed) {
     size_t patience = BUSY_BLOCKS_PASSED;
-    for (size_t left = device->surplus_pools.count; left && patience; left--) {
-        lathe_pool *pool = CONTAINER_OF(device->surplus_pools.first, lathe_pool, in_surplus);
+    list_link *link = device->surplus_pools.first;
+    for (size_t left = device->surplus_pools.count; link && left && patience; left--) {
+        lathe_pool *pool = CONTAINER_OF(link, lathe_pool, in_surplus);
+        link = link->next;
         const size_t before = doomed->count;
         patience = pool_evict_oldest(pool, bytes_to_keep(pool), patience, doomed);
         pool->met_threshold |= doomed->count > before;
