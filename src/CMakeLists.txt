@@ -14,7 +14,8 @@ set(system_libraries ${CMAKE_DL_LIBS} pthread)
 # The library with its internals visible, for the tests. The other two are made of its objects.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(lathe_internal STATIC ${sources} embedded_files.c)
-target_include_directories(lathe_internal PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_include_directories(lathe_internal PUBLIC ${PROJECT_SOURCE_DIR}/include .
+                                                 ${kernel_root}/portable)
 target_include_directories(lathe_internal SYSTEM PUBLIC ${LATHE_OPENCL_INCLUDE_DIR}
                                                         ${LATHE_XXHASH_INCLUDE_DIR})
 target_compile_options(lathe_internal PRIVATE -ffunction-sections -fno-semantic-interposition

@@ -16,8 +16,9 @@ lathe_status program_build_embedded(lathe_device *device, const lathe_program_de
     const size_t folder_length = strcspn(desc->path, "/") + 1;
     text headers = {0};
     for (const embedded_file *file = embedded_files; file->path; file++)
-        if (strncmp(file->path, desc->path, folder_length) == 0 && file->text != whole.source)
-            text_append(&headers, &(lathe_header){file->path + folder_length, file->text},
+        if (file->text != whole.source && (strncmp(file->path, desc->path, folder_length) == 0 ||
+                                           starts_with(file->path, "portable/")))
+            text_append(&headers, &(lathe_header){strchr(file->path, '/') + 1, file->text},
                         sizeof(lathe_header));
     whole.headers = (const void *)headers.data;
     whole.header_count = headers.size / sizeof(lathe_header);

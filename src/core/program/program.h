@@ -14,9 +14,9 @@ backend_kernel *kernel_backend(const lathe_kernel *kernel);
 const char *kernel_name(const lathe_kernel *kernel);
 
 /* Builds one of the library's own kernels, quietly. desc->path names an embedded file, such as
- * "cuda/matmul/ampere_mma.cu", which includes others by their paths under "cuda/". `source` and
- * `headers` are left unset. Without a device it compiles for desc->target. The caller releases
- * `program`, which owns `kernel`. */
+ * "cuda/matmul/ampere_mma.cu", which includes others by their paths under "cuda/" or "portable/".
+ * `source` and `headers` are left unset. Without a device it compiles for desc->target. The caller
+ * releases `program`, which owns `kernel`. */
 lathe_status program_build_embedded(lathe_device *device, const lathe_program_desc *desc,
                                     const char *name, lathe_program **program,
                                     lathe_kernel **kernel);
