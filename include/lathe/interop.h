@@ -23,7 +23,10 @@ LATHE_API lathe_status lathe_device_wrap_opencl(const lathe_wrap_desc *context, 
 
 /* A CUstream (0 too) or an in-order cl_command_queue. Launches, copies and matmuls on it are safe
  * inside the caller's own CUDA capture, in any mode, and what they use stays alive as long as the
- * caller's graph does. */
+ * caller's graph does.
+ *
+ * With CU_STREAM_PER_THREAD, a command goes to the calling thread's stream, and also runs after the
+ * one before it, whichever thread enqueued that. This costs an event for each command. */
 LATHE_API lathe_status lathe_stream_wrap(lathe_device *device, const lathe_wrap_desc *desc,
                                          lathe_stream **stream);
 

@@ -1,5 +1,6 @@
 #include "reliability/chapters.h"
 
+#include "backends/cuda/types.h"
 #include "base/error.h"
 #include "base/util.h"
 #include "reliability/fake/machine.h"
@@ -131,6 +132,14 @@ static lathe_status interop(world *w) {
     TRY(lathe_stream_enqueue_native(
         w->streams[1],
         LATHE_NATIVE_DESC(.enqueue = enqueue_nothing, .uses = &w->buffers[1], .use_count = 1)));
+    return expect_bytes(w, w->buffers[0], 0, "shared");
+}
+
+static lathe_status per_thread_stream(world *w) {
+    TRY(make_buffers(w, 1));
+    TRY(lathe_stream_wrap(w->devices[0], WRAP(.handle = CU_STREAM_PER_THREAD), &w->streams[1]));
+    w->wrapped++;
+    TRY(lathe_buffer_write(w->streams[1], w->buffers[0], 0, "shared", 6));
     return expect_bytes(w, w->buffers[0], 0, "shared");
 }
 
@@ -339,6 +348,7 @@ const chapter chapters[] = {
     CHAPTER(transfers, ANY),
     CHAPTER(pools, ANY),
     CHAPTER(interop, ANY),
+    CHAPTER(per_thread_stream, CUDA),
     CHAPTER(building, ANY),
     CHAPTER(building_indirectly, ANY),
     CHAPTER(launching, ANY),

@@ -83,8 +83,22 @@ static lathe_status status_of(CUresult result) {
     case CUDA_ERROR_INVALID_ADDRESS_SPACE:
     case CUDA_ERROR_INVALID_PC:
     case CUDA_ERROR_LAUNCH_FAILED:
-    case CUDA_ERROR_TENSOR_MEMORY_LEAK: return LATHE_ERROR_DEVICE_LOST;
+    case CUDA_ERROR_TENSOR_MEMORY_LEAK:
+    case CUDA_ERROR_MPS_CLIENT_TERMINATED:
+    case CUDA_ERROR_EXTERNAL_DEVICE: return LATHE_ERROR_DEVICE_LOST;
     default: return LATHE_ERROR_DRIVER;
+    }
+}
+
+static const char *advice_on_loss(CUresult result) {
+    switch (result) {
+    case CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CUDA_ERROR_NVLINK_UNCORRECTABLE:
+    case CUDA_ERROR_MPS_CLIENT_TERMINATED:
+    case CUDA_ERROR_EXTERNAL_DEVICE: return "; the device is lost until the process restarts";
+    default:
+        return "; the device is lost until the process restarts, and compute-sanitizer can find "
+               "the kernel at fault";
     }
 }
 
@@ -94,9 +108,5 @@ lathe_status cuda_fail(CUresult result, const char *tried) {
         meaning = "no description";
     const lathe_status status = status_of(result);
     return FAIL(status, "%s failed: %s (%d, %s)%s", tried, cuda_error_name(result), (int)result,
-                meaning,
-                status == LATHE_ERROR_DEVICE_LOST
-                    ? "; the device is lost until the process restarts, and compute-sanitizer can "
-                      "find the kernel at fault"
-                    : "");
+                meaning, status == LATHE_ERROR_DEVICE_LOST ? advice_on_loss(result) : "");
 }

@@ -29,7 +29,9 @@ void *cuda_event_native(backend_event *event) {
 lathe_status cuda_event_record(backend_event *event, backend_stream *stream) {
     cuda_scope scope;
     TRY(cuda_enter(stream->device, &scope));
-    const lathe_status status = CUDA_CALL(cuEventRecord, event->native, stream->native);
+    const lathe_status status = stream->per_thread
+                                    ? cuda_per_thread_record(stream, event->native)
+                                    : CUDA_CALL(cuEventRecord, event->native, stream->native);
     cuda_leave(&scope);
     return status;
 }

@@ -99,7 +99,8 @@ static lathe_status create(backend_device *device, const graph_step *steps, size
 static lathe_status launch(backend_graph *graph, backend_stream *stream) {
     cuda_scope scope;
     TRY(cuda_enter(graph->device, &scope));
-    const lathe_status status = CUDA_CALL(cuGraphLaunch, graph->executable, stream->native);
+    const lathe_status status =
+        CUDA_IN_ORDER(stream, CUDA_CALL(cuGraphLaunch, graph->executable, stream->native));
     cuda_leave(&scope);
     return status;
 }

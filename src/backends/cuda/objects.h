@@ -10,10 +10,13 @@ struct backend_device {
     const backend_entry *entry;
 };
 
+typedef struct cuda_per_thread cuda_per_thread;
+
 struct backend_stream {
     CUstream native;
     backend_device *device;
-    bool wrapped; /* the caller's own, which the caller may be capturing */
+    bool wrapped;                /* the caller's own, which the caller may be capturing */
+    cuda_per_thread *per_thread; /* for CU_STREAM_PER_THREAD alone */
 };
 
 struct backend_event {
@@ -82,6 +85,27 @@ static inline void cuda_leave(cuda_scope *scope) {
         cuda.function(__VA_ARGS__);                                                                \
         cuda_leave(&release_scope);                                                                \
     } while (0)
+
+/* Destroy it after a failure too. The calls after these two need a scope. */
+lathe_status cuda_per_thread_create(backend_stream *stream);
+void cuda_per_thread_destroy(backend_stream *stream);
+lathe_status cuda_per_thread_begin(backend_stream *stream);
+lathe_status cuda_per_thread_end(backend_stream *stream, lathe_status status);
+lathe_status cuda_per_thread_record(backend_stream *stream, CUevent event);
+CUevent cuda_per_thread_tail(const backend_stream *stream);
+
+/* The status of a call that enqueues on the native handle of a stream. Use it inside a scope. */
+#define CUDA_IN_ORDER(stream, call)                                                                \
+    __extension__({                                                                                \
+        lathe_status order_status =                                                                \
+            (stream)->per_thread ? cuda_per_thread_begin(stream) : LATHE_OK;                       \
+        if (order_status == LATHE_OK) {                                                            \
+            order_status = (call);                                                                 \
+            if ((stream)->per_thread)                                                              \
+                order_status = cuda_per_thread_end(stream, order_status);                          \
+        }                                                                                          \
+        order_status;                                                                              \
+    })
 
 static inline CUdeviceptr cuda_address(op_memory memory) {
     return memory.handle ? (CUdeviceptr)(uintptr_t)memory.handle + memory.offset : 0;

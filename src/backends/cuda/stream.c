@@ -31,7 +31,8 @@ lathe_status cuda_stream_create(backend_device *device, int priority, backend_st
 }
 
 static lathe_status check_context(backend_device *device, CUstream native) {
-    if (!native)
+    /* These belong to whichever context is current, and Lathe makes that the device's. */
+    if (!native || native == CU_STREAM_LEGACY || native == CU_STREAM_PER_THREAD)
         return LATHE_OK;
     /* A question that the driver disallows would end the caller's capture, so ask none there. */
     CUstreamCaptureStatus capture;
@@ -52,11 +53,19 @@ lathe_status cuda_stream_wrap(backend_device *device, void *native, backend_stre
     if (!wrapped)
         return FAIL_NO_HOST_MEMORY();
     *wrapped = (backend_stream){.native = native, .device = device, .wrapped = true};
+    const lathe_status status =
+        native == CU_STREAM_PER_THREAD ? cuda_per_thread_create(wrapped) : LATHE_OK;
+    if (status != LATHE_OK) {
+        cuda_stream_destroy(wrapped);
+        return status;
+    }
     *stream = wrapped;
     return LATHE_OK;
 }
 
 void cuda_stream_destroy(backend_stream *stream) {
+    if (stream->per_thread)
+        cuda_per_thread_destroy(stream);
     if (!stream->wrapped)
         CUDA_RELEASE(stream->device, cuStreamDestroy, stream->native);
     free(stream);
@@ -67,17 +76,22 @@ void *cuda_stream_native(backend_stream *stream) {
 }
 
 lathe_status cuda_stream_synchronize(backend_stream *stream) {
+    if (stream->per_thread)
+        TRY(CUDA_CALL_RELAXED(stream->device, cuEventSynchronize, cuda_per_thread_tail(stream)));
     return CUDA_CALL_RELAXED(stream->device, cuStreamSynchronize, stream->native);
 }
 
 lathe_status cuda_stream_query(backend_stream *stream) {
+    if (stream->per_thread)
+        TRY(CUDA_CALL_RELAXED(stream->device, cuEventQuery, cuda_per_thread_tail(stream)));
     return CUDA_CALL_RELAXED(stream->device, cuStreamQuery, stream->native);
 }
 
 lathe_status cuda_stream_wait(backend_stream *stream, backend_event *event) {
     cuda_scope scope;
     TRY(cuda_enter(stream->device, &scope));
-    const lathe_status status = CUDA_CALL(cuStreamWaitEvent, stream->native, event->native, 0);
+    const lathe_status status =
+        CUDA_IN_ORDER(stream, CUDA_CALL(cuStreamWaitEvent, stream->native, event->native, 0));
     cuda_leave(&scope);
     return status;
 }

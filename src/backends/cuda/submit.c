@@ -148,7 +148,8 @@ lathe_status cuda_submit(backend_stream *stream, const op *work) {
     cuda_scope scope;
     TRY(only_enqueues ? cuda_enter(stream->device, &scope)
                       : cuda_enter_relaxed(stream->device, &scope));
-    const lathe_status status = cuda_enqueue(stream->device, stream->native, work);
+    const lathe_status status =
+        CUDA_IN_ORDER(stream, cuda_enqueue(stream->device, stream->native, work));
     cuda_leave(&scope);
     return status;
 }

@@ -194,7 +194,10 @@ CUresult fake_cuCtxGetStreamPriorityRange(int *least, int *greatest) {
 
 CUstream fake_cuda_stream(CUstream stream) {
     static struct CUstream_st null_stream;
-    return stream ? fake_use(stream, "CUstream") : &null_stream;
+    static _Thread_local struct CUstream_st own_stream;
+    if (stream == CU_STREAM_PER_THREAD)
+        return &own_stream;
+    return stream && stream != CU_STREAM_LEGACY ? fake_use(stream, "CUstream") : &null_stream;
 }
 
 static void destroy_stream(void *object) {

@@ -12,7 +12,7 @@
 
 fake_machine machine;
 
-static bool installed;
+static bool installed, stalled;
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static const char *function_in_hand;
 static size_t calls, device_bytes;
@@ -203,9 +203,13 @@ uint64_t fake_enqueue(void) {
     return ++enqueued;
 }
 
+void fake_stall(bool stall) {
+    stalled = stall;
+}
+
 bool fake_has_ended(uint64_t work) {
     enum { PATIENCE = 20 };
-    if (!machine.slow || (work > ended && ++polls >= PATIENCE))
+    if (!machine.slow || (work > ended && !stalled && ++polls >= PATIENCE))
         fake_wait();
     return work <= ended;
 }

@@ -45,6 +45,9 @@ void fake_install(const fake_machine *wanted);
 /* One H100 with everything installed, on both backends. */
 fake_machine fake_workstation(void);
 
+/* While a slow machine is stalled, no number of questions ends its work. */
+void fake_stall(bool stall);
+
 /* Driver objects that exist, and the kind of one of them. */
 size_t fake_live_objects(const char **example);
 size_t fake_device_bytes(void);
