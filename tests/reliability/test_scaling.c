@@ -1,13 +1,12 @@
 /* The library's own costs, over fake drivers that have next to none. */
 #include "base/util.h"
 #include "reliability/child.h"
+#include "reliability/cost.h"
 #include "reliability/fake/heap.h"
 #include "reliability/fake/machine.h"
-#include "reliability/workbench.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 static const char *const selectors[] = {"cuda", "opencl"};
 static workbench_operation *const operations[] = {workbench_launch, workbench_allocate,
@@ -34,38 +33,6 @@ static void a_million_operations_keep_memory_flat(void) {
         assert_int_equal(fake_live_objects(&kind), objects);
         workbench_close(&bench);
     }
-}
-
-typedef struct cost {
-    double seconds; /* of this thread's CPU time */
-    size_t driver_calls;
-} cost;
-
-static double cpu_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
-/* The least of several tries, which other work on the machine can only raise. */
-static cost cost_of(workbench *bench, workbench_operation *operation, size_t count) {
-    cost least = {1e9, SIZE_MAX};
-    for (int attempt = 0; attempt < 5; attempt++) {
-        const cost start = {cpu_seconds(), fake_call_count()};
-        workbench_repeat(bench, operation, count);
-        const cost taken = {cpu_seconds() - start.seconds, fake_call_count() - start.driver_calls};
-        least =
-            (cost){MIN(least.seconds, taken.seconds), MIN(least.driver_calls, taken.driver_calls)};
-    }
-    return least;
-}
-
-/* A cost in proportion to the population would be ten times as high. */
-static void expect_level(cost few, cost many, const char *what) {
-    print_message("%s: %.0f us and %zu driver calls, then %.0f us and %zu\n", what,
-                  few.seconds * 1e6, few.driver_calls, many.seconds * 1e6, many.driver_calls);
-    assert_in_range(many.driver_calls, 0, few.driver_calls * 11 / 10);
-    assert_true(many.seconds < 4 * few.seconds);
 }
 
 static void cost_is_level_with_ten_times_the_buffers(void) {
