@@ -6,11 +6,17 @@ target_include_directories(lathe_cli PUBLIC .)
 target_link_libraries(lathe_cli PUBLIC tensorfile m)
 
 # The benchmark's own kernels, as the bytes of a C string.
-file(READ bench/helpers.cl helpers HEX)
-string(REGEX REPLACE "(..)" "0x\\1," helpers ${helpers})
-file(CONFIGURE OUTPUT helpers.cl.inc CONTENT "${helpers}0\n")
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS bench/helpers.cl)
-target_include_directories(lathe_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS bench/*.cl)
+foreach(kernel IN LISTS kernels)
+  get_filename_component(name ${kernel} NAME)
+  file(READ ${kernel} bytes HEX)
+  string(REGEX REPLACE "(..)" "0x\\1," bytes ${bytes})
+  file(CONFIGURE OUTPUT ${name}.inc CONTENT "${bytes}0\n")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernel})
+endforeach()
+target_include_directories(lathe_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR}
+                                             ${PROJECT_SOURCE_DIR}/declarations)
+target_include_directories(lathe_cli SYSTEM PRIVATE ${LATHE_OPENCL_INCLUDE_DIR})
 
 add_executable(lathe main.c)
 target_link_libraries(lathe PRIVATE lathe_cli lathe_static)

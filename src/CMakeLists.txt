@@ -15,7 +15,8 @@ set(system_libraries ${CMAKE_DL_LIBS} pthread)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(lathe_internal STATIC ${sources} embedded_files.c)
 target_include_directories(lathe_internal PUBLIC ${PROJECT_SOURCE_DIR}/include .
-                                                 ${kernel_root}/portable)
+                                                 ${kernel_root}/portable
+                                                 ${PROJECT_SOURCE_DIR}/declarations)
 target_include_directories(lathe_internal SYSTEM PUBLIC ${LATHE_OPENCL_INCLUDE_DIR}
                                                         ${LATHE_XXHASH_INCLUDE_DIR})
 target_compile_options(lathe_internal PRIVATE -ffunction-sections -fno-semantic-interposition

@@ -1,9 +1,7 @@
-#include "runner.h"
-#include "selection.h"
+#include "cases/selection.h"
+#include "harness/runner.h"
+#include "matmul/operator.h"
 
-#include "support/report.h"
-
-#include <math.h>
 #include <stdlib.h>
 
 typedef struct settings {
@@ -20,7 +18,8 @@ static const option options[] = {
     {"kernel", 0, "NAME",
      "force a kernel, as NAME, NAME:1,2,3 or default; repeat it for a row each",
      LIST_OPTION(settings, kernels)},
-    {"peer", 0, NULL, "also time the vendor's library: cuBLASLt's best candidate, or CLBlast (f32)",
+    {"peer", 0, NULL,
+     "also time cuBLASLt's best candidate; on OpenCL, CLBlast and on a CPU OpenBLAS (f32)",
      FLAG_OPTION(settings, peer)},
     {"hot", 0, NULL, "reuse one copy of the weights, which may stay in the cache",
      FLAG_OPTION(settings, under.hot)},
@@ -37,56 +36,9 @@ static const option options[] = {
     {0},
 };
 
-static void explain_missing_peers(const runner *self, const case_list *cases) {
-    size_t count = 0;
-    for (size_t i = 0; i < cases->count; i++)
-        count += cases->items[i].dtype != LATHE_F32;
-    if (count && self->context.info.backend == LATHE_BACKEND_OPENCL)
-        notice("CLBlast is timed in f32 only, so %zu of %zu cases have no peer; add --dtype f32",
-               count, cases->count);
-}
-
-static int set_up(runner *self, const settings *asked, const case_list *cases) {
-    self->found.rows = calloc(cases->count * (asked->kernels.count + 1), sizeof(result));
-    if (!self->found.rows)
-        return fail_no_memory();
-    CHECK(open_device(NEED_MATMUL, &self->context));
-    lathe_device *device = self->context.device;
-    /* The next case then reuses this one's memory. */
-    CHECK_LATHE(lathe_pool_set_release_threshold(lathe_device_pool(device),
-                                                 self->context.info.memory_bytes / 16));
-    if (asked->peer) {
-        self->found.peer_name = vendor_name(self->context.info.backend);
-        explain_missing_peers(self, cases);
-    }
-    if (asked->under.after_kernel)
-        CHECK(build_copy(device, &self->copier));
-    if (asked->energy)
-        self->meter = report_open_meter(device);
-    lathe_energy idle = {.struct_size = sizeof idle};
-    if (self->meter && lathe_meter_idle(self->meter, 0.5, &idle) != LATHE_OK)
-        notice("cannot measure the idle draw: %s", lathe_last_error());
-    return EXIT_OK;
-}
-
-/* A case that fails does not stop the rest, unless it took the device with it. */
-static int run_cases(runner *self, const case_list *cases, bool table) {
-    int status = EXIT_OK;
-    for (self->case_index = 0; self->case_index < cases->count; self->case_index++) {
-        const size_t first = self->found.count;
-        if (run_case(self, &cases->items[self->case_index]) != EXIT_OK)
-            status = EXIT_FAILED;
-        if (table && first == 0 && self->found.count)
-            print_heading(&self->found);
-        if (table)
-            print_rows(&self->found, first);
-        CHECK_LATHE(lathe_stream_synchronize(self->context.stream));
-    }
-    return status;
-}
-
 static int draw(runner *self, atomic_file *picture) {
-    CHECK(measure_memory(&self->context, &self->data, self->seconds / 2, &self->found.memory_gbps));
+    CHECK(measure_memory(&self->site.context, &self->site.data, self->seconds / 2,
+                         &self->found.memory_gbps));
     draw_svg(picture->stream, &self->found);
     return atomic_file_commit(picture) ? EXIT_OK : fail_file();
 }
@@ -97,8 +49,8 @@ static int benchmark(runner *self, const settings *asked, const case_list *cases
         return fail_file();
     if (asked->svg && atomic_file_is_stdout(asked->svg))
         divert_stdout();
-    CHECK(set_up(self, asked, cases));
-    int status = run_cases(self, cases, !asked->json);
+    CHECK(runner_open(self, NEED_MATMUL, asked->peer, cases));
+    int status = runner_run(self, cases, !asked->json);
     if (!self->found.count)
         return status;
     if (asked->svg && draw(self, picture) != EXIT_OK)
@@ -106,18 +58,8 @@ static int benchmark(runner *self, const settings *asked, const case_list *cases
     if (asked->json)
         CHECK(print_json(stdout, findings_json(&self->found)));
     else
-        print_means(&self->found);
+        print_summaries(&self->found);
     return status;
-}
-
-static void tear_down(runner *self) {
-    if (self->library)
-        self->library->close(self->library, self->context.stream);
-    lathe_meter_release(self->meter);
-    lathe_program_release(self->copier.program);
-    random_runs_free(&self->data);
-    free(self->found.rows);
-    close_device(&self->context);
 }
 
 static int run(const void *given, text_list no_operands) {
@@ -128,19 +70,14 @@ static int run(const void *given, text_list no_operands) {
     case_list cases = {0};
     atomic_file picture = {0};
     int status = select_cases(&asked->chosen, &cases);
-    runner self = {.wants_peer = asked->peer,
-                   .own_kernels = asked->chosen.own_kernels,
-                   .seconds = asked->seconds,
-                   .case_count = cases.count,
-                   .found = {.device = &self.context.info,
-                             .under = asked->under,
-                             .energy = asked->energy,
-                             .kernels = asked->kernels,
-                             .memory_gbps = NAN}};
+    runner self = {
+        .site = {.under = asked->under, .own_kernels = asked->chosen.own_kernels},
+        .seconds = asked->seconds,
+        .found = {.op = &matmul_operator, .energy = asked->energy, .kernels = asked->kernels}};
     if (status == EXIT_OK)
         status = benchmark(&self, asked, &cases, &picture);
     atomic_file_discard(&picture);
-    tear_down(&self);
+    runner_close(&self);
     free(cases.items);
     return status;
 }

@@ -1,5 +1,7 @@
-#include "findings.h"
-#include "selection.h"
+#include "cases/selection.h"
+#include "matmul/describe.h"
+#include "matmul/stages.h"
+#include "report/findings.h"
 
 #include "support/report.h"
 

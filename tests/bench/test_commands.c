@@ -126,6 +126,69 @@ static void the_peer_runs_an_mlp_chain_and_is_checked(void **state) {
     json_decref(report);
 }
 
+static const json_t *peer_named(const json_t *object, const char *name) {
+    size_t index;
+    const json_t *peer;
+    json_array_foreach(json_object_get(object, "peers"), index, peer) {
+        if (strcmp(text(peer, "name"), name) == 0)
+            return peer;
+    }
+    fail_msg("there is no peer %s", name);
+    return NULL;
+}
+
+static void assert_close(double got, double wanted) {
+    if (!(fabs(got / wanted - 1) < 1e-4))
+        fail_msg("got %g, and wanted %g", got, wanted);
+}
+
+static void assert_summed_up(const json_t *report, const json_t *summary, const char *peer) {
+    double ours = 0, theirs = 0, product = 1;
+    for (size_t i = 0; i < 2; i++) {
+        const json_t *row = item(report, "cases", i);
+        ours += number(row, "device_us");
+        theirs += number(peer_named(row, peer), "device_us");
+        product *= number(peer_named(row, peer), "speedup");
+    }
+    assert_close(number(summary, "summed_speedup"), theirs / ours);
+    assert_close(number(summary, "geomean_speedup"), sqrt(product));
+}
+
+#define TWO_CASES SMALL, "--shape", "1x400x240", "--hot", "--peer"
+
+static void every_form_ends_with_the_summed_time(void **state) {
+    const fixture *f = *state;
+    const char *picture = format_text("%s/out.svg", temp_folder());
+    const process_result result = BENCH(f, TWO_CASES, "--svg", picture);
+    if (strstr(result.err, "--peer needs"))
+        skip_because("%s", result.err);
+    assert_exit(result, 0);
+    assert_contains(result.out, "over 2 cases\nsummed time: ");
+    assert_contains(get_file(picture, NULL), "in summed time");
+
+    json_t *report = report_of(BENCH(f, TWO_CASES, "--json"), 0);
+    assert_summed_up(report, report,
+                     text(json_object_get(item(report, "cases", 0), "peer"), "name"));
+    json_decref(report);
+}
+
+static void openblas_runs_beside_clblast_on_a_cpu(void **state) {
+    const fixture *f = *state;
+    if (f->info.kind != LATHE_KIND_CPU)
+        skip_because("OpenBLAS is a peer on CPUs");
+    const process_result result = BENCH(f, TWO_CASES, "--json");
+    if (strstr(result.err, "--peer needs") || strstr(result.err, "without OpenBLAS"))
+        skip_because("%s", result.err);
+    json_t *report = report_of(result, 0);
+    const json_t *row = item(report, "cases", 1), *openblas = peer_named(row, "OpenBLAS");
+    assert_true(json_equal(json_object_get(row, "peer"), peer_named(row, "CLBlast")));
+    assert_close(number(row, "speedup"), number(peer_named(row, "CLBlast"), "speedup"));
+    assert_true(number(openblas, "error") > 0 && number(openblas, "error") < 1e-5);
+    assert_true(number(openblas, "candidates") == 2);
+    assert_summed_up(report, peer_named(report, "OpenBLAS"), "OpenBLAS");
+    json_decref(report);
+}
+
 static void tune_lists_its_candidates_and_bench_takes_the_winner(void **state) {
     const fixture *f = *state;
     json_t *tuned = report_of(RUN_LATHE("tune", "--device", f->info.selector, "--shape",
@@ -164,6 +227,8 @@ int main(void) {
         cmocka_unit_test(an_absurd_shape_is_refused_at_once),
         cmocka_unit_test(names_stay_text_in_the_table_and_the_picture),
         cmocka_unit_test(the_peer_runs_an_mlp_chain_and_is_checked),
+        cmocka_unit_test(every_form_ends_with_the_summed_time),
+        cmocka_unit_test(openblas_runs_beside_clblast_on_a_cpu),
         cmocka_unit_test(tune_lists_its_candidates_and_bench_takes_the_winner),
         cmocka_unit_test(tune_fails_if_it_cannot_store),
     };

@@ -1,5 +1,6 @@
 /* Which cases the options give. None is run. */
-#include "bench/selection.h"
+#include "bench/cases/selection.h"
+#include "bench/matmul/describe.h"
 #include "support/harness.h"
 #include "support/process.h"
 
@@ -13,7 +14,7 @@ static void assert_cases(selection chosen, const char *wanted) {
     const char *got = "";
     assert_int_equal(select_cases(&chosen, &cases), EXIT_OK);
     for (const bench_case *item = cases.items; item < cases.items + cases.count; item++)
-        got = format_text("%s%s %s %s\n", got, item->name, case_shape(item).text,
+        got = format_text("%s%s %s %s\n", got, item->name, matmul_shape(item).text,
                           lathe_dtype_name(item->dtype));
     free(cases.items);
     assert_string_equal(got, wanted);

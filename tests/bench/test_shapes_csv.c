@@ -1,4 +1,5 @@
-#include "bench/shapes_csv.h"
+#include "bench/cases/shapes_csv.h"
+#include "bench/matmul/describe.h"
 #include "support/harness.h"
 #include "support/process.h"
 
@@ -45,7 +46,7 @@ static void every_way_of_saving_gives_the_same_shape(void **state) {
     };
     (void)state;
     for (size_t i = 0; i < sizeof files / sizeof *files; i++)
-        assert_string_equal(case_shape((const bench_case[]){parsed(files[i])}).text,
+        assert_string_equal(matmul_shape((const bench_case[]){parsed(files[i])}).text,
                             "16x4096x128256");
 }
 

@@ -1,4 +1,4 @@
-#include "bench/shapes_csv.h"
+#include "bench/cases/shapes_csv.h"
 #include "fuzzer.h"
 
 #include <jansson.h>

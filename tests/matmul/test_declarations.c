@@ -1,5 +1,5 @@
 /* Our subset of cuBLASLt's declarations against cublasLt.h. */
-#include "ops/matmul/cublaslt/api.h"
+#include "cublaslt_api.h"
 #include "support/harness.h"
 
 #ifdef HAVE_CUBLASLT_H

@@ -80,7 +80,7 @@ case_find_package() {
 case_fetch_content() {
     require git
     git init -q -b main remote
-    cp -r "$root"/{CMakeLists.txt,cmake,include,src,kernels,cli,tensorfile,tests} remote
+    cp -r "$root"/{CMakeLists.txt,cmake,declarations,include,src,kernels,cli,tensorfile,tests} remote
     git -C remote add -A
     git -C remote -c user.name=test -c user.email=test@example.invalid -c commit.gpgsign=false \
         commit -qm Lathe

@@ -1,7 +1,7 @@
 /* A fake cuBLASLt, which enqueues one empty kernel and, for the tuner to accept it, computes an
  * f32 product of one row at once. */
 #include "base/util.h"
-#include "ops/matmul/cublaslt/api.h"
+#include "cublaslt_api.h"
 #include "reliability/fake/cuda.h"
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): this is a declarator */

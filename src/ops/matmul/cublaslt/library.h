@@ -3,7 +3,7 @@
 
 #include "base/dynlib.h"
 #include "base/hash.h"
-#include "ops/matmul/cublaslt/api.h"
+#include "cublaslt_api.h"
 
 typedef struct cublaslt_api {
     CUBLASLT_FUNCTIONS(DYNLIB_FIELD)

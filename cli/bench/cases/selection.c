@@ -1,0 +1,195 @@
+#include "selection.h"
+
+#include "bench/matmul/describe.h"
+#include "shapes_csv.h"
+#include "support/text_file.h"
+
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_BATCHES = 64 };
+
+const option selection_options[] = {
+    {"case", 0, "NAME", "a default case, or a pattern such as 'gemma4-*'; repeatable",
+     LIST_OPTION(selection, names)},
+    {"shape", 0, "MxNxK", "a product of [M,K] and [N,K]; repeatable",
+     LIST_OPTION(selection, shapes)},
+    {"mlp", 0, "MxWIDTHxINNER", "a gated MLP block with residual, as a dependent chain; repeatable",
+     LIST_OPTION(selection, mlps)},
+    {"shapes", 0, "FILE",
+     "a CSV table with columns m, n, k and optional name and dtype; repeatable",
+     LIST_OPTION(selection, tables)},
+    {"model", 0, "FILE", "each distinct weight shape of a safetensors checkpoint; repeatable",
+     LIST_OPTION(selection, models)},
+    {"batch", 0, "M,M,...", "run every shape at each of these M (default for --model: 1)",
+     TEXT_OPTION(selection, batch)},
+    {"dtype", 0, NULL, "the type of every case (default: its own, or bf16)",
+     CHOICE_OPTION(selection, dtype, dtype_choices)},
+    {"activation", 0, NULL, "fuse this activation (default with --gated and --mlp: silu)",
+     CHOICE_OPTION(selection, activation, activation_choices)},
+    {"gated", 0, NULL, "the gated form, with two weight matrices of [N,K]",
+     FLAG_OPTION(selection, gated)},
+    {"own-kernels", 0, NULL, "keep Lathe from choosing the vendor's library",
+     FLAG_OPTION(selection, own_kernels)},
+    {0},
+};
+
+static const bench_case default_cases[] = {
+    {.name = "gemma4-dense-pair", .m = 16, .n = 4224, .k = 2816, .dtype = LATHE_BF16},
+    {.name = "gemma4-dense-down", .m = 16, .n = 2816, .k = 2112, .dtype = LATHE_BF16},
+    {.name = "gemma4-query", .m = 16, .n = 4096, .k = 2816, .dtype = LATHE_BF16},
+    {.name = "gemma4-global-query", .m = 16, .n = 8192, .k = 2816, .dtype = LATHE_BF16},
+    {.name = "decode-bf16", .m = 1, .n = 4096, .k = 4096, .dtype = LATHE_BF16},
+    {.name = "prefill-bf16", .m = 512, .n = 4096, .k = 4096, .dtype = LATHE_BF16},
+    {.name = "decode-f16", .m = 1, .n = 4096, .k = 4096, .dtype = LATHE_F16},
+};
+enum { DEFAULT_COUNT = sizeof default_cases / sizeof *default_cases };
+
+static int add(case_list *cases, const bench_case *item) {
+    if (cases->count == MAX_CASES)
+        return fail("there are more than %d cases", MAX_CASES);
+    return case_list_add(cases, item) ? EXIT_OK : fail_no_memory();
+}
+
+static bool has_work(const case_list *cases, size_t from, const bench_case *item) {
+    for (size_t i = from; i < cases->count; i++)
+        if (matmul_same_work(&cases->items[i], item))
+            return true;
+    return false;
+}
+
+static int add_defaults(const char *pattern, case_list *cases) {
+    char names[DEFAULT_COUNT * CASE_NAME_BYTES];
+    size_t length = 0;
+    bool matched = false;
+    for (size_t i = 0; i < DEFAULT_COUNT; i++) {
+        const bench_case *item = &default_cases[i];
+        length += (size_t)snprintf(names + length, sizeof names - length, " %s", item->name);
+        if (fnmatch(pattern, item->name, 0) != 0)
+            continue;
+        matched = true;
+        if (!has_work(cases, 0, item))
+            CHECK(add(cases, item));
+    }
+    return matched ? EXIT_OK : fail_usage("--case %s matches none of:%s", pattern, names);
+}
+
+static int add_shape(const char *text, bool mlp, case_list *cases) {
+    int64_t sizes[3];
+    if (parse_sizes(text, "xX", INT32_MAX, sizes, 3) != 3)
+        return fail_usage("--%s %s: give three sizes from 1 to %d, such as %s",
+                          mlp ? "mlp" : "shape", text, INT32_MAX,
+                          mlp ? "16x2816x2112" : "16x4096x2816");
+    return add(cases, &(bench_case){.m = sizes[0],
+                                    .n = sizes[mlp ? 2 : 1],
+                                    .k = sizes[mlp ? 1 : 2],
+                                    .gated = mlp,
+                                    .mlp = mlp});
+}
+
+static int add_table(const char *path, bool needs_m, case_list *cases) {
+    char *bytes, error[SHAPES_ERROR_BYTES];
+    size_t size = 0;
+    int status = read_small_file(path, SHAPES_MAX_BYTES, &bytes, &size);
+    if (status == EXIT_OK && !shapes_csv_parse(bytes, size, needs_m, cases, error))
+        status = fail("%s: %s", path, error);
+    free(bytes);
+    return status;
+}
+
+/* Cases from `first` on came from checkpoints, and a shape among them is not repeated. */
+static int add_weights(const tensorfile *file, lathe_dtype dtype, size_t first, case_list *cases) {
+    size_t usable = 0, skipped = 0, stacked = 0;
+    for (size_t i = 0; i < tensorfile_count(file); i++) {
+        const tensor *weight = tensorfile_at(file, i);
+        const int64_t *dims = weight->shape.dims;
+        stacked += weight->shape.rank > 2;
+        if (weight->shape.rank != 2 || dims[0] < 1 || dims[1] < 1)
+            continue;
+        bench_case item = {.m = 1,
+                           .n = dims[0],
+                           .k = dims[1],
+                           .dtype = dtype ? dtype : tensor_type_dtype(weight->type)};
+        if (!item.dtype || item.n > INT32_MAX || item.k > INT32_MAX) {
+            skipped++;
+            continue;
+        }
+        usable++;
+        case_set_name(&item, weight->name, strlen(weight->name));
+        if (!has_work(cases, first, &item))
+            CHECK(add(cases, &item));
+    }
+    if (skipped)
+        notice(
+            "%s: left out %zu matrices that are not bf16, f16 or f32; --dtype takes their shapes",
+            tensorfile_path(file), skipped);
+    if (stacked)
+        notice("%s: left out %zu tensors of over two dimensions, such as stacked experts; --shape "
+               "times one of their matrices",
+               tensorfile_path(file), stacked);
+    return usable ? EXIT_OK : fail("%s has no weight matrix to run", tensorfile_path(file));
+}
+
+static int add_model(const char *path, lathe_dtype dtype, size_t first, case_list *cases) {
+    tensorfile *file = tensorfile_open(path);
+    if (!file)
+        return fail_file();
+    const int status = add_weights(file, dtype, first, cases);
+    tensorfile_close(file);
+    return status;
+}
+
+static int gather(const selection *chosen, case_list *cases) {
+    for (size_t i = 0; i < chosen->names.count; i++)
+        CHECK(add_defaults(chosen->names.items[i], cases));
+    for (size_t i = 0; i < chosen->shapes.count; i++)
+        CHECK(add_shape(chosen->shapes.items[i], false, cases));
+    for (size_t i = 0; i < chosen->mlps.count; i++)
+        CHECK(add_shape(chosen->mlps.items[i], true, cases));
+    for (size_t i = 0; i < chosen->tables.count; i++)
+        CHECK(add_table(chosen->tables.items[i], !chosen->batch, cases));
+    const size_t first_weight = cases->count;
+    for (size_t i = 0; i < chosen->models.count; i++)
+        CHECK(add_model(chosen->models.items[i], chosen->dtype, first_weight, cases));
+    return cases->count ? EXIT_OK : add_defaults("*", cases);
+}
+
+/* `batch` is 0 to keep the case's own M. */
+static bench_case completed(bench_case item, const selection *chosen, int64_t batch) {
+    item.m = batch ? batch : item.m;
+    item.dtype = chosen->dtype ? chosen->dtype : item.dtype ? item.dtype : LATHE_BF16;
+    item.gated |= chosen->gated;
+    item.activation = chosen->activation;
+    if (item.gated && !item.activation)
+        item.activation = LATHE_ACTIVATION_SILU;
+
+    char name[CASE_NAME_BYTES];
+    if (!item.name[0])
+        snprintf(name, sizeof name, "%s%s", item.mlp ? "mlp-" : "", matmul_shape(&item).text);
+    else if (batch)
+        snprintf(name, sizeof name, "%.136s@%" PRId64, item.name, batch);
+    else
+        return item;
+    case_set_name(&item, name, strlen(name));
+    return item;
+}
+
+int select_cases(const selection *chosen, case_list *cases) {
+    int64_t batches[MAX_BATCHES] = {0};
+    const size_t batch_count =
+        chosen->batch ? parse_sizes(chosen->batch, ",", INT32_MAX, batches, MAX_BATCHES) : 1;
+    if (!batch_count)
+        return fail_usage("--batch %s: give up to %d sizes from 1 to %d, such as 1,16",
+                          chosen->batch, MAX_BATCHES, INT32_MAX);
+    case_list shapes = {0};
+    int status = gather(chosen, &shapes);
+    for (size_t i = 0; i < shapes.count * batch_count && status == EXIT_OK; i++) {
+        const bench_case item =
+            completed(shapes.items[i / batch_count], chosen, batches[i % batch_count]);
+        status = add(cases, &item);
+    }
+    free(shapes.items);
+    return status;
+}

@@ -1,0 +1,110 @@
+#include "peer.h"
+
+#include "activation.h"
+#include "vendors/vendor.h"
+
+#include <stdlib.h>
+
+/* What can be done in several ways: each stage's product, and how the activation is launched. */
+enum { CHOICE_DEPENDENT = MAX_STAGES, CHOICE_COUNT };
+
+typedef struct peer {
+    multiplier base;
+    vendor_product *products[MAX_STAGES];
+    helper activation;  /* for the first stage, if the library cannot fuse it */
+    lathe_buffer *sums; /* a gated stage's two products, side by side */
+    size_t choices[CHOICE_COUNT];
+} peer;
+
+size_t matmul_list_peers(const lathe_device_info *device, const peer_kind *kinds[MAX_PEERS]) {
+    size_t count = 0;
+    kinds[count++] = device->backend == LATHE_BACKEND_CUDA ? &cublaslt_peer : &clblast_peer;
+    if (device->kind == LATHE_KIND_CPU)
+        kinds[count++] = &openblas_peer;
+    return count;
+}
+
+static lathe_status multiply(const multiplier *base, size_t stage_index, const operands *these,
+                             lathe_stream *stream) {
+    const peer *self = (const peer *)base;
+    const vendor_product *product = self->products[stage_index];
+    const bool unfused = stage_index == 0 && self->activation.kernel;
+    operands direct = *these;
+    if (unfused && self->sums)
+        direct.c = self->sums;
+    const lathe_status status =
+        product->library->multiply(product, self->choices[stage_index], &direct, stream);
+    if (status != LATHE_OK || !unfused)
+        return status;
+    return launch_activation(self->activation.kernel, stream, matmul_work(base)->stages, these->c,
+                             direct.c, self->choices[CHOICE_DEPENDENT]);
+}
+
+static void destroy(contestant *base) {
+    peer *self = (peer *)base;
+    for (size_t i = 0; i < MAX_STAGES; i++) {
+        if (self->products[i])
+            lathe_buffer_release(self->products[i]->workspace);
+        free(self->products[i]);
+    }
+    lathe_program_release(self->activation.program);
+    lathe_buffer_release(self->sums);
+}
+
+static int prepare(peer *self, const device_context *context, vendor_library *library,
+                   size_t index) {
+    stage step = matmul_work(&self->base)->stages[index];
+    if (step.gated || (step.activation && !(library->fuses && library->fuses(step.activation)))) {
+        CHECK(build_activation(context->device, &step, &self->activation));
+        step.activation = LATHE_ACTIVATION_NONE;
+    }
+    if (step.gated) {
+        const size_t size = 2 * lathe_buffer_size(self->base.base.outputs[index]);
+        CHECK_LATHE(lathe_buffer_create(
+            context->stream, LATHE_BUFFER_DESC(.size = size, .flags = LATHE_BUFFER_ZEROED),
+            &self->sums));
+        step.n *= 2;
+        step.gated = false;
+    }
+    return library->prepare(library, context->stream, &step, &self->products[index]);
+}
+
+/* Times the whole workload with each way of making one choice, and keeps the fastest. */
+static int choose(peer *self, const peer_library *library, size_t which, size_t count,
+                  double seconds) {
+    peer variants[MAX_WAYS];
+    contestant *ways[MAX_WAYS];
+    count = count < MAX_WAYS ? count : MAX_WAYS;
+    for (size_t i = 0; i < count; i++) {
+        variants[i] = *self;
+        variants[i].choices[which] = i;
+        ways[i] = &variants[i].base.base;
+    }
+    const peer *best = (const peer *)contestant_fastest(ways, count, seconds);
+    if (!best)
+        return fail("the peer failed: %s", peer_failure(library));
+    self->choices[which] = best->choices[which];
+    return EXIT_OK;
+}
+
+int matmul_peer_create(const workload *work, peer_library *library, double seconds,
+                       contestant **made, size_t *candidates) {
+    const device_context *context = &work->site->context;
+    peer *self = malloc(sizeof *self);
+    if (!self)
+        return fail_no_memory();
+    *self = (peer){.base = {.base.destroy = destroy, .multiply = multiply}};
+    *made = &self->base.base;
+    CHECK(multiplier_init(&self->base, work));
+    const size_t stage_count = matmul_work(&self->base)->stage_count;
+    for (size_t i = 0; i < stage_count; i++)
+        CHECK(prepare(self, context, (vendor_library *)library, i));
+    for (size_t i = 0; i < stage_count; i++) {
+        CHECK(choose(self, library, i, self->products[i]->candidates, seconds));
+        if (i == 0)
+            *candidates = self->products[i]->candidates;
+    }
+    if (self->activation.kernel && context->info.backend == LATHE_BACKEND_CUDA)
+        CHECK(choose(self, library, CHOICE_DEPENDENT, 2, seconds / 2));
+    return EXIT_OK;
+}

@@ -1,0 +1,56 @@
+/* A matmul case's operands on the device, and the order in which a call uses them. */
+#pragma once
+
+#include "bench/harness/operator.h"
+
+enum { MAX_STAGES = 2 };
+
+/* One matmul of a block. A gated stage's weights are G and then U, as one matrix of 2N rows. */
+typedef struct stage {
+    int64_t m, n, k;
+    lathe_dtype dtype;
+    lathe_activation activation;
+    bool gated;
+    float alpha, beta;
+    size_t first_weight; /* in elements, from the start of the block's */
+} stage;
+
+/* A plain case has one stage and an MLP block two. Returns how many. */
+size_t case_stages(const bench_case *item, stage stages[MAX_STAGES]);
+
+/* Describes a stage to lathe_matmul_create(). */
+lathe_matmul_desc stage_desc(const stage *step, bool own_kernels);
+
+/* Each block of the chain has its own weights. */
+typedef struct matmul_workload {
+    workload base;
+    stage stages[MAX_STAGES];
+    size_t stage_count;
+    size_t block_elements; /* of weights, with padding */
+    const random_run *input_values, *weight_values;
+    lathe_buffer *input, *weights;
+    lathe_buffer *staged; /* with --after-kernel, the A that the copier writes */
+} matmul_workload;
+
+int matmul_workload_create(bench_site *site, const bench_case *item, workload **made);
+void matmul_workload_destroy(workload *base);
+
+/* One stage's. A NULL residual is C itself. */
+typedef struct operands {
+    lathe_buffer *a, *b, *c, *residual;
+    size_t b_offset;
+} operands;
+
+/* A contestant that runs the stages one by one, with an output for each. */
+typedef struct multiplier {
+    contestant base;
+    lathe_status (*multiply)(const struct multiplier *self, size_t stage_index,
+                             const operands *these, lathe_stream *stream);
+} multiplier;
+
+/* Sets up the contestant in it. */
+int multiplier_init(multiplier *self, const workload *work);
+
+static inline const matmul_workload *matmul_work(const multiplier *self) {
+    return (const matmul_workload *)self->base.work;
+}
