@@ -7,17 +7,18 @@
 
 typedef struct lt_context *lt_handle;
 
-/* Descriptors live in the caller's memory, and are told how large it is. */
+/* Descriptors live in the caller's memory, and are told how large it is. They grow between
+ * releases, so layouts and preferences have over twice the room that cuBLAS 13.2 asks for. */
 typedef struct lt_operation {
     uint64_t data[32];
 } lt_operation;
 
 typedef struct lt_layout {
-    uint64_t data[8];
+    uint64_t data[32];
 } lt_layout;
 
 typedef struct lt_preference {
-    uint64_t data[8];
+    uint64_t data[32];
 } lt_preference;
 
 typedef struct lt_algorithm {

@@ -8,7 +8,7 @@
 #include <our_cuda.h>
 #endif
 
-#if defined(CUDA_VERSION) && CUDA_VERSION >= 13000
+#if defined(CUDA_VERSION) && CUDA_VERSION >= 12000
 
 static void expect_same(long long ours, long long theirs, const char *what) {
     if (ours != theirs)
@@ -62,9 +62,11 @@ static void layouts_match(void **state) {
     FIELD(CUDA_TEXTURE_DESC, filterMode);
     FIELD(CUDA_TEXTURE_DESC, flags);
     FIELD(CUDA_TEXTURE_DESC, borderColor);
+#if CUDA_VERSION >= 12030
     FIELD(CUgraphEdgeData, from_port);
     FIELD(CUgraphEdgeData, to_port);
     FIELD(CUgraphEdgeData, type);
+#endif
     FIELD(CUDA_KERNEL_NODE_PARAMS, func);
     FIELD(CUDA_KERNEL_NODE_PARAMS, gridDimX);
     FIELD(CUDA_KERNEL_NODE_PARAMS, gridDimY);
@@ -105,11 +107,9 @@ static void layouts_match(void **state) {
 /* The parameter lists are read with cuda.h's types, whose layouts are known to be ours. */
 static void signatures_match(void **state) {
     (void)state;
-/* NOLINTBEGIN(bugprone-macro-parentheses): these are types */
-#define FUNCTION(need, result, field, symbol, parameters)                                          \
-    expect_same(__builtin_types_compatible_p(result parameters, __typeof__(symbol)), 1, #symbol);
-    /* NOLINTEND(bugprone-macro-parentheses) */
-    CUDA_FUNCTIONS(FUNCTION)
+#define FUNCTION(symbol, ...)                                                                      \
+    expect_same(__builtin_types_compatible_p(__VA_ARGS__, __typeof__(symbol)), 1, #symbol);
+    SIGNATURES(FUNCTION)
 }
 
 int main(void) {
@@ -123,7 +123,7 @@ int main(void) {
 
 static void declarations_match(void **state) {
     (void)state;
-    skip_because("no cuda.h of CUDA 13 or later was found when the tests were configured");
+    skip_because("no cuda.h of CUDA 12 or later was found when the tests were configured");
 }
 
 int main(void) {

@@ -6,7 +6,7 @@
 #include <nvml.h>
 #endif
 
-#ifdef NVML_FI_DEV_POWER_INSTANT
+#ifdef NVML_API_VERSION
 #define SAME_FIELD(ours, our_field, theirs, their_field)                                           \
     assert_int_equal(offsetof(ours, our_field), offsetof(theirs, their_field));                    \
     assert_int_equal(sizeof(ours), sizeof(theirs))
@@ -17,10 +17,12 @@ static void declarations_agree(void **state) {
     SAME_FIELD(nvml_pci, bus, nvmlPciInfo_t, bus);
     SAME_FIELD(nvml_pci, device, nvmlPciInfo_t, device);
     SAME_FIELD(nvml_field, id, nvmlFieldValue_t, fieldId);
+    SAME_FIELD(nvml_field, scope, nvmlFieldValue_t, scopeId);
     SAME_FIELD(nvml_field, type, nvmlFieldValue_t, valueType);
     SAME_FIELD(nvml_field, result, nvmlFieldValue_t, nvmlReturn);
     SAME_FIELD(nvml_field, value, nvmlFieldValue_t, value);
-    SAME_FIELD(nvml_process, pid, nvmlProcessInfo_t, pid);
+    assert_int_equal(offsetof(nvml_process, pid), offsetof(nvmlProcessInfo_t, pid));
+    assert_true(2 * sizeof(nvml_process) >= sizeof(nvmlProcessInfo_t)); /* the room for one */
     const long long pairs[][2] = {
         {NVML_OK, NVML_SUCCESS},
         {NVML_NOT_SUPPORTED, NVML_ERROR_NOT_SUPPORTED},
@@ -32,7 +34,11 @@ static void declarations_agree(void **state) {
         {NVML_TEXT_SIZE, NVML_DEVICE_UUID_V2_BUFFER_SIZE},
         {NVML_CORE_CLOCK, NVML_CLOCK_SM},
         {NVML_MEMORY_CLOCK, NVML_CLOCK_MEM},
+#ifdef NVML_POWER_SCOPE_MODULE /* not in CUDA 12.0 */
         {NVML_FIELD_INSTANT_POWER, NVML_FI_DEV_POWER_INSTANT},
+        {NVML_SCOPE_GPU, NVML_POWER_SCOPE_GPU},
+        {NVML_SCOPE_MODULE, NVML_POWER_SCOPE_MODULE},
+#endif
         {NVML_TYPE_UNSIGNED, NVML_VALUE_TYPE_UNSIGNED_INT},
         {NVML_REASON_CLOCK_SETTING, nvmlClocksThrottleReasonApplicationsClocksSetting},
         {NVML_REASON_POWER_CAP, nvmlClocksThrottleReasonSwPowerCap},
@@ -47,7 +53,7 @@ static void declarations_agree(void **state) {
 #else
 static void declarations_agree(void **state) {
     (void)state;
-    skip_because("no nvml.h from CUDA 12.1 or later was found");
+    skip_because("nvml.h was not found when the tests were built");
 }
 #endif
 

@@ -2,11 +2,11 @@
 //
 // For each BLOCK_K of the depth it widens its rows of A into a private copy, which stays in the L2.
 // Then it takes B a panel at a time, which stays in the L1, and runs a register tile of TILE_M by
-// TILE_N vectors down the rows. The first tile reads the panel from memory and leaves a widened copy
-// for the others, and all of them prefetch the next.
+// TILE_N vectors down the rows. The first tile reads the panel from memory and leaves a widened
+// copy for the others, and all of them prefetch the next.
 //
-// Vectors run the way that B does, so nothing is transposed: along K for [N,K], where a tile ends by
-// adding up its lanes, and along N for [K,N]. In the gated form, half of a tile is the gate's.
+// Vectors run the way that B does, so nothing is transposed: along K for [N,K], where a tile ends
+// by adding up its lanes, and along N for [K,N]. In the gated form, half of a tile is the gate's.
 #include "matmul/epilogue.h"
 
 #pragma OPENCL FP_CONTRACT ON
@@ -14,12 +14,12 @@
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("nounroll")
 
-#define STEP (B_KN ? 1 : LANES)   // how much of K one multiplication covers
-#define WIDTH (B_KN ? LANES : 1)  // how many columns one vector covers
-#define STEPS (BLOCK_K / STEP)    // in a block
-#define TILES (BLOCK_M / TILE_M)  // in a block
-#define SLOTS (TILE_N >> GATED)   // a tile's vectors for each weight matrix
-#define PANEL_N (SLOTS * WIDTH)   // a panel's columns
+#define STEP (B_KN ? 1 : LANES)  // how much of K one multiplication covers
+#define WIDTH (B_KN ? LANES : 1) // how many columns one vector covers
+#define STEPS (BLOCK_K / STEP)   // in a block
+#define TILES (BLOCK_M / TILE_M) // in a block
+#define SLOTS (TILE_N >> GATED)  // a tile's vectors for each weight matrix
+#define PANEL_N (SLOTS * WIDTH)  // a panel's columns
 #define SLOT_STRIDE (B_KN ? (long)LANES : (long)LDB)
 #define STEP_STRIDE (B_KN ? (long)LDB : (long)LANES)
 #define PREFETCHES CEIL_DIV(TILE_N, TILES)
@@ -118,8 +118,8 @@ INLINE void multiply(total totals[TILE_M][TILE_N], const vector_lanes rows[][TIL
                 copy[step][slot] = weights[slot];
         }
         UNROLL for (int row = 0; row < TILE_M; row++) {
-            const vector x =
-                B_KN ? (vector)(rows[step / LANES][row].lanes[step % LANES]) : rows[step][row].whole;
+            const vector x = B_KN ? (vector)(rows[step / LANES][row].lanes[step % LANES])
+                                  : rows[step][row].whole;
             UNROLL for (int slot = 0; slot < TILE_N; slot++) {
                 sums[row][slot] += x * weights[slot];
             }

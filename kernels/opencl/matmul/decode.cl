@@ -1,7 +1,7 @@
 // C for a few rows of A on a GPU, at the speed at which B can be read.
 //
-// A group takes TILE_M rows and TEAMS * EACH columns of C, and walks K a slab at a time. A team owns
-// EACH columns, and its LANES threads share out the slab, QUADS quads each. B goes from memory
+// A group takes TILE_M rows and TEAMS * EACH columns of C, and walks K a slab at a time. A team
+// owns EACH columns, and its LANES threads share out the slab, QUADS quads each. B goes from memory
 // straight to registers, DEPTH slabs ahead. The slab of A, which every team needs, goes through
 // local memory, and each read from there serves all of a thread's columns. At the end the lanes'
 // sums meet in local memory, ROUND_M rows at a time, in a fixed order.
