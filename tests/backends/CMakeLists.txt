@@ -21,7 +21,7 @@ if(NOT LATHE_CUDA_INCLUDE)
 endif()
 set(src ${PROJECT_SOURCE_DIR}/src)
 file(GLOB_RECURSE tables CONFIGURE_DEPENDS ${src}/nvrtc.c ${src}/jitlink.c)
-list(APPEND tables ${src}/measure/nvml_api.h ${src}/ops/matmul/cublaslt/api.h)
+list(APPEND tables ${src}/measure/nvml_api.h ${PROJECT_SOURCE_DIR}/declarations/cublaslt_api.h)
 add_custom_command(
   OUTPUT our_cuda.h our_tables.h
   COMMAND ${CMAKE_COMMAND} -DOURS=${src}/backends/cuda -DTHEIRS=${LATHE_CUDA_INCLUDE}

@@ -4,8 +4,8 @@
 #include <type_traits>
 
 extern "C" {
+#include "cublaslt_api.h"
 #include "measure/nvml_api.h"
-#include "ops/matmul/cublaslt/api.h"
 #include "support/harness.h"
 }
 
