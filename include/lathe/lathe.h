@@ -13,6 +13,7 @@
 #include <lathe/launch.h>
 #include <lathe/matmul.h>
 #include <lathe/measure.h>
+#include <lathe/plan.h>
 #include <lathe/program.h>
 #include <lathe/status.h>
 #include <lathe/stream.h>

@@ -17,6 +17,7 @@
 #include <lathe/device.h>
 #include <lathe/dtype.h>
 #include <lathe/graph.h>
+#include <lathe/plan.h>
 
 typedef enum lathe_layout {
     LATHE_LAYOUT_NK = 0, /* a row for each output, as checkpoints store weights */
@@ -38,12 +39,6 @@ enum {
     LATHE_MATMUL_TUNE = 1 << 3,    /* time the candidates now; unless pinned, store the winner */
     LATHE_MATMUL_UNTUNED = 1 << 4, /* ignore stored winners */
 };
-
-typedef enum lathe_trial_outcome {
-    LATHE_TRIAL_TIMED = 0,
-    LATHE_TRIAL_WRONG = 1,  /* its results were, so it was not timed */
-    LATHE_TRIAL_FAILED = 2, /* it could not be built or run */
-} lathe_trial_outcome;
 
 /* How one of the tuner's candidates fared. Valid during the callback. */
 typedef struct lathe_matmul_trial {
@@ -69,7 +64,7 @@ typedef struct lathe_matmul_desc {
     int64_t min_m;  /* set it to cover every M from here to `m` */
     /* Elements from one row to the next; default: packed. G shares ldb, and ldr defaults to ldc. */
     int64_t lda, ldb, ldc, ldr;
-    const char *kernel; /* pins a kernel, by its listed name or as a plan reports it */
+    const char *kernel; /* pins a kernel, and any of its settings; see plan.h */
     /* With LATHE_MATMUL_TUNE: called for each candidate, on the thread that makes the plan. */
     void (*on_trial)(const lathe_matmul_trial *trial, void *user);
     void *user;

@@ -1,7 +1,6 @@
 #include "contenders.h"
 
 #include "base/util.h"
-#include "ops/matmul/request.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -29,11 +28,12 @@ int64_t random_magnitude(uint64_t *seed, uint64_t most_bits) {
     return 1 + (int64_t)random_below(seed, UINT64_C(2) << random_below(seed, most_bits));
 }
 
-matmul_choice cuda_choice(const char *name) {
-    matmul_choice choice;
-    bool has_settings;
-    assert_ok(choice_parse(matmul_families, LATHE_BACKEND_CUDA, name, &choice, &has_settings));
-    return choice;
+plan_choice cuda_choice(const char *name) {
+    const plan_family *family = family_find(matmul_families, LATHE_BACKEND_CUDA, name);
+    assert_non_null(family);
+    plan_pin pin;
+    assert_ok(pin_parse(family, name, &pin));
+    return (plan_choice){family, pin.settings.settings};
 }
 
 void print_problem(const lathe_matmul_desc *d) {
@@ -57,38 +57,43 @@ static void add(contenders *all, const char *pin) {
 }
 
 /* The other settings are those for a device with narrower vectors, which any device can run. */
-static void add_family(contenders *all, const fixture *f, const matmul_request *request,
-                       const matmul_family *family, lineup wanted) {
+static void add_family(contenders *all, const fixture *f, const plan_request *request,
+                       const plan_family *family, lineup wanted) {
     add(all, family->name);
     lathe_device_info narrower = f->info;
     narrower.float_lanes = MAX(narrower.float_lanes >> (1 + wanted.rotation % 2), 1);
-    matmul_settings proposals[MATMUL_MAX_PROPOSALS] = {0};
-    const size_t count = family->propose(&narrower, &request->problem, request->range, proposals);
-    assert_in_range(count, 1, MATMUL_MAX_PROPOSALS);
+    plan_task task = request->task;
+    task.device = &narrower;
+    proposal_list proposals;
+    assert_ok(proposals_gather(family, &task, NULL, &proposals));
+    const size_t count = proposals.count;
     const size_t first = narrower.float_lanes == f->info.float_lanes, others = count - first;
     for (size_t i = 0; i < MIN(wanted.settings, others); i++) {
         char name[CHOICE_NAME_SIZE];
         const size_t index = first + (wanted.rotation + i * others / wanted.settings) % others;
-        choice_format(&(matmul_choice){family, proposals[index]}, name);
+        choice_format(&(plan_choice){family, proposals.items[index]}, name);
         add(all, name);
     }
 }
 
 static void choose(contenders *all, const fixture *f, const lathe_matmul_desc *desc,
                    lineup wanted) {
-    matmul_request request;
-    assert_ok(request_read(f->device, desc, matmul_families, &request));
-    const matmul_family *ranked[MATMUL_MAX_FAMILIES];
-    const size_t count = request_rank_families(&request, request.range, ranked);
-    assert_true(count > 0);
+    matmul_problem problem;
+    plan_request request;
+    assert_ok(matmul_read_request(f->device, desc, matmul_families, &problem, &request));
+    const plan_family *const best = request_next_family(&request, request.task.band, NULL);
+    assert_non_null(best);
 
     const char *only = getenv("LATHE_TEST_KERNEL");
-    for (size_t i = 0; i < count; i++) {
-        const size_t length = strlen(ranked[i]->name);
-        if (!only ? i == 0 || !wanted.best_only : strcmp(only, ranked[i]->name) == 0)
-            add_family(all, f, &request, ranked[i], wanted);
-        else if (only && strncmp(only, ranked[i]->name, length) == 0 && only[length] == ':')
+    const plan_family *named = only ? family_find(matmul_families, LATHE_BACKEND_ANY, only) : NULL;
+    if (only && !named)
+        fail_msg("LATHE_TEST_KERNEL is \"%s\", which is no kernel", only);
+    for (const plan_family *it = best; it;
+         it = request_next_family(&request, request.task.band, it)) {
+        if (it == named && strchr(only, ':'))
             add(all, only);
+        else if (only ? it == named : it == best || !wanted.best_only)
+            add_family(all, f, &request, it, wanted);
     }
     if (!only)
         add(all, "");

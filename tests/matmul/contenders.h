@@ -5,7 +5,7 @@
  *   LATHE_TEST_SEED=N                   other shapes and data */
 #pragma once
 
-#include "ops/matmul/choice.h"
+#include "ops/matmul/plan.h"
 #include "support/harness.h"
 
 typedef enum test_scale { SCALE_TINY, SCALE_SMALL, SCALE_LARGE } test_scale;
@@ -17,10 +17,10 @@ uint64_t test_seed(void);
 int64_t random_magnitude(uint64_t *seed, uint64_t most_bits);
 
 /* The CUDA kernel of that name. A bare name has zeros for settings. */
-matmul_choice cuda_choice(const char *name);
+plan_choice cuda_choice(const char *name);
 
 typedef struct contender {
-    char pin[128]; /* "" for the default choice */
+    char pin[CHOICE_NAME_SIZE]; /* "" for the default choice */
     lathe_matmul *plan;
     lathe_matmul_info info;
 } contender;

@@ -87,7 +87,8 @@ static void draw_wgmma(const fixture *f, uint64_t *seed, const lathe_matmul_desc
                                     .out_dtype = desc->out_dtype,
                                     .b_layout = LATHE_LAYOUT_NK,
                                     .gated = gated};
-    matmul_choice choice = cuda_choice("hopper-wgmma");
+    const plan_task task = matmul_task(&f->info, &problem, (plan_band){desc->min_m, desc->m});
+    plan_choice choice = cuda_choice("hopper-wgmma");
     int32_t *s = choice.settings.values;
     s[TRANSPOSED] = !gated && random_below(seed, 2);
     const bool splits = random_below(seed, 2);
@@ -99,8 +100,7 @@ static void draw_wgmma(const fixture *f, uint64_t *seed, const lathe_matmul_desc
         s[CLUSTER_N] = 1 << random_below(seed, 3);
         s[SPLIT] = splits ? random_one_of(seed, 7, 2, 1) : 1;
         s[AHEAD] = random_one_of(seed, 6, 0, 1);
-    } while (choice_check(&choice, &f->info, &problem, (matmul_band){desc->min_m, desc->m}) !=
-             LATHE_OK);
+    } while (choice_check(&choice, &task) != LATHE_OK);
     choice_format(&choice, name);
 }
 
@@ -127,15 +127,18 @@ static void random_wgmma_settings_conform(void **state) {
     }
 }
 
-static uint32_t shared_bytes_of_a_run(const lathe_matmul *plan, lathe_buffer *operands,
+static uint32_t shared_bytes_of_a_run(const operator_plan *plan, lathe_buffer *operands,
                                       bool frozen) {
     op_memory memory = {0};
     assert_ok(lathe_buffer_native(operands, &memory.handle, NULL));
-    const matmul_call call = {
-        .a = memory, .b = memory, .c = memory, .m = plan->range.max_m, .weights_frozen = frozen};
-    matmul_encoding encoding = {0};
-    assert_ok(plan->bands->choice.family->encode(plan->bands->kernel, &call, &encoding));
-    return encoding.ops->launch.shared_bytes;
+    const matmul_call call = {.a = memory,
+                              .b = memory,
+                              .c = memory,
+                              .m = plan->task.band.max_m,
+                              .weights_frozen = frozen};
+    encoding out = {0};
+    assert_ok(plan->bands->choice.family->encode(plan->bands->kernel, &call, &out));
+    return out.ops->launch.shared_bytes;
 }
 
 /* Otherwise a chain of calls can settle on half the SMs, at two thirds of the speed. */
@@ -150,8 +153,8 @@ static void only_frozen_weights_let_blocks_share_an_sm(void **state) {
                           .dtype = LATHE_BF16, .flags = LATHE_MATMUL_UNTUNED),
         &plan));
     assert_ok(lathe_buffer_create(f->stream, LATHE_BUFFER_DESC(.size = 256), &operands));
-    assert_true(shared_bytes_of_a_run(plan, operands, true) <= HALF_SM_BYTES);
-    assert_true(shared_bytes_of_a_run(plan, operands, false) > HALF_SM_BYTES);
+    assert_true(shared_bytes_of_a_run(matmul_plan(plan), operands, true) <= HALF_SM_BYTES);
+    assert_true(shared_bytes_of_a_run(matmul_plan(plan), operands, false) > HALF_SM_BYTES);
     lathe_buffer_release(operands);
     lathe_matmul_release(plan);
 }

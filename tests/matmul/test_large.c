@@ -1,7 +1,7 @@
 /* Operands whose indices do not fit 31 bits. */
 #include "base/util.h"
 #include "contenders.h"
-#include "ops/matmul/testbed.h"
+#include "ops/matmul/plan.h"
 #include "reference.h"
 
 #include <math.h>
@@ -113,14 +113,16 @@ static void matrices_may_have_over_2_to_the_31_elements(void **state) {
                                         .ldr = n,
                                         .dtype = LATHE_BF16,
                                         .out_dtype = LATHE_BF16};
+        const plan_task task = matmul_task(&f->info, &problem, (plan_band){m, m});
         testbed *bed;
-        assert_ok(testbed_create(f->device, &problem, m, &bed));
+        assert_ok(testbed_create(f->device, &task, &bed));
         contenders all;
         contenders_create(f, &desc, (lineup){0}, &all);
         failures += all.failures;
         for (size_t j = 0; j < all.count; j++) {
             bool right;
-            if (testbed_verify(bed, all.list[j].plan, &right) == LATHE_OK && right)
+            if (matmul_testbed.verify(bed, matmul_plan(all.list[j].plan), &right) == LATHE_OK &&
+                right)
                 continue;
             print_message("FAILED %s: %s\n  ", all.list[j].info.kernel, lathe_last_error());
             print_problem(&desc);

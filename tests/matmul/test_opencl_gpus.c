@@ -1,9 +1,9 @@
 /* The OpenCL GPU families' choices, for devices that need not be here. */
 #include "base/util.h"
-#include "ops/matmul/family.h"
+#include "ops/matmul/plan.h"
 #include "support/harness.h"
 
-extern const matmul_family opencl_decode_family, opencl_tiled_family;
+extern const plan_family opencl_decode_family, opencl_tiled_family;
 
 static lathe_device_info gpu(uint32_t units, uint32_t threads, uint64_t local_kib) {
     return (lathe_device_info){.selector = "opencl:0",
@@ -14,15 +14,13 @@ static lathe_device_info gpu(uint32_t units, uint32_t threads, uint64_t local_ki
                                .max_shared_bytes = local_kib << 10};
 }
 
-static void check_proposals(const matmul_family *family, const lathe_device_info *device,
-                            const matmul_problem *problem, matmul_band band) {
-    matmul_settings proposals[MATMUL_MAX_PROPOSALS] = {0};
-    matmul_source source;
-    assert_ok(family->check(device, problem, band));
-    const size_t count = family->propose(device, problem, band, proposals);
-    assert_in_range(count, 1, MATMUL_MAX_PROPOSALS);
-    for (size_t i = 0; i < count; i++)
-        assert_ok(family->source(device, problem, band, &proposals[i], &source));
+static void check_proposals(const plan_family *family, const lathe_device_info *device,
+                            const matmul_problem *problem, plan_band band) {
+    const plan_task task = matmul_task(device, problem, band);
+    proposal_list list;
+    assert_ok(proposals_gather(family, &task, NULL, &list));
+    for (size_t i = 0; i < list.count; i++)
+        assert_ok(choice_check(&(plan_choice){family, list.items[i]}, &task));
 }
 
 static void every_proposal_fits_its_device(void **state) {
@@ -37,33 +35,37 @@ static void every_proposal_fits_its_device(void **state) {
             .n = 1 + (int64_t)random_below(&seed, 1ULL << random_below(&seed, 31)),
             .k = 4096,
             .dtype = (lathe_dtype)(LATHE_F32 + random_below(&seed, 3)),
+            .out_dtype = LATHE_F32,
             .b_layout = (lathe_layout)random_below(&seed, 2),
             .gated = random_below(&seed, 2)};
-        check_proposals(&opencl_tiled_family, device, &problem, (matmul_band){m, m});
+        check_proposals(&opencl_tiled_family, device, &problem, (plan_band){m, m});
         if (m <= 128)
-            check_proposals(&opencl_decode_family, device, &problem, (matmul_band){m, m});
+            check_proposals(&opencl_decode_family, device, &problem, (plan_band){m, m});
     }
 }
 
 static void settings_past_a_limit_are_refused(void **state) {
     (void)state;
     const lathe_device_info device = gpu(24, 256, 32);
-    const matmul_problem problem = {.n = 4096, .k = 4096, .dtype = LATHE_F32};
+    const matmul_problem problem = {
+        .n = 4096, .k = 4096, .dtype = LATHE_F32, .out_dtype = LATHE_F32};
+    const plan_task task = matmul_task(&device, &problem, (plan_band){16, 16});
     static const struct {
-        const matmul_family *family;
-        matmul_settings settings;
+        const plan_family *family;
+        plan_settings settings;
         const char *cause;
     } refused[] = {
-        {&opencl_decode_family, {{16, 0, 8, 4, 2, 1}}, "its settings are"},
+        {&opencl_decode_family,
+         {{16, 0, 8, 4, 2, 1}},
+         "lanes is 0, but must be a power of two from 4 to 256"},
         {&opencl_decode_family, {{16, 32, 8, 8, 8, 4}}, "would hold"},
         {&opencl_decode_family, {{16, 32, 8, 4, 2, 1}}, "local memory"},
         {&opencl_decode_family, {{1, 64, 8, 1, 1, 1}}, "512 threads"},
-        {&opencl_tiled_family, {{128, 128, 8, 0, 8}}, "its settings are"},
+        {&opencl_tiled_family, {{128, 128, 8, 0, 8}}, "thread_m is 0"},
         {&opencl_tiled_family, {{128, 128, 16, 8, 8}}, "local memory"},
     };
     for (size_t i = 0; i < COUNT_OF(refused); i++)
-        assert_fails(refused[i].family->source(&device, &problem, (matmul_band){16, 16},
-                                               &refused[i].settings, &(matmul_source){0}),
+        assert_fails(choice_check(&(plan_choice){refused[i].family, refused[i].settings}, &task),
                      LATHE_ERROR_INVALID, refused[i].cause);
 }
 

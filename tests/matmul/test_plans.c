@@ -61,15 +61,15 @@ static void a_reported_kernel_can_be_pinned(void **state) {
     assert_false(info.tuned);
 
     lathe_matmul *pinned = create(f, SMALL(.min_m = 1, .kernel = info.kernel));
-    assert_int_equal(pinned->band_count, 4);
+    assert_int_equal(matmul_plan(pinned)->band_count, 4);
     for (int64_t m = 1; m <= M; m++)
         assert_string_equal(info_at(pinned, m).kernel, info.kernel);
-    assert_ptr_equal(pinned->bands[0].kernel, pinned->bands[3].kernel);
+    assert_ptr_equal(matmul_plan(pinned)->bands[0].kernel, matmul_plan(pinned)->bands[3].kernel);
 
     size_t listed = 0;
     const char *name;
     for (size_t i = 0; (name = lathe_matmul_kernel_name(f->info.backend, i)); i++)
-        listed += strcmp(name, pinned->bands[0].choice.family->name) == 0;
+        listed += strcmp(name, matmul_plan(pinned)->bands[0].choice.family->name) == 0;
     assert_int_equal(listed, 1);
     lathe_matmul_release(pinned);
     lathe_matmul_release(chosen);
@@ -222,7 +222,7 @@ static void bad_pins_are_refused(void **state) {
     expect_refusal(f, SMALL(.flags = LATHE_MATMUL_OWN_KERNELS, .kernel = "cublaslt"),
                    LATHE_ERROR_INVALID, "rules out");
     expect_refusal(f, SMALL(.activation = LATHE_ACTIVATION_RELU, .kernel = "cublaslt"),
-                   LATHE_ERROR_UNSUPPORTED, "before the activation");
+                   LATHE_ERROR_UNSUPPORTED, "does not support activation = relu, only none");
 }
 
 static void bad_operands_are_refused(void **state) {

@@ -2,8 +2,7 @@
 #include "base/util.h"
 #include "contenders.h"
 #include "ops/matmul/hopper/wgmma_settings.h"
-#include "ops/matmul/jit.h"
-#include "ops/matmul/request.h"
+#include "ops/matmul/plan.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -56,46 +55,59 @@ static void require_target(const char *target) {
     lathe_program_release(probe);
 }
 
-static lathe_kernel_info compile(const matmul_problem *problem, const matmul_source *source) {
+/* Compiles each source that it is given, unless it has had that file already. */
+typedef struct compiler {
+    source_sink sink;
+    plan_task task;
+    const char *done[PLAN_MAX_PROGRAMS];
+    size_t count;
+    uint64_t most_private_bytes;
+} compiler;
+
+static lathe_status compile(source_sink *sink, const plan_source *given) {
+    compiler *all = CONTAINER_OF(sink, compiler, sink);
+    for (size_t i = 0; i < all->count; i++)
+        if (strcmp(all->done[i], given->path) == 0)
+            return LATHE_OK;
+    assert_true(all->count < COUNT_OF(all->done));
+    all->done[all->count++] = given->path;
+
+    char target[16];
+    snprintf(target, sizeof target, "sm_%u", all->task.device->compute_capability);
+    plan_source source = *given;
+    source.target = source.target ? source.target : target;
     lathe_program *program;
     lathe_kernel *kernel;
-    if (jit_build(NULL, problem, source, &program, &kernel) != LATHE_OK)
-        fail_msg("%s for %s: %s", source->path, source->target, lathe_last_error());
+    if (source_build(&source, &all->task, NULL, &program, &kernel) != LATHE_OK)
+        fail_msg("%s for %s: %s", source.path, source.target, lathe_last_error());
     lathe_kernel_info info = {.struct_size = sizeof info};
     assert_ok(lathe_kernel_get_info(kernel, &info));
-    print_message("%s for %s: %u registers, %u bytes of stack\n", source->path, source->target,
+    print_message("%s for %s: %u registers, %u bytes of stack\n", source.path, source.target,
                   info.registers, (unsigned)info.private_bytes);
+    all->most_private_bytes = MAX(all->most_private_bytes, info.private_bytes);
     lathe_program_release(program);
-    return info;
+    return LATHE_OK;
+}
+
+static plan_choice default_for(const plan_family *family, const plan_task *task) {
+    plan_choice choice;
+    assert_ok(choice_default(family, task, NULL, &choice));
+    return choice;
 }
 
 /* Each file that the family uses on the card, once. Returns how many there were. */
-static size_t compile_family(const matmul_family *family, const lathe_device_info *device,
+static size_t compile_family(const plan_family *family, const lathe_device_info *device,
                              const matmul_problem *problem) {
     static const int64_t rows[] = {16, 512, 64, 1};
-    const char *done[COUNT_OF(rows)];
-    size_t count = 0;
+    compiler all = {.sink = {compile}};
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
-        const matmul_band band = {rows[i], rows[i]};
-        if (family->check(device, problem, band) != LATHE_OK)
+        all.task = matmul_task(device, problem, (plan_band){rows[i], rows[i]});
+        if (family_check(family, &all.task) != LATHE_OK)
             continue;
-        matmul_settings proposals[MATMUL_MAX_PROPOSALS] = {0};
-        family->propose(device, problem, band, proposals);
-        matmul_source source = {0};
-        assert_ok(family->source(device, problem, band, proposals, &source));
-        size_t seen = 0;
-        while (seen < count && strcmp(done[seen], source.path) != 0)
-            seen++;
-        if (seen < count)
-            continue;
-        done[count++] = source.path;
-
-        char target[16];
-        snprintf(target, sizeof target, "sm_%u", device->compute_capability);
-        source.target = source.target ? source.target : target;
-        compile(problem, &source);
+        const plan_choice choice = default_for(family, &all.task);
+        assert_ok(family->sources(&all.task, choice.settings.values, &all.sink));
     }
-    return count;
+    return all.count;
 }
 
 static void every_kernel_compiles_for(void **state) {
@@ -107,8 +119,8 @@ static void every_kernel_compiles_for(void **state) {
 
     const matmul_problem problem = problem_for((size_t)(spec - cards[0]) / COUNT_OF(cards[0]));
     size_t compiled = 0;
-    for (const matmul_family *const *family = matmul_families; *family; family++)
-        if ((*family)->backend == LATHE_BACKEND_CUDA && (*family)->source)
+    for (const plan_family *const *family = matmul_families; *family; family++)
+        if ((*family)->backend == LATHE_BACKEND_CUDA && (*family)->sources)
             compiled += compile_family(*family, &device, &problem);
     assert_true(compiled >= 2);
 }
@@ -123,12 +135,12 @@ static void the_largest_tiles_stay_in_registers(void **state) {
                                         "hopper-wgmma:256,128,4,2,1,1,2,1"};
     for (size_t turn = 0; turn < 4 * COUNT_OF(tiles); turn++) {
         matmul_problem problem = problem_for(turn % 4);
-        const matmul_choice choice = cuda_choice(tiles[turn / 4]);
+        const plan_choice choice = cuda_choice(tiles[turn / 4]);
         problem.gated = problem.gated && !choice.settings.values[TRANSPOSED];
-        matmul_source source = {0};
-        assert_ok(choice.family->source(&device, &problem, (matmul_band){4096, 4096},
-                                        &choice.settings, &source));
-        assert_in_range(compile(&problem, &source).private_bytes, 0, 64); /* a few addresses */
+        compiler all = {.sink = {compile},
+                        .task = matmul_task(&device, &problem, (plan_band){4096, 4096})};
+        assert_ok(choice.family->sources(&all.task, choice.settings.values, &all.sink));
+        assert_in_range(all.most_private_bytes, 0, 64); /* a few addresses */
     }
 }
 
@@ -141,11 +153,11 @@ static void hopper_yields_only_a_tiny_c_with_a_long_k(void **state) {
                  {200, 1024, 28672, true}, {264, 256, 8192, true},    {264, 1024, 14336, true},
                  {2048, 512, 14336, true}};
     const lathe_device_info device = card(90, 132, 227);
-    const matmul_choice choice = cuda_choice("hopper-wgmma");
+    const plan_choice choice = cuda_choice("hopper-wgmma");
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         const matmul_problem problem = packed(cases[i].n, cases[i].k, LATHE_BF16, LATHE_LAYOUT_NK);
-        const matmul_band band = {cases[i].m, cases[i].m};
-        assert_int_equal(choice.family->preferred(&device, &problem, band), cases[i].own);
+        const plan_task task = matmul_task(&device, &problem, (plan_band){cases[i].m, cases[i].m});
+        assert_int_equal(choice.family->preferred(&task), cases[i].own);
     }
 }
 
@@ -155,8 +167,9 @@ static lathe_status check_wgmma(const char *settings, bool gated) {
     problem.gated = gated;
     char name[CHOICE_NAME_SIZE];
     snprintf(name, sizeof name, "hopper-wgmma:%s", settings);
-    const matmul_choice choice = cuda_choice(name);
-    return choice_check(&choice, &device, &problem, (matmul_band){300, 300});
+    const plan_choice choice = cuda_choice(name);
+    const plan_task task = matmul_task(&device, &problem, (plan_band){300, 300});
+    return choice_check(&choice, &task);
 }
 
 static void wgmma_settings_are_refused_with_the_rule(void **state) {
@@ -167,14 +180,14 @@ static void wgmma_settings_are_refused_with_the_rule(void **state) {
     } cases[] = {{"152,64,8,2,1,1,2,1", "no gated form", true},
                  {"152,64,8,2,1,1,2", "rows must be 32, 64, 128 or 192", false},
                  {"152,32,8,2,1,1,2,1", "columns must be 64, 128 or 192", false},
-                 {"150,64,8,2,1,1,2,1", "rows must be a multiple of 8, from 32 to 256", false},
+                 {"150,64,8,2,1,1,2,1", "must be a multiple of 8 from 32 to 256", false},
                  {"192,200,4,1,1,1,2", "columns must be a multiple of 8, from 32 to 192", false},
                  {"128,80,4,1,1,2,2", "a multiple of 32", true},
-                 {"152,64,8,2,1,1,2,2", "1 to transpose", false},
+                 {"152,64,8,2,1,1,2,2", "transposed is 2, but must be 0 or 1", false},
                  {"128,64,4,4,4,1,2", "at most 8 blocks", false},
                  {"192,192,2,1,1,8,2", "partial sums", false},
                  {"128,256,5,1,1,1,2", "shared memory", false},
-                 {"2147483647,2147483647,4,1,1,1,2", "rows must be", false}};
+                 {"2147483647,2147483647,4,1,1,1,2", "tile_m is 2147483647", false}};
     assert_ok(check_wgmma("152,64,8,2,1,1,2,1", false));
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_int_equal(check_wgmma(cases[i].settings, cases[i].gated), LATHE_ERROR_INVALID);
@@ -188,10 +201,10 @@ static void tiles_fit_any_m(void **state) {
     (void)state;
     const lathe_device_info device = card(90, 132, 227);
     const matmul_problem problem = packed(28672, 8192, LATHE_BF16, LATHE_LAYOUT_NK);
-    const matmul_choice choice = cuda_choice("hopper-wgmma");
+    const plan_choice choice = cuda_choice("hopper-wgmma");
     for (int64_t m = 257; m <= 3000; m += 7) {
-        const int64_t rows = choice_default(choice.family, &device, &problem, (matmul_band){m, m})
-                                 .settings.values[TILE_M];
+        const plan_task task = matmul_task(&device, &problem, (plan_band){m, m});
+        const int64_t rows = default_for(choice.family, &task).settings.values[TILE_M];
         assert_in_range(ROUND_UP(m, rows), m, m + m / 7);
     }
 }
@@ -228,30 +241,27 @@ static void every_proposal_is_valid(void **state) {
         matmul_problem problem = packed(n, k, (lathe_dtype)(1 + random_below(&seed, 3)),
                                         random_below(&seed, 4) ? LATHE_LAYOUT_NK : LATHE_LAYOUT_KN);
         problem.gated = random_below(&seed, 3) == 0;
-        const matmul_band band = {m, m};
+        const plan_task task = matmul_task(&device, &problem, (plan_band){m, m});
         size_t accepted = 0;
-        for (const matmul_family *const *it = matmul_families; *it; it++) {
+        for (const plan_family *const *it = matmul_families; *it; it++) {
             if ((*it)->backend != device.backend || (*it)->vendor ||
-                (*it)->check(&device, &problem, band) != LATHE_OK)
+                family_check(*it, &task) != LATHE_OK)
                 continue;
             accepted++;
-            matmul_settings proposals[MATMUL_MAX_PROPOSALS] = {0};
-            const size_t count = (*it)->propose(&device, &problem, band, proposals);
-            assert_in_range(count, 1, MATMUL_MAX_PROPOSALS);
-            for (size_t i = 0; i < count; i++) {
-                const matmul_choice choice = {*it, proposals[i]};
+            proposal_list list;
+            assert_ok(proposals_gather(*it, &task, NULL, &list));
+            for (size_t i = 0; i < list.count; i++) {
+                const plan_choice choice = {*it, list.items[i]};
                 char name[CHOICE_NAME_SIZE];
                 choice_format(&choice, name);
-                matmul_choice parsed;
-                bool has_settings;
-                if (choice_check(&choice, &device, &problem, band) != LATHE_OK ||
-                    choice_parse(matmul_families, device.backend, name, &parsed, &has_settings))
+                plan_pin parsed;
+                if (choice_check(&choice, &task) != LATHE_OK || pin_parse(*it, name, &parsed))
                     fail_msg("%s for %lldx%lldx%lld %s%s on sm_%u: %s", name, (long long)m,
                              (long long)n, (long long)k, lathe_dtype_name(problem.dtype),
                              problem.gated ? " gated" : "", device.compute_capability,
                              lathe_last_error());
                 else
-                    assert_true(choice_equal(&choice, &parsed));
+                    assert_true(settings_equal(&choice.settings, &parsed.settings.settings));
             }
         }
         assert_true(accepted > 0);

@@ -6,8 +6,7 @@
 #include "core/memory/pool.h"
 #include "operands.h"
 #include "ops/matmul/plan.h"
-#include "ops/matmul/testbed.h"
-#include "ops/matmul/winners.h"
+#include "plan/winners.h"
 #include "support/process.h"
 
 #include <stdlib.h>
@@ -15,54 +14,45 @@
 
 #define PROBLEM(...) LATHE_MATMUL_DESC(.m = 4, .n = 200, .k = 328, .dtype = LATHE_F32, __VA_ARGS__)
 
-static const matmul_family *real;
-static matmul_family sound, reluctant, wrong, lazy, broken, vendor, hungry, eager;
+static const plan_family *real;
+static plan_family sound, reluctant, wrong, lazy, broken, vendor, hungry, eager;
 static uint64_t vendor_release;
 
-static size_t propose_one(const lathe_device_info *device, const matmul_problem *problem,
-                          matmul_band band, matmul_settings proposals[MATMUL_MAX_PROPOSALS]) {
-    real->propose(device, problem, band, proposals);
-    return 1;
+static void propose_one(const plan_task *task, proposal_list *list) {
+    real->propose(task, list);
+    list->count = 1;
 }
 
-static bool never(const lathe_device_info *device, const matmul_problem *problem,
-                  matmul_band band) {
-    (void)device, (void)problem, (void)band;
+static bool never(const plan_task *task) {
+    (void)task;
     return false;
 }
 
-static lathe_status encode_wrongly(const matmul_kernel *kernel, const matmul_call *call,
-                                   matmul_encoding *encoding) {
-    matmul_call changed = *call;
+static lathe_status encode_wrongly(const plan_kernel *kernel, const void *call, encoding *out) {
+    matmul_call changed = *(const matmul_call *)call;
     changed.alpha *= 1.01F;
-    return real->encode(kernel, &changed, encoding);
+    return real->encode(kernel, &changed, out);
 }
 
-static lathe_status encode_all_but_a_row(const matmul_kernel *kernel, const matmul_call *call,
-                                         matmul_encoding *encoding) {
-    matmul_call changed = *call;
+static lathe_status encode_all_but_a_row(const plan_kernel *kernel, const void *call,
+                                         encoding *out) {
+    matmul_call changed = *(const matmul_call *)call;
     changed.m--;
-    return real->encode(kernel, &changed, encoding);
+    return real->encode(kernel, &changed, out);
 }
 
-static lathe_status encode_eagerly(const matmul_kernel *kernel, const matmul_call *call,
-                                   matmul_encoding *encoding) {
-    encoding->loads_early = call->weights_frozen;
-    return real->encode(kernel, call, encoding);
+static lathe_status encode_eagerly(const plan_kernel *kernel, const void *call, encoding *out) {
+    out->loads_early = ((const matmul_call *)call)->weights_frozen;
+    return real->encode(kernel, call, out);
 }
 
-static lathe_status fail_to_build(lathe_device *device, const matmul_problem *problem,
-                                  matmul_band band, const matmul_settings *settings,
-                                  matmul_kernel **kernel) {
-    (void)device, (void)problem, (void)band, (void)settings, (void)kernel;
+static lathe_status fail_to_build(plan_kernel *kernel) {
+    (void)kernel;
     return FAIL(LATHE_ERROR_BUILD_FAILED, "the compiler objected");
 }
 
-static lathe_status create_with_workspace(lathe_device *device, const matmul_problem *problem,
-                                          matmul_band band, const matmul_settings *settings,
-                                          matmul_kernel **kernel) {
-    TRY(choice_build(&(matmul_choice){real, *settings}, device, problem, band, kernel));
-    (*kernel)->workspace_bytes = 1024;
+static lathe_status ask_for_workspace(plan_kernel *kernel) {
+    kernel->workspace_bytes = 1024;
     return LATHE_OK;
 }
 
@@ -71,8 +61,8 @@ static lathe_status locate_vendor(hash128 *identity) {
     return LATHE_OK;
 }
 
-static matmul_family named(const char *name) {
-    matmul_family family = *real;
+static plan_family named(const char *name) {
+    plan_family family = *real;
     family.name = name;
     family.preferred = NULL;
     family.propose = propose_one;
@@ -82,12 +72,12 @@ static matmul_family named(const char *name) {
 static const fixture *start_afresh(void **state) {
     const fixture *f = *state;
     assert_ok(lathe_cache_clear(LATHE_CACHE_TUNING));
-    matmul_request request;
-    assert_ok(request_read(f->device, PROBLEM(.flags = LATHE_MATMUL_OWN_KERNELS), matmul_families,
-                           &request));
-    const matmul_family *ranked[MATMUL_MAX_FAMILIES];
-    assert_true(request_rank_families(&request, request.range, ranked) > 0);
-    real = ranked[0];
+    matmul_problem problem;
+    plan_request request;
+    assert_ok(matmul_read_request(f->device, PROBLEM(.flags = LATHE_MATMUL_OWN_KERNELS),
+                                  matmul_families, &problem, &request));
+    real = request_next_family(&request, request.task.band, NULL);
+    assert_non_null(real);
     sound = named("sound");
     reluctant = named("reluctant");
     reluctant.preferred = never;
@@ -96,9 +86,9 @@ static const fixture *start_afresh(void **state) {
     lazy = named("lazy");
     lazy.encode = encode_all_but_a_row;
     broken = named("broken");
-    broken.create = fail_to_build;
+    broken.prepare = fail_to_build;
     hungry = named("hungry");
-    hungry.create = create_with_workspace;
+    hungry.prepare = ask_for_workspace;
     eager = named("eager");
     eager.encode = encode_eagerly;
     vendor = named("vendor");
@@ -107,17 +97,21 @@ static const fixture *start_afresh(void **state) {
     return f;
 }
 
-#define FAMILIES(...) ((const matmul_family *const[]){__VA_ARGS__, NULL})
+#define FAMILIES(...) ((const plan_family *const[]){__VA_ARGS__, NULL})
 
-static lathe_status create_among(const fixture *f, const matmul_family *const *families,
+static lathe_status create_among(const fixture *f, const plan_family *const *families,
                                  const lathe_matmul_desc *desc, lathe_matmul **plan) {
-    matmul_request request;
-    TRY(request_read(f->device, desc, families, &request));
-    return plan_create(&request, plan);
+    matmul_problem problem;
+    plan_request request;
+    TRY(matmul_read_request(f->device, desc, families, &problem, &request));
+    operator_plan *made;
+    TRY(plan_create(&request, &made));
+    *plan = matmul_handle(made);
+    return LATHE_OK;
 }
 
 /* The family's name, with a star if the tuner chose it. */
-static const char *chosen(const fixture *f, const matmul_family *const *families,
+static const char *chosen(const fixture *f, const plan_family *const *families,
                           const lathe_matmul_desc *desc) {
     lathe_matmul *plan = NULL;
     assert_ok(create_among(f, families, desc, &plan));
@@ -222,7 +216,7 @@ static void note(const lathe_matmul_trial *trial, void *user) {
 
 static void only_right_candidates_win(void **state) {
     const fixture *f = start_afresh(state);
-    const matmul_family *const *families = FAMILIES(&wrong, &lazy, &broken, &sound);
+    const plan_family *const *families = FAMILIES(&wrong, &lazy, &broken, &sound);
     record all = {0};
     assert_string_equal(chosen(f, families, PROBLEM(.on_trial = note, .user = &all)), "wrong");
     assert_int_equal(all.count, 0);
@@ -250,7 +244,7 @@ static void only_right_candidates_win(void **state) {
     assert_string_equal(chosen(f, families, PROBLEM(.kernel = "lazy")), "lazy");
     assert_string_equal(chosen(f, families, PROBLEM(.ldr = 208)), "wrong");
     assert_string_equal(chosen(f, FAMILIES(&lazy), PROBLEM(.flags = 0)), "lazy");
-    sound.create = fail_to_build;
+    sound.prepare = fail_to_build;
     assert_string_equal(chosen(f, families, PROBLEM(.flags = 0)), "wrong");
 
     lathe_matmul *plan;
@@ -260,7 +254,7 @@ static void only_right_candidates_win(void **state) {
 
 static void a_winner_holds_only_for_the_field_that_it_beat(void **state) {
     const fixture *f = start_afresh(state);
-    const matmul_family *const *families = FAMILIES(&wrong, &vendor);
+    const plan_family *const *families = FAMILIES(&wrong, &vendor);
     assert_string_equal(
         chosen(f, families, PROBLEM(.flags = LATHE_MATMUL_TUNE, .kernel = "vendor")), "vendor*");
     assert_string_equal(chosen(f, families, PROBLEM(.flags = 0)), "wrong");
@@ -284,12 +278,12 @@ static const char *chosen_for(const fixture *f, int64_t min_m, int64_t m) {
     return chosen(f, FAMILIES(&wrong, &sound, &vendor), &desc);
 }
 
-static void make_winner(const fixture *f, const matmul_family *winner, int64_t min_m, int64_t m) {
+static void make_winner(const fixture *f, const plan_family *winner, int64_t min_m, int64_t m) {
     lathe_matmul_desc desc = *PROBLEM(.min_m = min_m, .flags = LATHE_MATMUL_TUNE);
     desc.m = m;
     /* The vendor's library is in every list, or the entry would be stale in the next. */
-    matmul_family absent = vendor;
-    absent.create = fail_to_build;
+    plan_family absent = vendor;
+    absent.prepare = fail_to_build;
     chosen(f, winner == &vendor ? FAMILIES(&vendor) : FAMILIES(winner, &absent), &desc);
 }
 
@@ -314,18 +308,22 @@ static void a_winner_serves_the_bands_that_share_its_m(void **state) {
 
 static void a_vendors_settings_hold_for_one_m(void **state) {
     const fixture *f = start_afresh(state);
-    vendor.source = NULL;
-    matmul_request request;
-    assert_ok(request_read(f->device, PROBLEM(.flags = 0), FAMILIES(&vendor), &request));
-    const matmul_choice fifth = {&vendor, {{5}}};
-    winner_save(&request, (matmul_band){3, 4}, &fifth);
-    matmul_choice found;
-    assert_true(winner_load(&request, (matmul_band){4, 4}, &found));
-    assert_true(choice_equal(&found, &fifth));
-    const matmul_band three = {3, 3};
-    const matmul_choice first = choice_default(&vendor, &f->info, &request.problem, three);
-    assert_true(winner_load(&request, three, &found));
-    assert_true(choice_equal(&found, &first) && !choice_equal(&found, &fifth));
+    const plan_family *const *families = FAMILIES(&vendor);
+    matmul_problem problem;
+    plan_request request;
+    assert_ok(matmul_read_request(f->device, PROBLEM(.flags = 0), families, &problem, &request));
+    const plan_task three = request_task(&request, (plan_band){3, 3});
+    plan_choice first, found;
+    assert_ok(choice_default(&vendor, &three, NULL, &first));
+    plan_choice other = first;
+    const setting *varied = vendor.settings.items;
+    other.settings.values[0] = first.settings.values[0] == varied->max ? varied->min : varied->max;
+    vendor.sources = NULL;
+    winner_save(&request, (plan_band){3, 4}, &other);
+    assert_true(winner_load(&request, (plan_band){4, 4}, &found));
+    assert_true(choice_equal(&found, &other));
+    assert_true(winner_load(&request, three.band, &found));
+    assert_true(choice_equal(&found, &first) && !choice_equal(&found, &other));
 }
 
 static void tuning_gives_its_memory_back(void **state) {
@@ -387,9 +385,9 @@ static void the_tuner_knows_every_epilogue(void **state) {
                     .flags = activation % 2 ? LATHE_MATMUL_BIAS : LATHE_MATMUL_GATED),
             &plan));
         testbed *bed;
-        assert_ok(testbed_create(f->device, &plan->problem, 4, &bed));
+        assert_ok(testbed_create(f->device, &matmul_plan(plan)->task, &bed));
         bool right;
-        assert_ok(testbed_verify(bed, plan, &right));
+        assert_ok(matmul_testbed.verify(bed, matmul_plan(plan), &right));
         if (!right)
             fail_msg("activation %d: %s", activation, lathe_last_error());
         testbed_destroy(bed);

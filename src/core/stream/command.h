@@ -10,7 +10,7 @@ typedef enum access {
     ACCESS_ANY,          /* reads, or a user's kernel, about which nothing is known */
     ACCESS_WRITE,        /* refused while the memory is frozen */
     ACCESS_EARLY,        /* read ahead of the stream's order, so refused unless it is frozen */
-    ACCESS_MAY_BE_EARLY, /* a plan's frozen weights: early if its encoding says so */
+    ACCESS_MAY_BE_EARLY, /* a plan's weights: early if its encoding says so */
 } access_kind;
 
 typedef struct command_use {

@@ -1,5 +1,5 @@
 /* The list of families. */
-#include "ops/matmul/family.h"
+#include "ops/matmul/matmul.h"
 
 #include "base/error.h"
 
@@ -7,23 +7,23 @@
 
 #include <stdio.h>
 
-extern const matmul_family hopper_decode_family;
-extern const matmul_family hopper_wgmma_family;
-extern const matmul_family cublaslt_family;
-extern const matmul_family ampere_mma_family;
-extern const matmul_family cuda_general_family;
-extern const matmul_family opencl_cpu_family;
-extern const matmul_family opencl_decode_family;
-extern const matmul_family opencl_tiled_family;
+extern const plan_family hopper_decode_family;
+extern const plan_family hopper_wgmma_family;
+extern const plan_family cublaslt_family;
+extern const plan_family ampere_mma_family;
+extern const plan_family cuda_general_family;
+extern const plan_family opencl_cpu_family;
+extern const plan_family opencl_decode_family;
+extern const plan_family opencl_tiled_family;
 
-const matmul_family *const matmul_families[] = {
+const plan_family *const matmul_families[] = {
     &hopper_decode_family, &hopper_wgmma_family, &cublaslt_family,
     &ampere_mma_family,    &cuda_general_family, &opencl_cpu_family,
     &opencl_decode_family, &opencl_tiled_family, NULL,
 };
 
 const char *lathe_matmul_kernel_name(lathe_backend backend, size_t index) {
-    for (const matmul_family *const *family = matmul_families; *family; family++)
+    for (const plan_family *const *family = matmul_families; *family; family++)
         if ((backend == LATHE_BACKEND_ANY || (*family)->backend == backend) && index-- == 0)
             return (*family)->name;
     return NULL;
@@ -38,7 +38,7 @@ lathe_status lathe_device_check_matmul(lathe_device *device) {
     char reasons[2048];
     snprintf(reasons, sizeof reasons, "%s", lathe_last_error());
     TRY(lathe_device_get_info(device, &info));
-    for (const matmul_family *const *family = matmul_families; *family; family++) {
+    for (const plan_family *const *family = matmul_families; *family; family++) {
         if ((*family)->backend != info.backend || !(*family)->locate)
             continue;
         const lathe_status located = (*family)->locate(&(hash128){0});

@@ -1,27 +1,27 @@
-/* A plan is a kernel for each band of its range of M. Commands use the plan, which holds them. */
+/* Between the matmul's public structs and src/plan. */
 #pragma once
 
-#include "ops/matmul/request.h"
+#include "ops/matmul/matmul.h"
+#include "plan/run.h"
+#include "plan/testbed.h"
 
-typedef struct plan_band {
-    matmul_band rows;
-    matmul_choice choice;
-    matmul_kernel *kernel; /* neighbours may hold the same one */
-    bool tuned;
-    char name[CHOICE_NAME_SIZE];
-} plan_band;
+/* A lathe_matmul is an operator_plan. */
+static inline operator_plan *matmul_plan(const lathe_matmul *handle) {
+    return (operator_plan *)handle;
+}
 
-struct lathe_matmul {
-    resource resource;
-    matmul_problem problem;
-    matmul_band range;
-    size_t workspace_bytes;
-    size_t band_count;
-    plan_band bands[];
-};
+static inline lathe_matmul *matmul_handle(operator_plan *plan) {
+    return (lathe_matmul *)plan;
+}
 
-/* Refuses an M outside the plan's range; 0 means its largest. */
-lathe_status plan_find_band(const lathe_matmul *plan, int64_t *m, const char *caller,
-                            const plan_band **band);
+/* Checks a description. The request points to it, and to `problem`. */
+lathe_status matmul_read_request(lathe_device *device, const lathe_matmul_desc *desc,
+                                 const plan_family *const *families, matmul_problem *problem,
+                                 plan_request *request);
 
-lathe_status plan_create(const matmul_request *request, lathe_matmul **plan);
+/* A shape for each of the operator's operands. */
+enum { MATMUL_OPERANDS = 6 };
+void matmul_shapes(const matmul_problem *problem, int64_t m, bool has_residual,
+                   operand_shape shapes[MATMUL_OPERANDS]);
+
+extern const testbed_spec matmul_testbed;

@@ -1,6 +1,6 @@
-#include "ops/matmul/request.h"
-
+/* A caller's description of a matmul, checked. */
 #include "core/device/device.h"
+#include "ops/matmul/plan.h"
 
 #define REFUSE(format, ...) FAIL(LATHE_ERROR_INVALID, "lathe_matmul_create: " format, __VA_ARGS__)
 
@@ -65,56 +65,35 @@ static lathe_status read_problem(const lathe_matmul_desc *desc, matmul_problem *
     return read_stride("ldr", desc->ldr, problem->ldc, desc->n, &problem->ldr);
 }
 
-static lathe_status read_pin(const char *name, matmul_request *request) {
-    TRY(choice_parse(request->families, request->device->info->backend, name, &request->pinned,
-                     &request->settings_pinned));
-    if (request->own_kernels && request->pinned.family->vendor)
-        return REFUSE("kernel \"%s\" is the vendor's, which LATHE_MATMUL_OWN_KERNELS rules out",
-                      name);
-    if (request->tune && request->settings_pinned)
-        return REFUSE("kernel \"%s\" leaves nothing to tune; pin it without its settings", name);
-    return LATHE_OK;
+static void report_trial(const plan_trial *trial, const void *context) {
+    const lathe_matmul_desc *desc = context;
+    desc->on_trial(&(lathe_matmul_trial){.struct_size = sizeof(lathe_matmul_trial),
+                                         .kernel = trial->kernel,
+                                         .reason = trial->reason,
+                                         .m = trial->m,
+                                         .device_us = trial->device_us,
+                                         .index = trial->index,
+                                         .count = trial->count,
+                                         .vendor = trial->vendor,
+                                         .outcome = trial->outcome},
+                   desc->user);
 }
 
-lathe_status request_read(lathe_device *device, const lathe_matmul_desc *desc,
-                          const matmul_family *const *families, matmul_request *request) {
-    *request = (matmul_request){.device = device,
-                                .range = {desc->min_m ? desc->min_m : desc->m, desc->m},
-                                .families = families,
-                                .own_kernels = desc->flags & LATHE_MATMUL_OWN_KERNELS,
-                                .tune = desc->flags & LATHE_MATMUL_TUNE,
-                                .untuned = desc->flags & LATHE_MATMUL_UNTUNED,
-                                .on_trial = desc->on_trial,
-                                .user = desc->user};
-    TRY(check_size("m", desc->m, INT32_MAX));
-    TRY(check_size("min_m", request->range.min_m, desc->m));
-    TRY(read_problem(desc, &request->problem));
-    return desc->kernel && *desc->kernel ? read_pin(desc->kernel, request) : LATHE_OK;
-}
-
-bool request_allows(const matmul_request *request, const matmul_family *family) {
-    if (request->pinned.family)
-        return family == request->pinned.family;
-    return family->backend == request->device->info->backend &&
-           !(family->vendor && request->own_kernels);
-}
-
-size_t request_rank_families(const matmul_request *request, matmul_band band,
-                             const matmul_family *ranked[MATMUL_MAX_FAMILIES]) {
-    const lathe_device_info *device = request->device->info;
-    const matmul_family *fallbacks[MATMUL_MAX_FAMILIES];
-    size_t count = 0, fallback_count = 0;
-    for (size_t i = 0; i < MATMUL_MAX_FAMILIES && request->families[i]; i++) {
-        const matmul_family *family = request->families[i];
-        if (!request_allows(request, family) ||
-            family->check(device, &request->problem, band) != LATHE_OK)
-            continue;
-        if (!family->preferred || family->preferred(device, &request->problem, band))
-            ranked[count++] = family;
-        else
-            fallbacks[fallback_count++] = family;
-    }
-    for (size_t i = 0; i < fallback_count; i++)
-        ranked[count++] = fallbacks[i];
-    return count;
+lathe_status matmul_read_request(lathe_device *device, const lathe_matmul_desc *desc,
+                                 const plan_family *const *families, matmul_problem *problem,
+                                 plan_request *request) {
+    const plan_band range = {desc->min_m ? desc->min_m : desc->m, desc->m};
+    TRY(check_size("m", range.max_m, INT32_MAX));
+    TRY(check_size("min_m", range.min_m, range.max_m));
+    TRY(read_problem(desc, problem));
+    *request = (plan_request){.caller = "lathe_matmul_create",
+                              .device = device,
+                              .task = matmul_task(device->info, problem, range),
+                              .families = families,
+                              .own_kernels = desc->flags & LATHE_MATMUL_OWN_KERNELS,
+                              .tune = desc->flags & LATHE_MATMUL_TUNE,
+                              .untuned = desc->flags & LATHE_MATMUL_UNTUNED,
+                              .on_trial = desc->on_trial ? report_trial : NULL,
+                              .context = desc};
+    return request_pin(request, desc->kernel);
 }

@@ -1,33 +1,22 @@
-#include "ops/matmul/testbed.h"
-
+/* The matmul's operands for the tuner. */
 #include "base/util.h"
-#include "core/device/device.h"
-
-#include <lathe/buffer.h>
-#include <lathe/stream.h>
+#include "ops/matmul/plan.h"
 
 #include <stdlib.h>
 
 enum {
-    /* Every input repeats one random pattern, so the host never holds a matrix. A prime length
-     * keeps rows apart. */
+    /* Every input repeats one random pattern. A prime length keeps rows apart. */
     PATTERN_LENGTH = 65521,
     SAMPLED_ROWS = 12,
     SAMPLED_COLUMNS = 64,
-    CACHES_TO_ROTATE = 4,
-    MAX_COPIES = 1024,
     ALIGNMENT = 256,
 };
 
-struct testbed {
-    matmul_problem problem;
-    int64_t m;
+typedef struct matmul_bed {
+    testbed base;
     float alpha; /* brings the sums to about 1, where the activations bend */
-    lathe_stream *stream;
-    lathe_pool *pool; /* of its own, so that the memory goes back to the driver */
     lathe_buffer *a, *weights, *c;
     size_t matrix_bytes, copy_bytes, bias_offset;
-    uint64_t copies;
 
     float pattern[PATTERN_LENGTH];
     unsigned char encoded[PATTERN_LENGTH * sizeof(float)];
@@ -35,11 +24,10 @@ struct testbed {
     double expected[SAMPLED_ROWS][SAMPLED_COLUMNS];
     void *row_read;
     float *row;
-};
+} matmul_bed;
 
-static uint32_t next_random(uint64_t *state) {
-    *state = *state * 6364136223846793005U + 1442695040888963407U;
-    return (uint32_t)(*state >> 32);
+static const matmul_problem *problem_of(const matmul_bed *bed) {
+    return bed->base.task.problem;
 }
 
 static double magnitude(double x) {
@@ -74,13 +62,13 @@ static double activate(lathe_activation activation, double x) {
     }
 }
 
-static double element(const testbed *bed, size_t byte_offset, int64_t index) {
-    const size_t first = byte_offset / lathe_dtype_size(bed->problem.dtype);
+static double element(const matmul_bed *bed, size_t byte_offset, int64_t index) {
+    const size_t first = byte_offset / lathe_dtype_size(problem_of(bed)->dtype);
     return bed->pattern[(first + (size_t)index) % PATTERN_LENGTH];
 }
 
-static double product(const testbed *bed, size_t weights_offset, int64_t row, int64_t column) {
-    const matmul_problem *p = &bed->problem;
+static double product(const matmul_bed *bed, size_t weights_offset, int64_t row, int64_t column) {
+    const matmul_problem *p = problem_of(bed);
     const bool kn = p->b_layout == LATHE_LAYOUT_KN;
     double sum = 0;
     for (int64_t k = 0; k < p->k; k++)
@@ -89,8 +77,8 @@ static double product(const testbed *bed, size_t weights_offset, int64_t row, in
     return bed->alpha * sum;
 }
 
-static double expect(const testbed *bed, int64_t row, int64_t column) {
-    const matmul_problem *p = &bed->problem;
+static double expect(const matmul_bed *bed, int64_t row, int64_t column) {
+    const matmul_problem *p = problem_of(bed);
     const double plain = product(bed, 0, row, column);
     if (p->gated)
         return activate(p->activation, product(bed, bed->matrix_bytes, row, column)) * plain;
@@ -99,21 +87,21 @@ static double expect(const testbed *bed, int64_t row, int64_t column) {
 
 /* The edges first, since they are where kernels go wrong. */
 static int64_t sample(uint64_t *random, size_t index, int64_t extent) {
-    return index == 0 ? 0 : index == 1 ? extent - 1 : next_random(random) % extent;
+    return index == 0 ? 0 : index == 1 ? extent - 1 : testbed_random(random) % extent;
 }
 
-static lathe_status make_answers(testbed *bed) {
-    const matmul_problem *p = &bed->problem;
+static lathe_status make_answers(matmul_bed *bed) {
+    const matmul_problem *p = problem_of(bed);
     uint64_t random = 1;
     for (size_t i = 0; i < PATTERN_LENGTH; i++)
-        bed->pattern[i] = (float)next_random(&random) * 0x1p-31F - 1;
+        bed->pattern[i] = (float)testbed_random(&random) * 0x1p-31F - 1;
     TRY(lathe_dtype_convert(bed->encoded, p->dtype, bed->pattern, LATHE_F32, PATTERN_LENGTH));
     TRY(lathe_dtype_convert(bed->pattern, LATHE_F32, bed->encoded, p->dtype, PATTERN_LENGTH));
     bed->alpha = 2;
     for (int64_t k = p->k; k >= 4; k /= 4)
         bed->alpha /= 2;
     for (size_t i = 0; i < SAMPLED_ROWS; i++) {
-        bed->rows[i] = sample(&random, i, bed->m);
+        bed->rows[i] = sample(&random, i, bed->base.task.band.max_m);
         for (size_t j = 0; j < SAMPLED_COLUMNS; j++) {
             bed->columns[i][j] = sample(&random, j, p->n);
             bed->expected[i][j] = expect(bed, bed->rows[i], bed->columns[i][j]);
@@ -122,121 +110,60 @@ static lathe_status make_answers(testbed *bed) {
     return LATHE_OK;
 }
 
-static lathe_status repeat_pattern(const testbed *bed, lathe_buffer *buffer) {
-    const size_t size = lathe_buffer_size(buffer);
-    size_t done = MIN(size, PATTERN_LENGTH * lathe_dtype_size(bed->problem.dtype));
-    TRY(lathe_buffer_write(bed->stream, buffer, 0, bed->encoded, done));
-    for (; done < size; done *= 2)
-        TRY(lathe_buffer_copy(bed->stream, buffer, done, buffer, 0, MIN(done, size - done)));
-    return LATHE_OK;
-}
-
 static size_t bytes_of(int64_t rows, int64_t stride, lathe_dtype dtype) {
     return ROUND_UP((size_t)rows * (size_t)stride * lathe_dtype_size(dtype), ALIGNMENT);
 }
 
-static lathe_status allocate(const testbed *bed, size_t size, lathe_buffer **buffer) {
-    return lathe_buffer_create(bed->stream, LATHE_BUFFER_DESC(.size = size, .pool = bed->pool),
-                               buffer);
-}
-
 /* A starts one ALIGNMENT into its buffer, so that it does not begin as B does. The bias follows. */
-static lathe_status make_operands(testbed *bed, lathe_device *device) {
-    const matmul_problem *p = &bed->problem;
+static lathe_status make(testbed *base) {
+    matmul_bed *bed = (matmul_bed *)base;
+    const matmul_problem *p = problem_of(bed);
+    const int64_t m = base->task.band.max_m;
     bed->matrix_bytes = bytes_of(p->b_layout == LATHE_LAYOUT_KN ? p->k : p->n, p->ldb, p->dtype);
-    const size_t a_bytes = bytes_of(bed->m, p->lda, p->dtype);
-    const size_t c_bytes = bytes_of(bed->m, p->ldc, p->out_dtype);
-    const size_t largest = MAX(bed->matrix_bytes, MAX(a_bytes, c_bytes));
-    if (largest > device->info->memory_bytes)
-        return FAIL(LATHE_ERROR_OUT_OF_MEMORY, "an operand has %zu bytes, more than the device",
-                    largest);
-    bed->copy_bytes = bed->matrix_bytes << p->gated;
-    bed->bias_offset = ALIGNMENT + a_bytes;
-    const uint64_t wanted = CACHES_TO_ROTATE * device->info->cache_bytes / bed->copy_bytes + 1;
-
-    TRY(lathe_stream_create(device, NULL, &bed->stream));
-    TRY(lathe_pool_create(device, 0, &bed->pool));
-    TRY(allocate(bed, bed->bias_offset + bytes_of(1, p->n, p->dtype), &bed->a));
-    TRY(allocate(bed, c_bytes, &bed->c));
-    TRY(lathe_buffer_create_largest(
-        bed->stream,
-        LATHE_BUFFER_DESC(.size = MIN(wanted, MAX_COPIES) * bed->copy_bytes, .pool = bed->pool),
-        bed->copy_bytes, 0, &bed->weights));
-    bed->copies = lathe_buffer_size(bed->weights) / bed->copy_bytes;
+    bed->copy_bytes = MIN(bed->matrix_bytes, SIZE_MAX / 2) << p->gated;
+    bed->bias_offset = ALIGNMENT + bytes_of(m, p->lda, p->dtype);
+    TRY(testbed_allocate(base, bed->bias_offset + bytes_of(1, p->n, p->dtype), &bed->a));
+    TRY(testbed_allocate(base, bytes_of(m, p->ldc, p->out_dtype), &bed->c));
+    TRY(testbed_allocate_copies(base, bed->copy_bytes, &bed->weights));
 
     bed->row = malloc((size_t)p->n * sizeof *bed->row);
     bed->row_read = malloc((size_t)p->n * lathe_dtype_size(p->out_dtype));
     if (!bed->row || !bed->row_read)
         return FAIL_NO_HOST_MEMORY();
     TRY(make_answers(bed));
-    TRY(repeat_pattern(bed, bed->a));
-    TRY(repeat_pattern(bed, bed->weights));
+    const size_t pattern_bytes = PATTERN_LENGTH * lathe_dtype_size(p->dtype);
+    TRY(testbed_repeat(base, bed->a, bed->encoded, pattern_bytes));
+    TRY(testbed_repeat(base, bed->weights, bed->encoded, pattern_bytes));
     return lathe_buffer_freeze(bed->weights);
 }
 
-lathe_status testbed_create(lathe_device *device, const matmul_problem *problem, int64_t m,
-                            testbed **bed) {
-    testbed *made = calloc(1, sizeof *made);
-    if (!made)
-        return FAIL_NO_HOST_MEMORY();
-    made->problem = *problem;
-    made->m = m;
-    const lathe_status status = make_operands(made, device);
-    if (status != LATHE_OK) {
-        testbed_destroy(made);
-        return FAIL(status, "making the tuner's operands: %s", lathe_last_error());
-    }
-    *bed = made;
-    return LATHE_OK;
-}
-
-void testbed_destroy(testbed *bed) {
-    if (!bed)
-        return;
-    lathe_buffer_release(bed->a);
-    lathe_buffer_release(bed->weights);
-    lathe_buffer_release(bed->c);
-    if (bed->pool) {
-        error_mute();
-        lathe_stream_synchronize(bed->stream);
-        lathe_pool_trim(bed->pool, 0);
-        error_unmute();
-    }
-    lathe_pool_release(bed->pool);
-    lathe_stream_release(bed->stream);
+static void release(testbed *base) {
+    matmul_bed *bed = (matmul_bed *)base;
     free(bed->row);
     free(bed->row_read);
-    free(bed);
 }
 
-lathe_stream *testbed_stream(const testbed *bed) {
-    return bed->stream;
-}
-
-uint64_t testbed_copies(const testbed *bed) {
-    return bed->copies;
-}
-
-lathe_status testbed_run(const testbed *bed, lathe_matmul *plan, lathe_stream *stream,
-                         uint64_t iteration) {
-    const size_t copy = iteration % bed->copies * bed->copy_bytes;
-    return lathe_matmul_run(plan, stream,
+static lathe_status run(const testbed *base, operator_plan *plan, lathe_stream *stream,
+                        uint64_t copy) {
+    const matmul_bed *bed = (const matmul_bed *)base;
+    const size_t start = copy * bed->copy_bytes;
+    return lathe_matmul_run(matmul_handle(plan), stream,
                             LATHE_MATMUL_ARGS(.a = bed->a, .b = bed->weights, .c = bed->c,
-                                              .bias = bed->problem.bias ? bed->a : NULL,
-                                              .gate = bed->problem.gated ? bed->weights : NULL,
-                                              .a_offset = ALIGNMENT, .b_offset = copy,
+                                              .bias = problem_of(bed)->bias ? bed->a : NULL,
+                                              .gate = problem_of(bed)->gated ? bed->weights : NULL,
+                                              .a_offset = ALIGNMENT, .b_offset = start,
                                               .bias_offset = bed->bias_offset,
-                                              .gate_offset = copy + bed->matrix_bytes),
+                                              .gate_offset = start + bed->matrix_bytes),
                             bed->alpha, 0);
 }
 
-static bool row_is_right(const testbed *bed, size_t index) {
+static bool row_is_right(const matmul_bed *bed, size_t index) {
     const long long row = bed->rows[index];
-    for (int64_t column = 0; column < bed->problem.n; column++)
+    for (int64_t column = 0; column < problem_of(bed)->n; column++)
         if (__builtin_isnan(bed->row[column]))
             return FAIL(false, "C[%lld][%lld] is NaN or unwritten", row, (long long)column);
 
-    const lathe_dtype type = bed->problem.out_dtype;
+    const lathe_dtype type = problem_of(bed)->out_dtype;
     const double rounding = type == LATHE_BF16 ? 0x1p-8 : type == LATHE_F16 ? 0x1p-11 : 0;
     for (size_t j = 0; j < SAMPLED_COLUMNS; j++) {
         const long long column = bed->columns[index][j];
@@ -247,16 +174,15 @@ static bool row_is_right(const testbed *bed, size_t index) {
     return true;
 }
 
-lathe_status testbed_verify(testbed *bed, lathe_matmul *plan, bool *right) {
-    const matmul_problem *p = &bed->problem;
+static lathe_status verify(testbed *base, operator_plan *plan, bool *right) {
+    matmul_bed *bed = (matmul_bed *)base;
+    const matmul_problem *p = problem_of(bed);
     const size_t size = lathe_dtype_size(p->out_dtype);
-    const uint32_t nan_in_every_type = UINT32_MAX;
     *right = false;
-    TRY(lathe_buffer_fill(bed->stream, bed->c, 0, lathe_buffer_size(bed->c), &nan_in_every_type,
-                          sizeof nan_in_every_type));
-    TRY(testbed_run(bed, plan, bed->stream, 0));
+    TRY(testbed_poison(base, bed->c));
+    TRY(run(base, plan, base->stream, 0));
     for (size_t i = 0; i < SAMPLED_ROWS; i++) {
-        TRY(lathe_buffer_read(bed->stream, bed->c, (size_t)(bed->rows[i] * p->ldc) * size,
+        TRY(lathe_buffer_read(bed->base.stream, bed->c, (size_t)(bed->rows[i] * p->ldc) * size,
                               bed->row_read, (size_t)p->n * size));
         TRY(lathe_dtype_convert(bed->row, LATHE_F32, bed->row_read, p->out_dtype, (size_t)p->n));
         if (!row_is_right(bed, i))
@@ -265,3 +191,6 @@ lathe_status testbed_verify(testbed *bed, lathe_matmul *plan, bool *right) {
     *right = true;
     return LATHE_OK;
 }
+
+const testbed_spec matmul_testbed = {
+    .size = sizeof(matmul_bed), .make = make, .release = release, .run = run, .verify = verify};

@@ -5,18 +5,19 @@
 #include "base/util.h"
 #include "core/device/device.h"
 #include "ops/matmul/cublaslt/library.h"
-#include "ops/matmul/jit.h"
-
-#include <stdlib.h>
+#include "ops/matmul/matmul.h"
 
 enum { RANKS = 8, FAST_ALIGNMENT = 16 };
+
+static const setting named_settings[] = {
+    {"rank", 0, RANKS - 1, .help = "which of the library's own suggestions to take"},
+};
 
 /* What a run's operands can change about the algorithm that they need. */
 enum { MISALIGNED = 1, OTHER_LDR = 2, VARIANTS = 4 };
 
 typedef struct cublaslt_kernel {
-    matmul_kernel base;
-    matmul_problem problem;
+    plan_kernel base;
     lt_handle handle;
     lt_algorithm algorithms[VARIANTS];
 } cublaslt_kernel;
@@ -71,8 +72,9 @@ static uint32_t alignment_of(unsigned variant, lathe_dtype dtype) {
 /* The defaults assume 256-byte alignment, and allow partial sums in the output's type. */
 static lathe_status suggest(const cublaslt_kernel *kernel, const descriptors *d, unsigned variant,
                             size_t workspace_bytes, lt_candidate candidates[RANKS], int *found) {
-    const uint32_t in = alignment_of(variant, kernel->problem.dtype);
-    const uint32_t out = alignment_of(variant, kernel->problem.out_dtype);
+    const matmul_problem *p = kernel->base.task.problem;
+    const uint32_t in = alignment_of(variant, p->dtype);
+    const uint32_t out = alignment_of(variant, p->out_dtype);
     lt_preference limits;
     TRY(cublaslt_check(cublaslt.preference_init(&limits, sizeof limits),
                        "cublasLtMatmulPreferenceInit"));
@@ -82,7 +84,7 @@ static lathe_status suggest(const cublaslt_kernel *kernel, const descriptors *d,
     TRY(SET(preference, &limits, LT_PREFER_ALIGNMENT_B, uint32_t, in));
     TRY(SET(preference, &limits, LT_PREFER_ALIGNMENT_C, uint32_t, out));
     TRY(SET(preference, &limits, LT_PREFER_ALIGNMENT_D, uint32_t, out));
-    if (kernel->problem.dtype == LATHE_F32)
+    if (p->dtype == LATHE_F32)
         TRY(SET(preference, &limits, LT_PREFER_NUMERICS, uint64_t, ~(uint64_t)LT_NUMERICS_TF32));
     *found = 0;
     return cublaslt_check(cublaslt.suggest(kernel->handle, &d->operation, &d->weights, &d->a,
@@ -90,30 +92,22 @@ static lathe_status suggest(const cublaslt_kernel *kernel, const descriptors *d,
                           "cublasLtMatmulAlgoGetHeuristic");
 }
 
-static lathe_status check(const lathe_device_info *device, const matmul_problem *problem,
-                          matmul_band band) {
-    (void)device, (void)band;
-    if (problem->gated)
-        return FAIL(LATHE_ERROR_UNSUPPORTED, "it has no gated form");
-    if (problem->activation != LATHE_ACTIVATION_NONE)
-        return FAIL(LATHE_ERROR_UNSUPPORTED,
-                    "it adds the residual before the activation, and a plan adds it after");
+static lathe_status check(const plan_task *task) {
+    const matmul_problem *problem = task->problem;
     if (problem->bias && problem->out_dtype != problem->dtype)
         return FAIL(LATHE_ERROR_UNSUPPORTED, "its bias has the output's type, not the inputs'");
     return LATHE_OK;
 }
 
-static size_t propose(const lathe_device_info *device, const matmul_problem *problem,
-                      matmul_band band, matmul_settings proposals[MATMUL_MAX_PROPOSALS]) {
-    (void)device, (void)problem, (void)band;
+static void propose(const plan_task *task, proposal_list *list) {
+    (void)task;
     for (int32_t rank = 0; rank < RANKS; rank++)
-        proposals[rank].values[0] = rank;
-    return RANKS;
+        proposals_add(list, (plan_settings){{rank}});
 }
 
 static lathe_status choose_algorithms(cublaslt_kernel *kernel, const lathe_device *device,
                                       int64_t m, int32_t rank) {
-    const matmul_problem *p = &kernel->problem;
+    const matmul_problem *p = kernel->base.task.problem;
     const size_t allowed = (size_t)(device->info->compute_capability >= 90 ? 32 : 4) << 20;
     TRY(cublaslt_open(device, &kernel->handle));
     for (unsigned variant = 0; variant < (p->ldr == p->ldc ? OTHER_LDR : VARIANTS); variant++) {
@@ -136,29 +130,14 @@ static lathe_status choose_algorithms(cublaslt_kernel *kernel, const lathe_devic
     return LATHE_OK;
 }
 
-static void destroy(resource *self) {
-    free(CONTAINER_OF(self, cublaslt_kernel, base.resource));
-}
-
-static lathe_status create(lathe_device *device, const matmul_problem *problem, matmul_band band,
-                           const matmul_settings *settings, matmul_kernel **kernel) {
-    const int32_t rank = settings->values[0];
-    if (rank >= RANKS || has_settings_past(settings, 1))
-        return FAIL(LATHE_ERROR_INVALID, "its setting is a suggestion's rank, 0 to %d", RANKS - 1);
-    cublaslt_kernel chosen = {.problem = *problem};
+static lathe_status prepare(plan_kernel *kernel) {
+    const lathe_device *device = kernel->resource.device;
     cuda_scope scope;
     TRY(cuda_enter_relaxed(device->handle, &scope));
-    const lathe_status status = choose_algorithms(&chosen, device, band.max_m, rank);
+    const lathe_status status = choose_algorithms(
+        (cublaslt_kernel *)kernel, device, kernel->task.band.max_m, kernel->settings.values[0]);
     cuda_leave(&scope);
-    TRY(status);
-
-    cublaslt_kernel *made = malloc(sizeof *made);
-    if (!made)
-        return FAIL_NO_HOST_MEMORY();
-    *made = chosen;
-    resource_init(&made->base.resource, device, destroy);
-    *kernel = &made->base;
-    return LATHE_OK;
+    return status;
 }
 
 static void *pointer_to(op_memory memory) {
@@ -178,14 +157,15 @@ static int multiply(const cublaslt_work *work, const descriptors *d, const lt_al
 
 static lathe_status enqueue_in_scope(const cublaslt_work *work, void *stream) {
     const cublaslt_kernel *kernel = work->kernel;
+    const matmul_problem *p = kernel->base.task.problem;
     const matmul_call *call = &work->call;
     const uint64_t addresses = cuda_address(call->a) | cuda_address(call->b) |
                                cuda_address(call->c) | cuda_address(call->bias) |
                                cuda_address(call->residual);
-    const unsigned variant = (addresses % FAST_ALIGNMENT ? MISALIGNED : 0) |
-                             (call->ldr != kernel->problem.ldc ? OTHER_LDR : 0);
+    const unsigned variant =
+        (addresses % FAST_ALIGNMENT ? MISALIGNED : 0) | (call->ldr != p->ldc ? OTHER_LDR : 0);
     descriptors d;
-    TRY(describe(&kernel->problem, call->m, call->ldr, cuda_address(call->bias), &d));
+    TRY(describe(p, call->m, call->ldr, cuda_address(call->bias), &d));
     int status = multiply(work, &d, &kernel->algorithms[variant], stream);
     if (status == LT_NOT_SUPPORTED) {
         /* The algorithm was chosen for the band's largest M, with the residual in place. */
@@ -209,21 +189,28 @@ static lathe_status enqueue(void *stream, const void *state, op_memory unused) {
     return status;
 }
 
-static lathe_status encode(const matmul_kernel *kernel, const matmul_call *call,
-                           matmul_encoding *encoding) {
-    cublaslt_work *work = encode_bytes(encoding, sizeof *work, _Alignof(cublaslt_work));
-    *work = (cublaslt_work){(const cublaslt_kernel *)kernel, *call};
-    *encode_op(encoding) =
+static lathe_status encode(const plan_kernel *kernel, const void *call, encoding *out) {
+    cublaslt_work *work = encode_bytes(out, sizeof *work, _Alignof(cublaslt_work));
+    *work = (cublaslt_work){(const cublaslt_kernel *)kernel, *(const matmul_call *)call};
+    *encode_op(out) =
         (op){.kind = OP_NATIVE,
              .native = {.enqueue = enqueue, .state = work, .state_size = sizeof *work}};
     return LATHE_OK;
 }
 
-const matmul_family cublaslt_family = {.name = "cublaslt",
-                                       .backend = LATHE_BACKEND_CUDA,
-                                       .vendor = true,
-                                       .locate = cublaslt_locate,
-                                       .check = check,
-                                       .propose = propose,
-                                       .create = create,
-                                       .encode = encode};
+/* It has no gated form, and adds the residual before an activation, where a plan adds it after. */
+const plan_family cublaslt_family = {.name = "cublaslt",
+                                     .backend = LATHE_BACKEND_CUDA,
+                                     .revision = 1,
+                                     .settings = SETTING_TABLE(named_settings),
+                                     .supports = {[MATMUL_DTYPE] = SUPPORTS_FLOATS,
+                                                  [MATMUL_OUT_DTYPE] = SUPPORTS_FLOATS,
+                                                  [MATMUL_B_LAYOUT] = SUPPORTS_NK_AND_KN,
+                                                  [MATMUL_BIAS] = SUPPORTS_EITHER},
+                                     .vendor = true,
+                                     .locate = cublaslt_locate,
+                                     .check = check,
+                                     .propose = propose,
+                                     .prepare = prepare,
+                                     .kernel_size = sizeof(cublaslt_kernel),
+                                     .encode = encode};

@@ -12,7 +12,7 @@ typedef struct cublaslt_api {
 /* Filled by the first cublaslt_open() that succeeds. */
 extern cublaslt_api cublaslt;
 
-/* See matmul_family.locate. */
+/* See plan_family.locate. */
 lathe_status cublaslt_locate(hash128 *identity);
 
 /* The card's handle, which any thread may use. Call it with the device's context current.

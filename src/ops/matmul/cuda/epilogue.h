@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cuda/objects.h"
-#include "ops/matmul/jit.h"
+#include "ops/matmul/matmul.h"
 
 typedef struct cuda_epilogue {
     uint64_t c, residual, bias;
@@ -20,10 +20,10 @@ static inline cuda_epilogue cuda_epilogue_of(const matmul_call *call) {
 }
 
 /* The arguments of a kernel that reads its inputs through pointers: A, B, G, the epilogue and M. */
-static inline void encode_cuda_operands(matmul_encoding *encoding, const matmul_call *call) {
-    encode_memory(encoding, call->a);
-    encode_memory(encoding, call->b);
-    encode_memory(encoding, call->gate);
-    ENCODE(encoding, cuda_epilogue, cuda_epilogue_of(call));
-    ENCODE(encoding, int32_t, (int32_t)call->m);
+static inline void encode_cuda_operands(encoding *out, const matmul_call *call) {
+    encode_memory(out, call->a);
+    encode_memory(out, call->b);
+    encode_memory(out, call->gate);
+    ENCODE(out, cuda_epilogue, cuda_epilogue_of(call));
+    ENCODE(out, int32_t, (int32_t)call->m);
 }

@@ -4,80 +4,76 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "ops/matmul/cuda/epilogue.h"
-#include "ops/matmul/jit.h"
 
 enum { ROWS, COLUMNS, SETTING_COUNT };
 enum { THREADS = 256, SKINNY_ROWS = 8, SKINNY_COLUMNS = 32, SLAB = 64 };
+
+static const setting named_settings[SETTING_COUNT] = {
+    [ROWS] = {"tile_m", 1, 2 * SLAB, .help = "a block's rows: 1 to 8, 64 or 128"},
+    [COLUMNS] = {"tile_n", SKINNY_COLUMNS, 2 * SLAB,
+                 .help = "a block's columns: 32 with up to 8 rows", .power_of_two = true},
+};
 
 static int64_t block_count(const matmul_problem *problem, int64_t m, const int32_t *s) {
     return CEIL_DIV(m, s[ROWS]) * CEIL_DIV(problem->n, s[COLUMNS]);
 }
 
-static lathe_status check(const lathe_device_info *device, const matmul_problem *problem,
-                          matmul_band band) {
-    (void)device, (void)problem, (void)band;
-    return LATHE_OK;
-}
-
-static bool preferred(const lathe_device_info *device, const matmul_problem *problem,
-                      matmul_band band) {
-    (void)device, (void)problem, (void)band;
+static bool preferred(const plan_task *task) {
+    (void)task;
     return false;
 }
 
-static size_t propose(const lathe_device_info *device, const matmul_problem *problem,
-                      matmul_band band, matmul_settings proposals[MATMUL_MAX_PROPOSALS]) {
+static void propose(const plan_task *task, proposal_list *list) {
+    const matmul_problem *problem = task->problem;
+    const plan_band band = task->band;
     const int32_t few = band.max_m == 1 ? 1 : band.max_m <= 4 ? 4 : SKINNY_ROWS;
-    const matmul_settings skinny = {{few, SKINNY_COLUMNS}}, small = {{SLAB, SLAB}};
-    const matmul_settings large = {{2 * SLAB, problem->gated ? SLAB : 2 * SLAB}};
-    size_t count = 0;
+    const plan_settings skinny = {{few, SKINNY_COLUMNS}}, small = {{SLAB, SLAB}};
+    const plan_settings large = {{2 * SLAB, problem->gated ? SLAB : 2 * SLAB}};
     if (band.max_m <= 32)
-        proposals[count++] = skinny;
-    else if (block_count(problem, band.max_m, large.values) >= device->compute_units * 3 / 4 &&
+        proposals_add(list, skinny);
+    else if (block_count(problem, band.max_m, large.values) >=
+                 task->device->compute_units * 3 / 4 &&
              band.max_m > SLAB)
-        proposals[count++] = large;
+        proposals_add(list, large);
     if (band.max_m > SKINNY_ROWS) {
-        proposals[count++] = small;
-        proposals[count] = band.max_m > SLAB ? large : skinny;
-        count += is_new_proposal(proposals, count);
+        proposals_add(list, small);
+        proposals_add(list, band.max_m > SLAB ? large : skinny);
     }
-    return count;
 }
 
-static lathe_status source(const lathe_device_info *device, const matmul_problem *problem,
-                           matmul_band band, const matmul_settings *settings,
-                           matmul_source *source) {
-    (void)device;
-    const int32_t *s = settings->values;
+static lathe_status sources(const plan_task *task, const int32_t *s, source_sink *sink) {
+    const matmul_problem *problem = task->problem;
     const bool skinny = s[ROWS] >= 1 && s[ROWS] <= SKINNY_ROWS && s[COLUMNS] == SKINNY_COLUMNS;
     const bool tiled = (s[ROWS] == SLAB || s[ROWS] == 2 * SLAB) &&
                        (s[COLUMNS] == SLAB || (s[COLUMNS] == 2 * SLAB && !problem->gated));
-    if (!(skinny || tiled) || has_settings_past(settings, SETTING_COUNT))
-        return FAIL(LATHE_ERROR_INVALID,
-                    "its settings are a block's rows and columns: 1 to 8 by 32, or 64 or 128 by 64 "
-                    "or (unless gated) 128");
-    if (block_count(problem, band.max_m, s) > INT32_MAX)
+    if (!skinny && !tiled)
+        return FAIL(LATHE_ERROR_INVALID, "a block must be 1 to 8 by 32, or 64 or 128 by 64 "
+                                         "or (unless gated) 128");
+    if (block_count(problem, task->band.max_m, s) > INT32_MAX)
         return FAIL(LATHE_ERROR_UNSUPPORTED, "C needs %lld blocks, more than a launch can have",
-                    (long long)block_count(problem, band.max_m, s));
-    *source = (matmul_source){.path = skinny ? "cuda/matmul/general_skinny.cu"
-                                             : "cuda/matmul/general_tiled.cu",
-                              .defines = {{"TILE_M", s[ROWS]}, {"TILE_N", s[COLUMNS]}}};
+                    (long long)block_count(problem, task->band.max_m, s));
+    return source_add(
+        sink, &(plan_source){
+                  .path = skinny ? "cuda/matmul/general_skinny.cu" : "cuda/matmul/general_tiled.cu",
+                  .defines = SOURCE_DEFINES({"TILE_M", s[ROWS]}, {"TILE_N", s[COLUMNS]})});
+}
+
+static lathe_status encode(const plan_kernel *kernel, const void *context, encoding *out) {
+    const matmul_call *call = context;
+    const int64_t blocks = block_count(kernel->task.problem, call->m, kernel->settings.values);
+    encode_launch(out, kernel->programs->entry, (uint32_t)blocks, 1, THREADS);
+    encode_cuda_operands(out, call);
     return LATHE_OK;
 }
 
-static lathe_status encode(const matmul_kernel *base, const matmul_call *call,
-                           matmul_encoding *encoding) {
-    const jit_kernel *kernel = (const jit_kernel *)base;
-    const int64_t blocks = block_count(&kernel->problem, call->m, kernel->settings.values);
-    encode_launch(encoding, kernel->entry, (uint32_t)blocks, 1, THREADS);
-    encode_cuda_operands(encoding, call);
-    return LATHE_OK;
-}
-
-const matmul_family cuda_general_family = {.name = "cuda-general",
-                                           .backend = LATHE_BACKEND_CUDA,
-                                           .check = check,
-                                           .preferred = preferred,
-                                           .propose = propose,
-                                           .source = source,
-                                           .encode = encode};
+const plan_family cuda_general_family = {.name = "cuda-general",
+                                         .backend = LATHE_BACKEND_CUDA,
+                                         .revision = 1,
+                                         .settings = SETTING_TABLE(named_settings),
+                                         .supports = {[MATMUL_DTYPE] = SUPPORTS_FLOATS,
+                                                      [MATMUL_B_LAYOUT] = SUPPORTS_NK_AND_KN,
+                                                      MATMUL_FUSED_EPILOGUE},
+                                         .preferred = preferred,
+                                         .propose = propose,
+                                         .sources = sources,
+                                         .encode = encode};

@@ -7,12 +7,24 @@ enum { ROWS, STAGES, WARPS, SPLIT, LEAD, AHEAD, WINDOW, SETTING_COUNT };
 enum { LARGEST_M = 32, MOST_STAGES = 12 };
 enum { LEAD_STAGES = 1, WINDOW_STAGES = 2, AHEAD_ROWS = 256 };
 
+static const setting named_settings[SETTING_COUNT] = {
+    [ROWS] = {"tile_n", 8, 64, .help = "a block's rows of the weights", .multiple = 8},
+    [STAGES] = {"stages", 1, MOST_STAGES, .help = "depth of each warp's pipeline"},
+    [WARPS] = {"warps", 2, 8, .help = "warps that multiply, taking turns along K"},
+    [SPLIT] = {"split_k", 1, 8, .help = "blocks of a cluster that divide K"},
+    [LEAD] = {"launch_lead", 0, 4096,
+              .help = "steps of K before the end at which the next kernel may start"},
+    [AHEAD] = {"prefetch", 0, 4096, .help = "steps of frozen weights brought to the L2 early"},
+    [WINDOW] = {"window", 0, MOST_STAGES,
+                .help = "stages of frozen weights in flight early; 0 is all"},
+};
+
 /* Rows of A in a stage. */
-static int32_t a_rows(matmul_band band) {
+static int32_t a_rows(plan_band band) {
     return band.max_m <= 8 ? 8 : (int32_t)ROUND_UP(band.max_m, 16);
 }
 
-static int32_t shared_bytes(const matmul_problem *problem, matmul_band band, const int32_t *s) {
+static int32_t shared_bytes(const matmul_problem *problem, plan_band band, const int32_t *s) {
     const int32_t matrices = weight_matrices(problem);
     const int32_t rings =
         s[WARPS] * s[STAGES] * (a_rows(band) + matrices * s[ROWS]) * SLAB_ROW_BYTES;
@@ -21,12 +33,11 @@ static int32_t shared_bytes(const matmul_problem *problem, matmul_band band, con
     return rings + barriers + (s[SPLIT] - 1) * totals * (int32_t)sizeof(float);
 }
 
-static lathe_status check(const lathe_device_info *device, const matmul_problem *problem,
-                          matmul_band band) {
-    TRY(hopper_check(device, problem, band));
-    if (band.max_m > LARGEST_M)
+static lathe_status check(const plan_task *task) {
+    TRY(hopper_check(task));
+    if (task->band.max_m > LARGEST_M)
         return FAIL(LATHE_ERROR_UNSUPPORTED, "it takes M up to %d, not %lld", LARGEST_M,
-                    (long long)band.max_m);
+                    (long long)task->band.max_m);
     return LATHE_OK;
 }
 
@@ -46,11 +57,11 @@ static int64_t block_count(const matmul_problem *problem, const int32_t *s) {
 }
 
 /* The deepest rings that fit, with the next kernel let in shortly before the last loads go out. */
-static matmul_settings complete(const lathe_device_info *device, const matmul_problem *problem,
-                                matmul_band band, int32_t rows, int32_t warps, int32_t split,
-                                int32_t budget) {
+static plan_settings complete(const lathe_device_info *device, const matmul_problem *problem,
+                              plan_band band, int32_t rows, int32_t warps, int32_t split,
+                              int32_t budget) {
     const int64_t turns = CEIL_DIV(problem->k, SLAB * warps * split);
-    matmul_settings settings = {{rows, (int32_t)MIN(turns, MOST_STAGES), warps, split}};
+    plan_settings settings = {{rows, (int32_t)MIN(turns, MOST_STAGES), warps, split}};
     int32_t *s = settings.values;
     while (s[STAGES] > 1 && shared_bytes(problem, band, s) > budget)
         s[STAGES]--;
@@ -81,8 +92,10 @@ static int32_t best_split(const lathe_device_info *device, const matmul_problem 
     return tiles <= hopper_cluster_room(device, 4) ? 4 : 2;
 }
 
-static size_t propose(const lathe_device_info *device, const matmul_problem *problem,
-                      matmul_band band, matmul_settings proposals[MATMUL_MAX_PROPOSALS]) {
+static void propose(const plan_task *task, proposal_list *list) {
+    const lathe_device_info *device = task->device;
+    const matmul_problem *problem = task->problem;
+    const plan_band band = task->band;
     const int32_t split = best_split(device, problem);
     const int64_t rows = CEIL_DIV(problem->n * weight_matrices(problem), device->compute_units);
     const int32_t narrow =
@@ -90,7 +103,7 @@ static size_t propose(const lathe_device_info *device, const matmul_problem *pro
     const int32_t wide = even_rows(device, problem, 64, 1);
     const int32_t wide_warps =
         wide * weight_matrices(problem) >= WIDE_ROWS ? FEW_WARPS : WHOLE_SM_WARPS;
-    const matmul_settings shapes[] = {
+    const plan_settings shapes[] = {
         complete(device, problem, band, narrow, split > 1 ? FEW_WARPS : HALF_SM_WARPS, split,
                  HALF_SM_BYTES),
         complete(device, problem, band, wide, FEW_WARPS, 1, HALF_SM_BYTES),
@@ -105,71 +118,64 @@ static size_t propose(const lathe_device_info *device, const matmul_problem *pro
                         : rows <= 192            ? 2
                                                  : 3;
 
-    size_t count = 0;
     for (size_t i = 0; i < 3 * COUNT_OF(shapes); i++) {
-        matmul_settings *it = &proposals[count];
-        *it = shapes[(best + i) % COUNT_OF(shapes)];
+        plan_settings settings = shapes[(best + i) % COUNT_OF(shapes)];
         if (i / COUNT_OF(shapes) == 1)
-            it->values[WINDOW] = 0;
+            settings.values[WINDOW] = 0;
         if (i / COUNT_OF(shapes) == 2)
-            it->values[LEAD] -= it->values[WARPS];
-        count += is_new_proposal(proposals, count);
+            settings.values[LEAD] -= settings.values[WARPS];
+        proposals_add(list, settings);
     }
-    return count;
 }
 
-static lathe_status source(const lathe_device_info *device, const matmul_problem *problem,
-                           matmul_band band, const matmul_settings *settings,
-                           matmul_source *source) {
-    const int32_t *s = settings->values;
-    if (s[ROWS] < 8 || s[ROWS] % 8 || s[ROWS] > 64 || s[STAGES] < 1 || s[STAGES] > MOST_STAGES ||
-        s[WARPS] < 2 || s[WARPS] > 8 || s[SPLIT] < 1 || s[SPLIT] > 8 || s[LEAD] < 0 ||
-        s[LEAD] > 4096 || s[AHEAD] < 0 || s[AHEAD] > 4096 || s[WINDOW] < 0 ||
-        s[WINDOW] > s[STAGES] || has_settings_past(settings, SETTING_COUNT))
-        return FAIL(LATHE_ERROR_INVALID,
-                    "its settings are rows (8 to 64, by 8), stages (1 to 12), warps (2 to 8), the "
-                    "split of K (1 to 8), the lead and the prefetch (0 to 4096 slabs), and the "
-                    "window (0 to the stages)");
+static lathe_status sources(const plan_task *task, const int32_t *s, source_sink *sink) {
+    const matmul_problem *problem = task->problem;
+    const plan_band band = task->band;
+    if (s[WINDOW] > s[STAGES])
+        return FAIL(LATHE_ERROR_INVALID, "window is %d, but there are only %d stages", s[WINDOW],
+                    s[STAGES]);
     if (s[SPLIT] > CEIL_DIV(problem->k, SLAB))
         return FAIL(LATHE_ERROR_INVALID, "K = %lld is too short to split %d ways",
                     (long long)problem->k, s[SPLIT]);
-    if ((uint64_t)shared_bytes(problem, band, s) > device->max_shared_bytes)
+    if ((uint64_t)shared_bytes(problem, band, s) > task->device->max_shared_bytes)
         return FAIL(LATHE_ERROR_INVALID, "its rings need %d bytes, and a block may have %llu",
-                    shared_bytes(problem, band, s), (unsigned long long)device->max_shared_bytes);
+                    shared_bytes(problem, band, s),
+                    (unsigned long long)task->device->max_shared_bytes);
     const bool shares_sm = shared_bytes(problem, band, s) <= HALF_SM_BYTES;
-    *source = (matmul_source){.path = "cuda/matmul/hopper_decode.cu",
-                              .defines = {{"M_ROWS", a_rows(band)},
-                                          {"ROWS", s[ROWS]},
-                                          {"STAGES", s[STAGES]},
-                                          {"WARPS", s[WARPS]},
-                                          {"SPLIT", s[SPLIT]},
-                                          {"LEAD", s[LEAD]},
-                                          {"AHEAD", s[AHEAD]},
-                                          {"WINDOW", s[WINDOW]},
-                                          {"WIDTHS", 1},
-                                          {"BLOCKS_PER_SM", shares_sm ? 2 : 1}}};
-    return LATHE_OK;
+    return source_add(
+        sink, &(plan_source){.path = "cuda/matmul/hopper_decode.cu",
+                             .defines = SOURCE_DEFINES(
+                                 {"M_ROWS", a_rows(band)}, {"ROWS", s[ROWS]}, {"STAGES", s[STAGES]},
+                                 {"WARPS", s[WARPS]}, {"SPLIT", s[SPLIT]}, {"LEAD", s[LEAD]},
+                                 {"AHEAD", s[AHEAD]}, {"WINDOW", s[WINDOW]}, {"WIDTHS", 1},
+                                 {"BLOCKS_PER_SM", shares_sm ? 2 : 1})});
 }
 
-static lathe_status encode(const matmul_kernel *base, const matmul_call *call,
-                           matmul_encoding *encoding) {
-    const jit_kernel *kernel = (const jit_kernel *)base;
+static lathe_status encode(const plan_kernel *kernel, const void *context, encoding *out) {
+    const matmul_call *call = context;
     const int32_t *s = kernel->settings.values;
-    const int64_t blocks = block_count(&kernel->problem, s);
+    const int64_t blocks = block_count(kernel->task.problem, s);
     /* Given room, a launch's blocks crowd onto the SMs that come free first and skip others, and
      * each call hands that on to the next. So two fit on an SM only if early loads repay it. */
-    const bool has_sm_alone = !call->weights_frozen && blocks <= kernel->device.compute_units;
+    const bool has_sm_alone = !call->weights_frozen && blocks <= kernel->task.device->compute_units;
     const int32_t least = has_sm_alone ? HALF_SM_BYTES + 1024 : THIRD_SM_BYTES + 1024;
-    const int32_t bytes = MAX(shared_bytes(&kernel->problem, kernel->band, s), least);
-    return hopper_encode(encoding, kernel, call,
-                         (hopper_boxes){.a_rows = a_rows(kernel->band), .weight_rows = {s[ROWS]}},
-                         (uint32_t)blocks, s[SPLIT], (s[WARPS] + 1) * 32, bytes);
+    const int32_t bytes = MAX(shared_bytes(kernel->task.problem, kernel->task.band, s), least);
+    return hopper_encode(
+        out, kernel, 0, call,
+        (hopper_boxes){.a_rows = a_rows(kernel->task.band), .weight_rows = {s[ROWS]}},
+        (uint32_t)blocks, s[SPLIT], (s[WARPS] + 1) * 32, bytes);
 }
 
-const matmul_family hopper_decode_family = {.name = "hopper-decode",
-                                            .backend = LATHE_BACKEND_CUDA,
-                                            .check = check,
-                                            .preferred = hopper_preferred,
-                                            .propose = propose,
-                                            .source = source,
-                                            .encode = encode};
+const plan_family hopper_decode_family = {
+    .name = "hopper-decode",
+    .backend = LATHE_BACKEND_CUDA,
+    .revision = 1,
+    .settings = SETTING_TABLE(named_settings),
+    .supports = {[MATMUL_DTYPE] = SUPPORTS_HALVES,
+                 [MATMUL_B_LAYOUT] = SUPPORTS(LATHE_LAYOUT_NK),
+                 MATMUL_FUSED_EPILOGUE},
+    .check = check,
+    .preferred = hopper_preferred,
+    .propose = propose,
+    .sources = sources,
+    .encode = encode};

@@ -17,16 +17,12 @@ typedef struct hopper_inputs {
     uint64_t a, b, gate;
 } hopper_inputs;
 
-lathe_status hopper_check(const lathe_device_info *device, const matmul_problem *problem,
-                          matmul_band band) {
-    if (device->compute_capability != 90)
+lathe_status hopper_check(const plan_task *task) {
+    const matmul_problem *problem = task->problem;
+    if (task->device->compute_capability != 90)
         return FAIL(LATHE_ERROR_UNSUPPORTED, "it needs a Hopper GPU (sm_90), and this is sm_%u",
-                    device->compute_capability);
-    if (problem->dtype == LATHE_F32)
-        return FAIL(LATHE_ERROR_UNSUPPORTED, "it takes bf16 and f16, not f32");
-    if (problem->b_layout != LATHE_LAYOUT_NK)
-        return FAIL(LATHE_ERROR_UNSUPPORTED, "it takes B as [N,K], not [K,N]");
-    if (band.max_m > LARGEST_SIZE || problem->n > LARGEST_SIZE || problem->k > LARGEST_SIZE)
+                    task->device->compute_capability);
+    if (task->band.max_m > LARGEST_SIZE || problem->n > LARGEST_SIZE || problem->k > LARGEST_SIZE)
         return FAIL(LATHE_ERROR_UNSUPPORTED, "it takes M, N and K up to %lld",
                     (long long)LARGEST_SIZE);
     return LATHE_OK;
@@ -41,10 +37,8 @@ static bool can_map_inputs(const matmul_problem *problem) {
     return can_map_rows(problem->lda, problem->dtype) && can_map_rows(problem->ldb, problem->dtype);
 }
 
-bool hopper_preferred(const lathe_device_info *device, const matmul_problem *problem,
-                      matmul_band band) {
-    (void)device, (void)band;
-    return can_map_inputs(problem);
+bool hopper_preferred(const plan_task *task) {
+    return can_map_inputs(task->problem);
 }
 
 int64_t hopper_cluster_room(const lathe_device_info *device, int32_t cluster) {
@@ -72,14 +66,14 @@ static lathe_status map_matrix(void *to, matrix of, int32_t box_rows, bool wide_
     return LATHE_OK;
 }
 
-static lathe_status encode_arguments(matmul_encoding *encoding, const matmul_problem *p,
+static lathe_status encode_arguments(encoding *out, const matmul_problem *p,
                                      const matmul_call *call, hopper_boxes boxes) {
     const hopper_inputs inputs = {cuda_address(call->a), cuda_address(call->b),
                                   cuda_address(call->gate)};
     const int32_t matrices = weight_matrices(p);
     const int32_t weight_maps = matrices * (boxes.weight_rows[1] ? 2 : 1);
     const size_t size = (size_t)(1 + weight_maps) * sizeof(CUtensorMap);
-    char *maps = memset(encode_room(encoding, size, 64), 0, size);
+    char *maps = memset(encode_room(out, size, 64), 0, size);
     int32_t flags = 0;
 
     if (can_map_inputs(p) && (inputs.a | inputs.b | inputs.gate) % MAP_ALIGNMENT == 0) {
@@ -89,28 +83,29 @@ static lathe_status encode_arguments(matmul_encoding *encoding, const matmul_pro
             TRY(map_matrix(maps += sizeof(CUtensorMap),
                            (matrix){i % matrices ? inputs.gate : inputs.b, p->n, p->k, p->ldb},
                            boxes.weight_rows[i / matrices], boxes.wide_fetches));
-        encoding->loads_early = call->weights_frozen;
+        out->loads_early = call->weights_frozen;
         flags = INPUTS_MAPPED | (call->weights_frozen ? FROZEN : 0);
     }
-    ENCODE(encoding, hopper_inputs, inputs);
-    ENCODE(encoding, cuda_epilogue, cuda_epilogue_of(call));
-    ENCODE(encoding, int32_t, (int32_t)call->m);
-    ENCODE(encoding, int32_t, flags);
+    ENCODE(out, hopper_inputs, inputs);
+    ENCODE(out, cuda_epilogue, cuda_epilogue_of(call));
+    ENCODE(out, int32_t, (int32_t)call->m);
+    ENCODE(out, int32_t, flags);
     return LATHE_OK;
 }
 
-lathe_status hopper_encode(matmul_encoding *encoding, const jit_kernel *kernel,
+lathe_status hopper_encode(encoding *out, const plan_kernel *kernel, size_t slot,
                            const matmul_call *call, hopper_boxes boxes, uint32_t blocks,
                            int32_t cluster, int32_t threads, int32_t shared_bytes) {
-    op_launch *launch = encode_launch(encoding, kernel->entry, blocks, 1, (uint32_t)threads);
+    op_launch *launch =
+        encode_launch(out, kernel->programs[slot].entry, blocks, 1, (uint32_t)threads);
     launch->shared_bytes = (uint32_t)shared_bytes;
     launch->flags = LATHE_LAUNCH_DEPENDENT;
     if (cluster > 1)
         memcpy(launch->cluster, (uint32_t[]){(uint32_t)cluster, 1, 1}, sizeof launch->cluster);
 
     cuda_scope scope;
-    TRY(cuda_enter(kernel->base.resource.device->handle, &scope));
-    const lathe_status status = encode_arguments(encoding, &kernel->problem, call, boxes);
+    TRY(cuda_enter(kernel->resource.device->handle, &scope));
+    const lathe_status status = encode_arguments(out, kernel->programs[slot].problem, call, boxes);
     cuda_leave(&scope);
     return status;
 }

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "ops/matmul/jit.h"
+#include "ops/matmul/matmul.h"
 
 enum {
     SLAB = 64,                  /* elements of K that the kernels take at a time */
@@ -12,13 +12,13 @@ enum {
     THIRD_SM_BYTES = 75 << 10,  /* and for three */
 };
 
-lathe_status hopper_check(const lathe_device_info *device, const matmul_problem *problem,
-                          matmul_band band);
+extern const plan_family hopper_wgmma_family;
+
+lathe_status hopper_check(const plan_task *task);
 
 /* Whether the copy engine can step from row to row of the inputs. Otherwise the kernels gather them
  * by hand, which is right but slow. */
-bool hopper_preferred(const lathe_device_info *device, const matmul_problem *problem,
-                      matmul_band band);
+bool hopper_preferred(const plan_task *task);
 
 /* Clusters that run at once, at a block an SM. Pairs use every SM, and larger ones ten in eleven.
  */
@@ -31,8 +31,8 @@ typedef struct hopper_boxes {
     bool wide_fetches;      /* a miss in the L2 brings the next slab of the row too */
 } hopper_boxes;
 
-/* Encodes a dependent launch of `blocks` in clusters of `cluster`, with the arguments that both
- * kernels start with. */
-lathe_status hopper_encode(matmul_encoding *encoding, const jit_kernel *kernel,
+/* Encodes a dependent launch of the program in `slot`, of `blocks` in clusters of `cluster`, with
+ * the arguments that both kernels start with. */
+lathe_status hopper_encode(encoding *out, const plan_kernel *kernel, size_t slot,
                            const matmul_call *call, hopper_boxes boxes, uint32_t blocks,
                            int32_t cluster, int32_t threads, int32_t shared_bytes);

@@ -1,18 +1,30 @@
 #include "ops/matmul/hopper/wgmma_search.h"
 
+#include "base/error.h"
 #include "base/util.h"
 #include "ops/matmul/hopper/wgmma_cost.h"
 
 enum { PROPOSALS = 14 };
 
+/* Each level of the search gives the pinned settings their values, whatever it has chosen. */
 typedef struct search {
     wgmma_work work;
-    matmul_settings *best;
+    const setting_pins *pins;
+    bool any_fit; /* takes tiles that suit M badly, since the pins leave no others */
+    plan_settings best[PROPOSALS + 1];
     double costs[PROPOSALS + 1];
     size_t count;
 } search;
 
-static void enter(search *all, matmul_settings settings, double cost) {
+/* Pins can make settings invalid, and can lead to the same ones by several ways. */
+static bool is_new_and_valid(const search *all, const plan_settings *settings) {
+    for (size_t i = 0; i < all->count; i++)
+        if (settings_equal(&all->best[i], settings))
+            return false;
+    return wgmma_check_settings(all->work.device, all->work.problem, settings->values) == LATHE_OK;
+}
+
+static void enter(search *all, plan_settings settings, double cost) {
     size_t at = all->count;
     for (; at && cost < all->costs[at - 1]; at--)
         all->costs[at] = all->costs[at - 1], all->best[at] = all->best[at - 1];
@@ -41,35 +53,44 @@ static int32_t stages_ahead(int64_t m, int32_t stages) {
 }
 
 /* A deeper ring may fit if less is staged. */
-static void enter_rings(search *all, matmul_settings settings) {
+static void enter_rings(search *all, plan_settings settings) {
     int32_t *s = settings.values;
     wgmma_work work = all->work;
     work.settings = s;
     const int32_t deepest = wgmma_most_stages(work.problem, s, WGMMA_LEAST_STAGED);
     s[STAGES] = wgmma_most_stages(work.problem, s, wgmma_most_staged(work.problem, s));
-    for (; s[STAGES] <= deepest; s[STAGES]++) {
+    for (int32_t stages = s[STAGES]; stages <= deepest; stages++) {
+        s[STAGES] = is_pinned(all->pins, STAGES) ? all->pins->settings.values[STAGES] : stages;
         s[AHEAD] = stages_ahead(work.m, s[STAGES]);
-        if (wgmma_ring_holds_trade(s))
+        pins_apply(all->pins, &settings);
+        if (all->pins->which ? is_new_and_valid(all, &settings) : wgmma_ring_holds_trade(s))
             enter(all, settings, wgmma_cost(work));
     }
 }
 
 /* Enters every length across for the rest of these settings. */
-static void enter_tiles(search *all, matmul_settings settings) {
-    int32_t *s = settings.values, *across = &s[s[TRANSPOSED] ? TILE_M : TILE_N];
+static void enter_tiles(search *all, plan_settings settings) {
+    int32_t *s = settings.values;
+    if (is_pinned(all->pins, TRANSPOSED) && s[TRANSPOSED] != all->pins->settings.values[TRANSPOSED])
+        return;
     wgmma_work work = all->work;
     work.settings = s;
     const int32_t step = wgmma_across_step(work.problem, s);
-    for (*across = MAX(step, WGMMA_LEAST_ACROSS); *across <= wgmma_most_across(s); *across += step)
-        if (fits_m(work))
+    for (int32_t across = ROUND_UP(WGMMA_LEAST_ACROSS, step); across <= wgmma_most_across(s);
+         across += step) {
+        s[s[TRANSPOSED] ? TILE_M : TILE_N] = across;
+        pins_apply(all->pins, &settings);
+        if (all->any_fit || fits_m(work))
             enter_rings(all, settings);
+    }
 }
 
-static void enter_cluster(search *all, matmul_settings cluster) {
+static void enter_cluster(search *all, plan_settings cluster) {
     const int64_t m = all->work.m;
+    pins_apply(all->pins, &cluster);
     for (int32_t down = 64; down <= WGMMA_MOST_DOWN; down += 64) {
-        matmul_settings plain = cluster, transposed = cluster;
-        plain.values[TILE_M] = m <= 32 ? 32 : down;
+        plan_settings plain = cluster, transposed = cluster;
+        plain.values[TILE_M] = m <= 32 ? 32 : down, plain.values[TRANSPOSED] = 0;
         if (down - 64 < m)
             enter_tiles(all, plain);
         transposed.values[TILE_N] = down, transposed.values[TRANSPOSED] = 1;
@@ -78,17 +99,34 @@ static void enter_cluster(search *all, matmul_settings cluster) {
     }
 }
 
-size_t wgmma_propose(const lathe_device_info *device, const matmul_problem *problem,
-                     matmul_band band, matmul_settings proposals[MATMUL_MAX_PROPOSALS]) {
+static void enter_clusters(search *all) {
     static const struct {
         int32_t along_m, along_n, split;
     } clusters[] = {{1, 1, 1}, {2, 1, 1}, {4, 1, 1}, {1, 2, 1}, {1, 4, 1}, {1, 1, 2},
                     {2, 1, 2}, {4, 1, 2}, {1, 1, 4}, {2, 1, 4}, {1, 1, 8}};
-    search all = {.work = {device, problem, band.max_m, NULL}, .best = proposals};
     for (size_t i = 0; i < COUNT_OF(clusters); i++)
-        if (clusters[i].split <= CEIL_DIV(problem->k, SLAB))
-            enter_cluster(&all, (matmul_settings){{[CLUSTER_M] = clusters[i].along_m,
-                                                   [CLUSTER_N] = clusters[i].along_n,
-                                                   [SPLIT] = clusters[i].split}});
-    return all.count;
+        if (clusters[i].split <= CEIL_DIV(all->work.problem->k, SLAB))
+            enter_cluster(all, (plan_settings){{[CLUSTER_M] = clusters[i].along_m,
+                                                [CLUSTER_N] = clusters[i].along_n,
+                                                [SPLIT] = clusters[i].split}});
+}
+
+void wgmma_propose(const plan_task *task, proposal_list *list) {
+    search all = {.work = {task->device, task->problem, task->band.max_m, NULL},
+                  .pins = list->pins};
+    error_mute();
+    enter_clusters(&all);
+    if (all.count == 0) {
+        all.any_fit = true;
+        enter_clusters(&all);
+    }
+    error_unmute();
+    /* If nothing agrees, src/plan bends the usual proposals or says why it cannot. */
+    static const setting_pins none;
+    if (all.count == 0) {
+        all = (search){.work = all.work, .pins = &none};
+        enter_clusters(&all);
+    }
+    for (size_t i = 0; i < all.count; i++)
+        proposals_add(list, all.best[i]);
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ops/matmul/family.h"
+#include "ops/matmul/matmul.h"
 
-/* hopper-wgmma's `propose`: the settings that wgmma_cost() likes best. */
-size_t wgmma_propose(const lathe_device_info *device, const matmul_problem *problem,
-                     matmul_band band, matmul_settings proposals[MATMUL_MAX_PROPOSALS]);
+/* hopper-wgmma's `propose`: the settings that wgmma_cost() likes best, among those that agree with
+ * the pins. */
+void wgmma_propose(const plan_task *task, proposal_list *list);

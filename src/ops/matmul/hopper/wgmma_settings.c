@@ -5,6 +5,22 @@
 
 enum { STAGING_PAD = 8, BARRIER_BYTES = 8 };
 
+const setting wgmma_settings[SETTING_COUNT] = {
+    [TILE_M] = {"tile_m", 32, 256, .help = "a tile's rows: 32, 64, 128 or 192 unless transposed",
+                .multiple = 8},
+    [TILE_N] = {"tile_n", 32, 256, .help = "a tile's columns: 64, 128 or 192 if transposed",
+                .multiple = 8},
+    [STAGES] = {"stages", 2, WGMMA_MOST_STAGES, .help = "depth of the pipeline in shared memory"},
+    [CLUSTER_M] = {"cluster_m", 1, 4, .help = "a cluster's tiles along M, which share the weights",
+                   .power_of_two = true},
+    [CLUSTER_N] = {"cluster_n", 1, 4, .help = "a cluster's tiles along N, which share A",
+                   .power_of_two = true},
+    [SPLIT] = {"split_k", 1, 8, .help = "a cluster's blocks that divide K; it has up to 8 in all"},
+    [AHEAD] = {"prefetch", 0, WGMMA_MOST_STAGES,
+               .help = "stages of frozen weights loaded while the previous kernel runs"},
+    [TRANSPOSED] = {"transposed", 0, 1, .help = "1 makes the weights wgmma's first operand"},
+};
+
 /* It takes registers for two tiles. A small tile's steps are so short that the loop's own
  * instructions would count for more. */
 bool wgmma_defers_stores(const matmul_problem *problem, const int32_t *s) {
@@ -60,19 +76,6 @@ bool wgmma_ring_holds_trade(const int32_t *s) {
     return owned_sums * (s[SPLIT] - 1) * (int32_t)sizeof(float) <= s[STAGES] * stage_bytes(s);
 }
 
-static lathe_status check_ranges(const int32_t *s) {
-    if (s[STAGES] < 2 || s[STAGES] > WGMMA_MOST_STAGES ||
-        !is_power_of_two_within(s[CLUSTER_M], 1, 4) ||
-        !is_power_of_two_within(s[CLUSTER_N], 1, 4) || s[SPLIT] < 1 || s[SPLIT] > 8 ||
-        wgmma_cluster_size(s) > 8 || s[AHEAD] < 0 || s[AHEAD] > s[STAGES] || s[TRANSPOSED] < 0 ||
-        s[TRANSPOSED] > 1)
-        return FAIL(LATHE_ERROR_INVALID,
-                    "its settings are a tile's rows and columns, stages (2 to 16), a cluster's "
-                    "tiles along M and N (1, 2 or 4), the split of K (at most 8 blocks a cluster), "
-                    "the stages loaded early (0 to all), and 1 to transpose the tile");
-    return LATHE_OK;
-}
-
 static lathe_status check_tile(const matmul_problem *problem, const int32_t *s) {
     if (s[TRANSPOSED] && problem->gated)
         return FAIL(LATHE_ERROR_INVALID, "a transposed tile has no gated form");
@@ -92,7 +95,12 @@ static lathe_status check_tile(const matmul_problem *problem, const int32_t *s) 
 
 lathe_status wgmma_check_settings(const lathe_device_info *device, const matmul_problem *problem,
                                   const int32_t *s) {
-    TRY(check_ranges(s));
+    if (wgmma_cluster_size(s) > 8)
+        return FAIL(LATHE_ERROR_INVALID, "a cluster has at most 8 blocks, not %d",
+                    wgmma_cluster_size(s));
+    if (s[AHEAD] > s[STAGES])
+        return FAIL(LATHE_ERROR_INVALID, "prefetch is %d, but there are only %d stages", s[AHEAD],
+                    s[STAGES]);
     TRY(check_tile(problem, s));
     if (s[SPLIT] > CEIL_DIV(problem->k, SLAB))
         return FAIL(LATHE_ERROR_INVALID, "K = %lld is too short to split %d ways",

@@ -6,6 +6,8 @@
 
 enum { TILE_M, TILE_N, STAGES, CLUSTER_M, CLUSTER_N, SPLIT, AHEAD, TRANSPOSED, SETTING_COUNT };
 
+extern const setting wgmma_settings[SETTING_COUNT];
+
 enum {
     WGMMA_MOST_STAGES = 16,
     WGMMA_MOST_DOWN = 192,
@@ -64,5 +66,6 @@ int32_t wgmma_most_stages(const matmul_problem *problem, const int32_t *s, int32
 /* Whether the ring can hold the partial sums that a split trades through it. */
 bool wgmma_ring_holds_trade(const int32_t *s);
 
+/* What their ranges do not say. */
 lathe_status wgmma_check_settings(const lathe_device_info *device, const matmul_problem *problem,
                                   const int32_t *s);

@@ -1,5 +1,4 @@
 /* The family of kernels/opencl/matmul/decode.cl. */
-#include "ops/matmul/jit.h"
 #include "ops/matmul/opencl/group.h"
 
 enum { TILE_M, LANES, TEAMS, EACH, QUADS, DEPTH, SETTING_COUNT };
@@ -10,6 +9,15 @@ enum { MAX_TILE_M = 16, PREFERRED_M = 64, MAX_M = 128 };
 
 /* Floats that a thread holds; with more, the compiler would spill most of them. */
 enum { MAX_HELD = 320 };
+
+static const setting named_settings[SETTING_COUNT] = {
+    [TILE_M] = {"tile_m", 1, MAX_TILE_M, .help = "a work-group's rows", .power_of_two = true},
+    [LANES] = {"lanes", 4, 256, .help = "threads that share out K", .power_of_two = true},
+    [TEAMS] = {"teams", 1, 64, .help = "sets of lanes, each with its own columns"},
+    [EACH] = {"team_n", 1, 8, .help = "a team's columns; 4 if B is [K,N]"},
+    [QUADS] = {"quads", 1, 8, .help = "fours of K that a lane takes at a time"},
+    [DEPTH] = {"prefetch", 1, 4, .help = "steps of K that are loaded ahead"},
+};
 
 static int64_t threads(const int32_t *s) {
     return (int64_t)s[LANES] * s[TEAMS];
@@ -46,7 +54,7 @@ static bool fits(const lathe_device_info *device, const matmul_problem *problem,
 /* The columns a thread that end soonest, when a group has a compute unit to itself and spends
  * about as long on A as on a column and a half. */
 static int32_t balanced_each(const lathe_device_info *device, const matmul_problem *problem,
-                             matmul_band band, int32_t teams) {
+                             plan_band band, int32_t teams) {
     int32_t best = 1;
     int64_t least = INT64_MAX;
     for (int32_t each = 1; each <= 4 >> problem->gated; each++) {
@@ -62,10 +70,9 @@ static int32_t balanced_each(const lathe_device_info *device, const matmul_probl
     return best;
 }
 
-static matmul_settings expected_best(const lathe_device_info *device, const matmul_problem *problem,
-                                     matmul_band band) {
-    matmul_settings settings = {
-        {[TILE_M] = 1, [LANES] = 32, [TEAMS] = 8, [QUADS] = 2, [DEPTH] = 2}};
+static plan_settings expected_best(const lathe_device_info *device, const matmul_problem *problem,
+                                   plan_band band) {
+    plan_settings settings = {{[TILE_M] = 1, [LANES] = 32, [TEAMS] = 8, [QUADS] = 2, [DEPTH] = 2}};
     int32_t *s = settings.values;
     while (s[TILE_M] < MIN(band.max_m, MAX_TILE_M))
         s[TILE_M] *= 2;
@@ -90,90 +97,75 @@ static matmul_settings expected_best(const lathe_device_info *device, const matm
     return settings;
 }
 
-static lathe_status check(const lathe_device_info *device, const matmul_problem *problem,
-                          matmul_band band) {
-    if (band.max_m > MAX_M)
+static lathe_status check(const plan_task *task) {
+    const lathe_device_info *device = task->device;
+    if (task->band.max_m > MAX_M)
         return FAIL(LATHE_ERROR_UNSUPPORTED, "it takes M up to %d", MAX_M);
-    if (!fits(device, problem, expected_best(device, problem, band).values))
+    if (!fits(device, task->problem, expected_best(device, task->problem, task->band).values))
         return FAIL(LATHE_ERROR_UNSUPPORTED, "the work-groups of %s are too small",
                     device->selector);
     return LATHE_OK;
 }
 
-static bool preferred(const lathe_device_info *device, const matmul_problem *problem,
-                      matmul_band band) {
-    (void)problem;
-    return device->kind != LATHE_KIND_CPU && band.max_m <= PREFERRED_M;
+static bool preferred(const plan_task *task) {
+    return task->device->kind != LATHE_KIND_CPU && task->band.max_m <= PREFERRED_M;
 }
 
-static size_t propose(const lathe_device_info *device, const matmul_problem *problem,
-                      matmul_band band, matmul_settings proposals[MATMUL_MAX_PROPOSALS]) {
+static void propose(const plan_task *task, proposal_list *list) {
+    const matmul_problem *problem = task->problem;
     /* Lanes, teams, columns, quads and depth, where 0 keeps the expected best's. */
     static const int32_t changes[][SETTING_COUNT - LANES] = {
         {0, 0, 0, 0, 0},  {0, 0, 0, 0, 1},   {0, 0, 0, 1, 3},  {32, 4, 4, 1, 2}, {32, 4, 4, 2, 1},
         {32, 8, 2, 2, 1}, {32, 16, 2, 2, 1}, {64, 4, 8, 1, 1}, {64, 8, 4, 1, 1}, {16, 8, 4, 2, 2},
         {32, 8, 8, 1, 1}, {32, 8, 1, 4, 2},  {32, 4, 2, 4, 1}, {32, 8, 4, 4, 1}, {64, 2, 2, 4, 2},
     };
-    const matmul_settings best = expected_best(device, problem, band);
-    size_t count = 0;
+    const plan_settings best = expected_best(task->device, problem, task->band);
     for (size_t i = 0; i < COUNT_OF(changes); i++) {
-        matmul_settings settings = best;
+        plan_settings settings = best;
         for (int which = LANES; which < SETTING_COUNT; which++)
             if (changes[i][which - LANES] &&
                 (which != EACH || problem->b_layout != LATHE_LAYOUT_KN))
                 settings.values[which] = changes[i][which - LANES];
-        if (i == 0 || fits(device, problem, settings.values)) {
-            proposals[count] = settings;
-            count += is_new_proposal(proposals, count);
-        }
+        if (i == 0 || fits(task->device, problem, settings.values))
+            proposals_add(list, settings);
     }
-    return count;
 }
 
-static lathe_status source(const lathe_device_info *device, const matmul_problem *problem,
-                           matmul_band band, const matmul_settings *settings,
-                           matmul_source *source) {
-    (void)band;
-    const int32_t *s = settings->values;
-    const bool kn = problem->b_layout == LATHE_LAYOUT_KN;
-    if (!is_power_of_two_within(s[TILE_M], 1, MAX_TILE_M) ||
-        !is_power_of_two_within(s[LANES], 4, 256) || s[TEAMS] < 1 || s[TEAMS] > 64 ||
-        (kn ? s[EACH] != 4 : s[EACH] < 1 || s[EACH] > 8) || s[QUADS] < 1 || s[QUADS] > 8 ||
-        s[DEPTH] < 1 || s[DEPTH] > 4 || has_settings_past(settings, SETTING_COUNT))
-        return FAIL(LATHE_ERROR_INVALID,
-                    "its settings are a tile's rows (a power of two to 16), lanes (a power of two "
-                    "from 4 to 256), teams (to 64), a team's columns (to 8; 4 if B is [K,N]), a "
-                    "lane's quads (to 8) and slabs loaded ahead (to 4)");
+static lathe_status sources(const plan_task *task, const int32_t *s, source_sink *sink) {
+    const lathe_device_info *device = task->device;
+    const matmul_problem *problem = task->problem;
+    if (problem->b_layout == LATHE_LAYOUT_KN && s[EACH] != 4)
+        return FAIL(LATHE_ERROR_INVALID, "team_n must be 4 if B is [K,N]");
     if (held_floats(problem, s) > MAX_HELD)
         return FAIL(LATHE_ERROR_INVALID, "a thread would hold %lld floats, and the limit is %d",
                     (long long)held_floats(problem, s), MAX_HELD);
     const int32_t round_m = round_rows(device, problem, s);
     TRY(check_group(device, threads(s), local_quads(problem, s, round_m)));
-    *source = (matmul_source){.path = "opencl/matmul/decode.cl",
-                              .defines = {{"TILE_M", s[TILE_M]},
-                                          {"LANES", s[LANES]},
-                                          {"TEAMS", s[TEAMS]},
-                                          {"EACH", s[EACH]},
-                                          {"QUADS", s[QUADS]},
-                                          {"DEPTH", s[DEPTH]},
-                                          {"ROUND_M", round_m},
-                                          {"ON_CPU", device->kind == LATHE_KIND_CPU},
-                                          {"LOCAL_QUADS", local_quads(problem, s, round_m)}}};
-    return LATHE_OK;
+    return source_add(
+        sink, &(plan_source){.path = "opencl/matmul/decode.cl",
+                             .defines = SOURCE_DEFINES(
+                                 {"TILE_M", s[TILE_M]}, {"LANES", s[LANES]}, {"TEAMS", s[TEAMS]},
+                                 {"EACH", s[EACH]}, {"QUADS", s[QUADS]}, {"DEPTH", s[DEPTH]},
+                                 {"ROUND_M", round_m}, {"ON_CPU", device->kind == LATHE_KIND_CPU},
+                                 {"LOCAL_QUADS", local_quads(problem, s, round_m)})});
 }
 
-static lathe_status encode(const matmul_kernel *base, const matmul_call *call,
-                           matmul_encoding *encoding) {
-    const jit_kernel *kernel = (const jit_kernel *)base;
+static lathe_status encode(const plan_kernel *kernel, const void *context, encoding *out) {
+    const matmul_call *call = context;
     const int32_t *s = kernel->settings.values;
-    return encode_groups(encoding, kernel, call, s[TILE_M], s[TEAMS] * s[EACH], threads(s));
+    return encode_groups(out, kernel, call, s[TILE_M], s[TEAMS] * s[EACH], threads(s));
 }
 
-const matmul_family opencl_decode_family = {.name = "opencl-decode",
-                                            .backend = LATHE_BACKEND_OPENCL,
-                                            .for_gpus = true,
-                                            .check = check,
-                                            .preferred = preferred,
-                                            .propose = propose,
-                                            .source = source,
-                                            .encode = encode};
+const plan_family opencl_decode_family = {.name = "opencl-decode",
+                                          .backend = LATHE_BACKEND_OPENCL,
+                                          .revision = 1,
+                                          .settings = SETTING_TABLE(named_settings),
+                                          .supports = {[MATMUL_DTYPE] = SUPPORTS_FLOATS,
+                                                       [MATMUL_B_LAYOUT] = SUPPORTS_NK_AND_KN,
+                                                       MATMUL_FUSED_EPILOGUE},
+                                          .for_gpus = true,
+                                          .check = check,
+                                          .preferred = preferred,
+                                          .propose = propose,
+                                          .sources = sources,
+                                          .encode = encode};

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/util.h"
-#include "ops/matmul/jit.h"
+#include "ops/matmul/opencl/epilogue.h"
 
 enum { QUAD_BYTES = 4 * sizeof(float) };
 
@@ -30,14 +30,15 @@ static inline lathe_status check_group(const lathe_device_info *device, int64_t 
 }
 
 /* A group for each tile of C, in one dimension. */
-static inline lathe_status encode_groups(matmul_encoding *encoding, const jit_kernel *kernel,
+static inline lathe_status encode_groups(encoding *out, const plan_kernel *kernel,
                                          const matmul_call *call, int64_t tile_m, int64_t tile_n,
                                          int64_t threads) {
-    const int64_t groups = CEIL_DIV(call->m, tile_m) * CEIL_DIV(kernel->problem.n, tile_n);
+    const matmul_problem *problem = kernel->task.problem;
+    const int64_t groups = CEIL_DIV(call->m, tile_m) * CEIL_DIV(problem->n, tile_n);
     if (groups > INT32_MAX)
         return FAIL(LATHE_ERROR_UNSUPPORTED, "C has %lld tiles, and a launch takes up to %d",
                     (long long)groups, INT32_MAX);
-    encode_launch(encoding, kernel->entry, (uint32_t)groups, 1, (uint32_t)threads);
-    encode_opencl_operands(encoding, call);
+    encode_launch(out, kernel->programs->entry, (uint32_t)groups, 1, (uint32_t)threads);
+    encode_opencl_operands(out, call);
     return LATHE_OK;
 }

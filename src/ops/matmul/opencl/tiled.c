@@ -1,12 +1,20 @@
 /* The family of kernels/opencl/matmul/tiled.cl. */
-#include "ops/matmul/jit.h"
 #include "ops/matmul/opencl/group.h"
 
 enum { TILE_M, TILE_N, TILE_K, EACH_M, EACH_N, SETTING_COUNT };
 
+static const setting named_settings[SETTING_COUNT] = {
+    [TILE_M] = {"tile_m", 16, 256, .help = "a work-group's rows", .power_of_two = true},
+    [TILE_N] = {"tile_n", 32, 256, .help = "a work-group's columns", .power_of_two = true},
+    [TILE_K] = {"tile_k", 4, 32, .help = "the part of K that a work-group takes at a time",
+                .power_of_two = true},
+    [EACH_M] = {"thread_m", 4, 16, .help = "a thread's rows", .power_of_two = true},
+    [EACH_N] = {"thread_n", 4, 16, .help = "a thread's columns", .power_of_two = true},
+};
+
 /* The first SIZES go from the most efficient tile to the one that makes the most groups. */
 enum { SIZES = 5 };
-static const matmul_settings tiles[] = {
+static const plan_settings tiles[] = {
     {{128, 128, 16, 8, 8}}, {{64, 128, 16, 8, 8}}, {{64, 64, 16, 8, 4}},   {{32, 64, 16, 4, 4}},
     {{32, 32, 32, 4, 4}},   {{128, 128, 8, 8, 8}}, {{128, 128, 16, 8, 4}}, {{128, 64, 16, 8, 8}},
     {{128, 64, 16, 8, 4}},  {{64, 64, 32, 4, 4}},  {{64, 64, 16, 8, 8}},   {{128, 256, 8, 8, 16}},
@@ -36,10 +44,10 @@ static bool adapt(const lathe_device_info *device, const matmul_problem *problem
 
 /* The largest tile that M fills and that leaves few compute units idle. False if none fits. */
 static bool expected_best(const lathe_device_info *device, const matmul_problem *problem,
-                          matmul_band band, matmul_settings *best) {
+                          plan_band band, plan_settings *best) {
     bool found = false;
     for (size_t i = 0; i < SIZES; i++) {
-        matmul_settings tile = tiles[i];
+        plan_settings tile = tiles[i];
         const int32_t *s = tile.values;
         if (!adapt(device, problem, tile.values))
             continue;
@@ -52,73 +60,61 @@ static bool expected_best(const lathe_device_info *device, const matmul_problem 
     return found;
 }
 
-static lathe_status check(const lathe_device_info *device, const matmul_problem *problem,
-                          matmul_band band) {
-    if (!expected_best(device, problem, band, &(matmul_settings){0}))
+static lathe_status check(const plan_task *task) {
+    if (!expected_best(task->device, task->problem, task->band, &(plan_settings){0}))
         return FAIL(LATHE_ERROR_UNSUPPORTED, "the work-groups of %s are too small",
-                    device->selector);
+                    task->device->selector);
     return LATHE_OK;
 }
 
-static bool preferred(const lathe_device_info *device, const matmul_problem *problem,
-                      matmul_band band) {
-    (void)problem, (void)band;
-    return device->kind != LATHE_KIND_CPU;
+static bool preferred(const plan_task *task) {
+    return task->device->kind != LATHE_KIND_CPU;
 }
 
-static size_t propose(const lathe_device_info *device, const matmul_problem *problem,
-                      matmul_band band, matmul_settings proposals[MATMUL_MAX_PROPOSALS]) {
-    expected_best(device, problem, band, &proposals[0]);
-    size_t count = 1;
+static void propose(const plan_task *task, proposal_list *list) {
+    plan_settings best = {0};
+    expected_best(task->device, task->problem, task->band, &best);
+    proposals_add(list, best);
     for (size_t i = 0; i < COUNT_OF(tiles); i++) {
-        matmul_settings tile = tiles[i];
-        if (tile.values[TILE_M] < 2 * band.max_m && adapt(device, problem, tile.values)) {
-            proposals[count] = tile;
-            count += is_new_proposal(proposals, count);
-        }
+        plan_settings tile = tiles[i];
+        if (tile.values[TILE_M] < 2 * task->band.max_m &&
+            adapt(task->device, task->problem, tile.values))
+            proposals_add(list, tile);
     }
-    return count;
 }
 
-static lathe_status source(const lathe_device_info *device, const matmul_problem *problem,
-                           matmul_band band, const matmul_settings *settings,
-                           matmul_source *source) {
-    (void)band;
-    const int32_t *s = settings->values;
-    if (!is_power_of_two_within(s[EACH_M], 4, 16) || !is_power_of_two_within(s[EACH_N], 4, 16) ||
-        s[EACH_M] * s[EACH_N] << problem->gated > 128 ||
-        !is_power_of_two_within(s[TILE_M], 4 * s[EACH_M], 256) ||
-        !is_power_of_two_within(s[TILE_N], 8 * s[EACH_N], 256) ||
-        !is_power_of_two_within(s[TILE_K], 4, 32) || has_settings_past(settings, SETTING_COUNT))
-        return FAIL(
-            LATHE_ERROR_INVALID,
-            "its settings are powers of two: a tile's rows and columns (to 256, and at "
-            "least 4 by 8 threads), its depth (4 to 32), and a thread's rows and columns (4 "
-            "to 16, with at most 128 sums)");
-    TRY(check_group(device, threads(s), local_quads(problem, s)));
-    *source = (matmul_source){.path = "opencl/matmul/tiled.cl",
-                              .defines = {{"TILE_M", s[TILE_M]},
-                                          {"TILE_N", s[TILE_N]},
-                                          {"TILE_K", s[TILE_K]},
-                                          {"EACH_M", s[EACH_M]},
-                                          {"EACH_N", s[EACH_N]},
-                                          {"ON_CPU", device->kind == LATHE_KIND_CPU},
-                                          {"LOCAL_QUADS", local_quads(problem, s)}}};
-    return LATHE_OK;
+static lathe_status sources(const plan_task *task, const int32_t *s, source_sink *sink) {
+    const matmul_problem *problem = task->problem;
+    if (s[EACH_M] * s[EACH_N] << problem->gated > 128)
+        return FAIL(LATHE_ERROR_INVALID, "a thread holds at most 128 sums, or 64 pairs if gated");
+    if (s[TILE_M] < 4 * s[EACH_M] || s[TILE_N] < 8 * s[EACH_N])
+        return FAIL(LATHE_ERROR_INVALID, "a tile must be at least 4 threads down and 8 across");
+    TRY(check_group(task->device, threads(s), local_quads(problem, s)));
+    return source_add(sink, &(plan_source){.path = "opencl/matmul/tiled.cl",
+                                           .defines = SOURCE_DEFINES(
+                                               {"TILE_M", s[TILE_M]}, {"TILE_N", s[TILE_N]},
+                                               {"TILE_K", s[TILE_K]}, {"EACH_M", s[EACH_M]},
+                                               {"EACH_N", s[EACH_N]},
+                                               {"ON_CPU", task->device->kind == LATHE_KIND_CPU},
+                                               {"LOCAL_QUADS", local_quads(problem, s)})});
 }
 
-static lathe_status encode(const matmul_kernel *base, const matmul_call *call,
-                           matmul_encoding *encoding) {
-    const jit_kernel *kernel = (const jit_kernel *)base;
+static lathe_status encode(const plan_kernel *kernel, const void *context, encoding *out) {
+    const matmul_call *call = context;
     const int32_t *s = kernel->settings.values;
-    return encode_groups(encoding, kernel, call, s[TILE_M], s[TILE_N], threads(s));
+    return encode_groups(out, kernel, call, s[TILE_M], s[TILE_N], threads(s));
 }
 
-const matmul_family opencl_tiled_family = {.name = "opencl-tiled",
-                                           .backend = LATHE_BACKEND_OPENCL,
-                                           .for_gpus = true,
-                                           .check = check,
-                                           .preferred = preferred,
-                                           .propose = propose,
-                                           .source = source,
-                                           .encode = encode};
+const plan_family opencl_tiled_family = {.name = "opencl-tiled",
+                                         .backend = LATHE_BACKEND_OPENCL,
+                                         .revision = 1,
+                                         .settings = SETTING_TABLE(named_settings),
+                                         .supports = {[MATMUL_DTYPE] = SUPPORTS_FLOATS,
+                                                      [MATMUL_B_LAYOUT] = SUPPORTS_NK_AND_KN,
+                                                      MATMUL_FUSED_EPILOGUE},
+                                         .for_gpus = true,
+                                         .check = check,
+                                         .preferred = preferred,
+                                         .propose = propose,
+                                         .sources = sources,
+                                         .encode = encode};

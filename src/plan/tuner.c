@@ -1,9 +1,8 @@
-#include "ops/matmul/tuner.h"
+#include "plan/tuner.h"
 
 #include "base/util.h"
 #include "core/device/device.h"
-#include "ops/matmul/plan.h"
-#include "ops/matmul/testbed.h"
+#include "plan/testbed.h"
 
 #include <lathe/measure.h>
 
@@ -11,15 +10,15 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { MAX_CANDIDATES = MATMUL_MAX_FAMILIES * MATMUL_MAX_PROPOSALS, MAX_BUILDERS = 16 };
+enum { MAX_BUILDERS = 16 };
 
 static const double SECONDS_A_CANDIDATE = 0.03;
 /* The first candidate is the default choice, and it takes more than noise to displace it. */
 static const double CHALLENGER_HANDICAP = 1.01;
 
 typedef struct candidate {
-    matmul_choice choice;
-    lathe_matmul *plan;
+    plan_choice choice;
+    operator_plan *plan;
     const testbed *bed;
     lathe_status status;
     lathe_trial_outcome outcome;
@@ -28,29 +27,31 @@ typedef struct candidate {
 } candidate;
 
 typedef struct contest {
-    const matmul_request *request;
-    matmul_band band;
+    const plan_request *request;
+    plan_band band;
     testbed *bed;
     atomic_size_t next_to_build;
     size_t count;
-    candidate candidates[MAX_CANDIDATES];
-    lathe_contender contenders[MAX_CANDIDATES];
+    candidate *candidates;
+    lathe_contender *contenders;
 } contest;
 
-static void gather(contest *all) {
-    const matmul_request *request = all->request;
-    const matmul_family *ranked[MATMUL_MAX_FAMILIES];
-    const size_t families = request_rank_families(request, all->band, ranked);
-    for (size_t f = 0; f < families; f++) {
-        if (ranked[f]->for_gpus && request->device->info->kind == LATHE_KIND_CPU &&
-            !request->pinned.family)
+static lathe_status gather(contest *all, const plan_task *task) {
+    const plan_request *request = all->request;
+    for (const plan_family *family = NULL;
+         (family = request_next_family(request, all->band, family));) {
+        if (family->for_gpus && task->device->kind == LATHE_KIND_CPU && !request->pin.family)
             continue;
-        matmul_settings proposals[MATMUL_MAX_PROPOSALS] = {0};
-        const size_t count =
-            ranked[f]->propose(request->device->info, &request->problem, all->band, proposals);
-        for (size_t i = 0; i < count; i++)
-            all->candidates[all->count++].choice = (matmul_choice){ranked[f], proposals[i]};
+        proposal_list list;
+        TRY(proposals_gather(family, task, &request->pin.settings, &list));
+        candidate *grown = realloc(all->candidates, (all->count + list.count) * sizeof *grown);
+        if (!grown)
+            return FAIL_NO_HOST_MEMORY();
+        all->candidates = grown;
+        for (size_t i = 0; i < list.count; i++)
+            grown[all->count++] = (candidate){.choice = {family, list.items[i]}};
     }
+    return LATHE_OK;
 }
 
 static void reject(candidate *it, lathe_trial_outcome outcome, lathe_status status) {
@@ -63,10 +64,9 @@ static void *build_some(void *context) {
     contest *all = context;
     for (size_t i; (i = atomic_fetch_add(&all->next_to_build, 1)) < all->count;) {
         candidate *it = &all->candidates[i];
-        matmul_request pinned = *all->request;
-        pinned.range = all->band;
-        pinned.pinned = it->choice;
-        pinned.settings_pinned = true;
+        plan_request pinned = *all->request;
+        pinned.task.band = all->band;
+        pinned.pin = pin_choice(&it->choice);
         const lathe_status status = plan_create(&pinned, &it->plan);
         if (status != LATHE_OK)
             reject(it, LATHE_TRIAL_FAILED, status);
@@ -91,7 +91,7 @@ static void build_all(contest *all) {
 static lathe_status verify(candidate *it, testbed *bed) {
     if (it->plan) {
         bool right = false;
-        const lathe_status status = testbed_verify(bed, it->plan, &right);
+        const lathe_status status = bed->task.spec->testbed->verify(bed, it->plan, &right);
         if (!right)
             reject(it, status == LATHE_OK ? LATHE_TRIAL_WRONG : LATHE_TRIAL_FAILED, status);
     }
@@ -104,7 +104,7 @@ static lathe_status verify(candidate *it, testbed *bed) {
 
 static lathe_status call_candidate(void *user, uint64_t iteration, lathe_stream *stream) {
     const candidate *it = user;
-    return testbed_run(it->bed, it->plan, stream, iteration);
+    return it->bed->task.spec->testbed->run(it->bed, it->plan, stream, iteration % it->bed->copies);
 }
 
 static lathe_status time_all(contest *all) {
@@ -119,9 +119,9 @@ static lathe_status time_all(contest *all) {
     }
     if (count == 0)
         return LATHE_OK;
-    return lathe_measure(testbed_stream(all->bed),
+    return lathe_measure(all->bed->stream,
                          LATHE_MEASURE_DESC(.seconds = SECONDS_A_CANDIDATE * (double)count,
-                                            .period = testbed_copies(all->bed),
+                                            .period = all->bed->copies,
                                             .flags = LATHE_MEASURE_NO_ENQUEUE),
                          all->contenders, count);
 }
@@ -131,20 +131,19 @@ static void report(const contest *all) {
         const candidate *it = &all->candidates[i];
         char name[CHOICE_NAME_SIZE];
         choice_format(&it->choice, name);
-        const lathe_matmul_trial trial = {.struct_size = sizeof trial,
-                                          .kernel = name,
-                                          .reason = it->reason,
-                                          .m = all->band.max_m,
-                                          .device_us = it->time.device_us,
-                                          .index = (uint32_t)i,
-                                          .count = (uint32_t)all->count,
-                                          .vendor = it->choice.family->vendor,
-                                          .outcome = it->outcome};
-        all->request->on_trial(&trial, all->request->user);
+        const plan_trial trial = {.kernel = name,
+                                  .reason = it->reason,
+                                  .m = all->band.max_m,
+                                  .device_us = it->time.device_us,
+                                  .index = (uint32_t)i,
+                                  .count = (uint32_t)all->count,
+                                  .vendor = it->choice.family->vendor,
+                                  .outcome = it->outcome};
+        all->request->on_trial(&trial, all->request->context);
     }
 }
 
-static lathe_status pick(const contest *all, matmul_choice *winner) {
+static lathe_status pick(const contest *all, plan_choice *winner) {
     const candidate *best = NULL;
     double to_beat = 0;
     for (const candidate *it = all->candidates; it < all->candidates + all->count; it++) {
@@ -156,30 +155,33 @@ static lathe_status pick(const contest *all, matmul_choice *winner) {
     if (!best)
         return FAIL(LATHE_ERROR_UNSUPPORTED,
                     "tuning: none of the %zu candidates for M = %lld works; the first: %s",
-                    all->count, (long long)all->band.max_m, all->candidates[0].reason);
+                    all->count, (long long)all->band.max_m,
+                    all->count ? all->candidates[0].reason : "none");
     *winner = best->choice;
     return LATHE_OK;
 }
 
-static lathe_status hold(contest *all, matmul_choice *winner) {
-    TRY(testbed_create(all->request->device, &all->request->problem, all->band.max_m, &all->bed));
-    gather(all);
+static lathe_status hold(contest *all, plan_choice *winner) {
+    const plan_task task = request_task(all->request, all->band);
+    TRY(gather(all, &task));
+    all->contenders = calloc(all->count + 1, sizeof *all->contenders);
+    if (!all->contenders)
+        return FAIL_NO_HOST_MEMORY();
+    TRY(testbed_create(all->request->device, &task, &all->bed));
     build_all(all);
     TRY(time_all(all));
     report(all);
     return pick(all, winner);
 }
 
-lathe_status tune(const matmul_request *request, matmul_band band, matmul_choice *winner) {
-    contest *all = calloc(1, sizeof *all);
-    if (!all)
-        return FAIL_NO_HOST_MEMORY();
-    all->request = request;
-    all->band = band;
-    const lathe_status status = hold(all, winner);
-    for (size_t i = 0; i < all->count; i++)
-        lathe_matmul_release(all->candidates[i].plan);
-    testbed_destroy(all->bed);
-    free(all);
+lathe_status tune(const plan_request *request, plan_band band, plan_choice *winner) {
+    contest all = {.request = request, .band = band};
+    const lathe_status status = hold(&all, winner);
+    for (size_t i = 0; i < all.count; i++)
+        if (all.candidates[i].plan)
+            resource_release(&all.candidates[i].plan->resource);
+    testbed_destroy(all.bed);
+    free(all.candidates);
+    free(all.contenders);
     return status;
 }

@@ -1,0 +1,78 @@
+/* The matmul's tables. */
+#include "base/util.h"
+#include "ops/matmul/plan.h"
+
+#include <stdio.h>
+
+static const char *const dtypes[] = {[LATHE_DTYPE_DEFAULT] = "default",
+                                     [LATHE_F32] = "f32",
+                                     [LATHE_F16] = "f16",
+                                     [LATHE_BF16] = "bf16",
+                                     NULL};
+static const char *const layouts[] = {"[N,K]", "[K,N]", NULL};
+static const char *const activations[] = {"none", "relu", "gelu", "gelu-tanh", "silu", NULL};
+static const char *const answers[] = {"no", "yes", NULL};
+
+#define FIELD(member, macro) .name = #member, .define = (macro), FIELD_AT(matmul_problem, member)
+
+static const problem_field fields[] = {
+    [MATMUL_N] = {FIELD(n, "N"), .universal = true},
+    [MATMUL_K] = {FIELD(k, "K"), .universal = true},
+    [MATMUL_LDA] = {FIELD(lda, "LDA"), .universal = true},
+    [MATMUL_LDB] = {FIELD(ldb, "LDB"), .universal = true},
+    [MATMUL_LDC] = {FIELD(ldc, "LDC"), .universal = true},
+    [MATMUL_LDR] = {FIELD(ldr, NULL), .universal = true},
+    [MATMUL_DTYPE] = {FIELD(dtype, "IN_TYPE"), .value_names = dtypes},
+    [MATMUL_OUT_DTYPE] = {FIELD(out_dtype, "OUT_TYPE"), .value_names = dtypes},
+    [MATMUL_B_LAYOUT] = {FIELD(b_layout, "B_KN"), .value_names = layouts},
+    [MATMUL_ACTIVATION] = {FIELD(activation, "ACTIVATION"), .value_names = activations},
+    [MATMUL_BIAS] = {FIELD(bias, "HAS_BIAS"), .value_names = answers},
+    [MATMUL_GATED] = {FIELD(gated, "GATED"), .value_names = answers},
+};
+
+static void describe(const void *problem, int64_t m, char *out, size_t size) {
+    const matmul_problem *p = problem;
+    snprintf(out, size, "%lldx%lldx%lld in %s", (long long)m, (long long)p->n, (long long)p->k,
+             lathe_dtype_name(p->dtype));
+}
+
+enum { A, B, C, GATE, BIAS, RESIDUAL };
+
+#define AT(member) OPERAND_AT(lathe_matmul_args, matmul_call, member)
+
+static const operand_spec operands[MATMUL_OPERANDS] = {
+    [A] = {"operand A", OPERAND_READ, AT(a)},
+    [B] = {"operand B", OPERAND_WEIGHTS, AT(b)},
+    [C] = {"operand C", OPERAND_WRITTEN, AT(c)},
+    [GATE] = {"the gate", OPERAND_WEIGHTS, AT(gate), .option = "LATHE_MATMUL_GATED"},
+    [BIAS] = {"the bias", OPERAND_READ, AT(bias), .option = "LATHE_MATMUL_BIAS"},
+    [RESIDUAL] = {"the residual", OPERAND_READ, AT(residual), .in_place = &operands[C]},
+};
+
+void matmul_shapes(const matmul_problem *p, int64_t m, bool has_residual,
+                   operand_shape shapes[MATMUL_OPERANDS]) {
+    const size_t in = lathe_dtype_size(p->dtype), out = lathe_dtype_size(p->out_dtype);
+    const bool kn = p->b_layout == LATHE_LAYOUT_KN;
+    const int64_t b_rows = kn ? p->k : p->n, b_columns = kn ? p->n : p->k;
+    shapes[A] = (operand_shape){m, p->k, p->lda, in};
+    shapes[B] = (operand_shape){b_rows, b_columns, p->ldb, in};
+    shapes[C] = (operand_shape){m, p->n, p->ldc, out};
+    shapes[GATE] = (operand_shape){b_rows, b_columns, p->ldb, p->gated ? in : 0};
+    shapes[BIAS] = (operand_shape){1, p->n, p->n, p->bias ? in : 0};
+    shapes[RESIDUAL] = (operand_shape){m, p->n, p->ldr, has_residual ? out : 0};
+}
+
+const operator_spec matmul_operator = {
+    .name = "matmul",
+    .fields = fields,
+    .field_count = COUNT_OF(fields),
+    .problem_size = sizeof(matmul_problem),
+    .unnamed_fields = MATMUL_GATED + 1,
+    .describe = describe,
+    .operands = operands,
+    .operand_count = COUNT_OF(operands),
+    .call_size = sizeof(matmul_call),
+    .workspace = {"the workspace", OPERAND_WRITTEN, AT(workspace)},
+    .families = matmul_families,
+    .testbed = &matmul_testbed,
+};

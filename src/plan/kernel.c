@@ -1,0 +1,100 @@
+#include "plan/kernel.h"
+
+#include "base/util.h"
+#include "core/program/program.h"
+#include "plan/choice.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+lathe_status source_build(const plan_source *source, const plan_task *task, lathe_device *device,
+                          lathe_program **program, lathe_kernel **entry) {
+    text defines = {0}, pointers = {0};
+    problem_add_defines(task->spec, source->problem ? source->problem : task->problem, &defines);
+    for (const source_define *it = source->defines; it && it->name; it++)
+        text_add_item(&defines, "%s=%lld", it->name, (long long)it->value);
+    lathe_status status = text_status(&defines);
+    for (const char *item = NULL; status == LATHE_OK;) {
+        item = text_next_item(&defines, item);
+        text_append(&pointers, &item, sizeof item);
+        status = text_status(&pointers);
+        if (!item)
+            break;
+    }
+    if (status == LATHE_OK)
+        status = program_build_embedded(
+            device,
+            LATHE_PROGRAM_DESC(.path = source->path, .defines = (const void *)pointers.data,
+                               .target = source->target),
+            source->entry ? source->entry : task->spec->name, program, entry);
+    text_free(&defines);
+    text_free(&pointers);
+    return status;
+}
+
+static void *copy_problem(const plan_task *task, const void *problem) {
+    void *copy = malloc(task->spec->problem_size);
+    return copy ? memcpy(copy, problem ? problem : task->problem, task->spec->problem_size) : NULL;
+}
+
+typedef struct builder {
+    source_sink sink;
+    plan_kernel *kernel;
+} builder;
+
+static lathe_status add_program(source_sink *sink, const plan_source *source) {
+    plan_kernel *kernel = CONTAINER_OF(sink, builder, sink)->kernel;
+    if (source->slot >= PLAN_MAX_PROGRAMS || kernel->programs[source->slot].problem)
+        return FAIL(LATHE_ERROR_UNSUPPORTED, "%s is for slot %zu, but needs a free one below %d",
+                    source->path, source->slot, PLAN_MAX_PROGRAMS);
+    plan_program *added = &kernel->programs[source->slot];
+    added->problem = copy_problem(&kernel->task, source->problem);
+    if (!added->problem)
+        return FAIL_NO_HOST_MEMORY();
+    lathe_kernel *entry;
+    TRY(source_build(source, &kernel->task, kernel->resource.device, &added->program, &entry));
+    added->entry = kernel_backend(entry);
+    return LATHE_OK;
+}
+
+static void destroy(resource *self) {
+    plan_kernel *kernel = CONTAINER_OF(self, plan_kernel, resource);
+    for (size_t i = 0; i < PLAN_MAX_PROGRAMS; i++) {
+        lathe_program_release(kernel->programs[i].program);
+        free(kernel->programs[i].problem);
+    }
+    free((void *)kernel->task.problem);
+    free(kernel);
+}
+
+static lathe_status fill(plan_kernel *kernel) {
+    const plan_family *family = kernel->family;
+    if (!kernel->task.problem)
+        return FAIL_NO_HOST_MEMORY();
+    builder build = {{add_program}, kernel};
+    if (family->sources)
+        TRY(family->sources(&kernel->task, kernel->settings.values, &build.sink));
+    return family->prepare ? family->prepare(kernel) : LATHE_OK;
+}
+
+lathe_status kernel_create(const plan_family *family, const plan_settings *settings,
+                           const plan_task *task, lathe_device *device, plan_kernel **created) {
+    TRY(choice_check(&(plan_choice){family, *settings}, task));
+    plan_kernel *kernel = calloc(1, MAX(family->kernel_size, sizeof *kernel));
+    if (!kernel)
+        return FAIL_NO_HOST_MEMORY();
+    resource_init(&kernel->resource, device, destroy);
+    kernel->family = family;
+    kernel->task = *task;
+    kernel->task.problem = copy_problem(task, NULL);
+    kernel->settings = *settings;
+    const lathe_status status = fill(kernel);
+    if (status == LATHE_OK) {
+        *created = kernel;
+        return LATHE_OK;
+    }
+    error_mute();
+    resource_release(&kernel->resource);
+    error_unmute();
+    return status;
+}

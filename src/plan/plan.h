@@ -1,0 +1,28 @@
+/* A plan is a kernel for each band of its range of M. Commands use the plan, which holds them. An
+ * operator's public handle is a pointer to one. */
+#pragma once
+
+#include "plan/request.h"
+
+typedef struct band_choice {
+    plan_band rows;
+    plan_choice choice;
+    plan_kernel *kernel; /* neighbours may hold the same one */
+    bool tuned;
+    char name[CHOICE_NAME_SIZE];
+} band_choice;
+
+typedef struct operator_plan {
+    resource resource;
+    plan_task task; /* its problem is a kernel's copy, and its band the whole range */
+    size_t workspace_bytes;
+    size_t band_count;
+    band_choice bands[];
+} operator_plan;
+
+/* resource_release() frees the result. */
+lathe_status plan_create(const plan_request *request, operator_plan **plan);
+
+/* Refuses an M outside the plan's range; 0 means its largest. */
+lathe_status plan_find_band(const operator_plan *plan, int64_t *m, const char *caller,
+                            const band_choice **band);
