@@ -6,7 +6,7 @@
 #include "ops/matmul/matmul.h"
 #include "plan/choice.h"
 
-const operator_spec *const operators[] = {&matmul_operator, NULL};
+const operator_spec *const operators[] = {&matmul_spec, NULL};
 
 lathe_status lathe_setting_get_info(const char *kernel, size_t index, lathe_setting_info *info) {
     REQUIRE(kernel);

@@ -58,14 +58,14 @@ typedef struct matmul_call {
     bool weights_frozen;
 } matmul_call;
 
-extern const operator_spec matmul_operator;
+extern const operator_spec matmul_spec;
 
 /* In order of preference; ends with NULL. */
 extern const plan_family *const matmul_families[];
 
 static inline plan_task matmul_task(const lathe_device_info *device, const matmul_problem *problem,
                                     plan_band band) {
-    return (plan_task){&matmul_operator, device, problem, band};
+    return (plan_task){&matmul_spec, device, problem, band};
 }
 
 static inline int32_t weight_matrices(const matmul_problem *problem) {

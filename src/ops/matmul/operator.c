@@ -62,7 +62,7 @@ void matmul_shapes(const matmul_problem *p, int64_t m, bool has_residual,
     shapes[RESIDUAL] = (operand_shape){m, p->n, p->ldr, has_residual ? out : 0};
 }
 
-const operator_spec matmul_operator = {
+const operator_spec matmul_spec = {
     .name = "matmul",
     .fields = fields,
     .field_count = COUNT_OF(fields),
