@@ -9,7 +9,7 @@
 static bench_case only_case(const void *bytes, size_t size, bool needs_m) {
     case_list cases = {0};
     char error[SHAPES_ERROR_BYTES];
-    if (!shapes_csv_parse(bytes, size, needs_m, &cases, error))
+    if (!shapes_csv_parse(NULL, bytes, size, needs_m, &cases, error))
         fail_msg("%s, in:\n%.*s", error, (int)size, (const char *)bytes);
     assert_int_equal(cases.count, 1);
     const bench_case item = cases.count ? cases.items[0] : (bench_case){0};
@@ -24,7 +24,7 @@ static bench_case parsed(const char *text) {
 static void assert_refused(const char *text, const char *cause) {
     case_list cases = {0};
     char error[SHAPES_ERROR_BYTES];
-    assert_false(shapes_csv_parse(text, strlen(text), true, &cases, error));
+    assert_false(shapes_csv_parse(NULL, text, strlen(text), true, &cases, error));
     assert_contains(error, cause);
     free(cases.items);
 }
@@ -80,6 +80,63 @@ static void a_long_name_is_cut_between_characters(void **state) {
     assert_int_equal(strlen(item.name), CASE_NAME_BYTES - 2);
 }
 
+/* The cases' names and shapes, as "up 1x2x3; down 4x5x6; ". */
+static const char *listed(const char *text) {
+    case_list cases = {0};
+    char error[SHAPES_ERROR_BYTES];
+    if (!shapes_csv_parse(NULL, text, strlen(text), true, &cases, error))
+        fail_msg("%s, in:\n%s", error, text);
+    const char *list = "";
+    for (const bench_case *item = cases.items; item < cases.items + cases.count; item++)
+        list = format_text("%s%s %s; ", list, item->name, matmul_shape(item).text);
+    free(cases.items);
+    return list;
+}
+
+static void a_complete_row_is_a_case_whatever_its_name(void **state) {
+    static const char *const names[] = {"sum",      "Total",   "TOTALS", "Grand total",
+                                        "subtotal", "#2 proj", "#proj",  "#N/A",
+                                        "n",        "name",    "7"};
+    (void)state;
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        const char *name = names[i], *wanted = format_text("up 1x2x3; %s 4x5x6; ", name);
+        assert_string_equal(listed(format_text("name,m,n,k\nup,1,2,3\n%s,4,5,6\n", name)), wanted);
+        assert_string_equal(listed(format_text("m,n,k,name\n1,2,3,up\n4,5,6,%s\n", name)), wanted);
+        assert_string_equal(parsed(format_text("name,m,n,k\n%s,4,5,6\n", name)).name, name);
+        assert_refused(format_text("name,m,n,k\nup,1,2,3\n%s,4,5,six\n", name), "line 3");
+    }
+    assert_string_equal(parsed("name,m,n,k\n\"# of heads\",4,5,6").name, "# of heads");
+    assert_string_equal(parsed("name,m,n,k,axis\nn,4,5,6,k").name, "n");
+}
+
+static void totals_and_comments_are_no_cases(void **state) {
+    (void)state;
+    assert_string_equal(listed("name,m,n,k\na,1,2,3\nb,1,2,3\nSubtotal,2,4,6\n# c,7,8,9\n"
+                               "d,1,1,1\nSubtotal,1,1,1\n#2 is next\nTotal,3,5,7\nSum,,5,\n"),
+                        "a 1x2x3; b 1x2x3; d 1x1x1; ");
+    assert_string_equal(listed("m,n,k\n1,2,3\n#4,5,6\nTotal,2,3\n"), " 1x2x3; ");
+}
+
+static void a_later_header_may_order_the_columns_anew(void **state) {
+    (void)state;
+    assert_string_equal(listed("m,n,k\n1,2,3\nk,n,m\n6,5,4\n"), " 1x2x3;  4x5x6; ");
+}
+
+/* The run then stops at the second file, before it opens a device. */
+static void a_shape_that_is_left_out_gets_a_notice(void **state) {
+    const process_options input = {.input = "early,9,9,9\nname,m,n,k\nup,1,2,3\nsum,1,2,3\n"
+                                            "# off,4,5,6\nlone 4 5 6\n# a remark\nAttention\n"};
+    (void)state;
+    const char *notices =
+        RUN_LATHE_WITH(&input, "bench", "--shapes", "-", "--shapes", "/dev/null").err;
+    assert_contains(notices, "line 1 is left out, since it is above the header");
+    assert_contains(notices, "line 4 is left out as the totals");
+    assert_contains(notices, "line 5 is left out as a comment");
+    assert_contains(notices, "line 6 is left out as a heading");
+    assert_null(strstr(notices, "line 7"));
+    assert_null(strstr(notices, "line 8"));
+}
+
 static void m_may_come_from_elsewhere(void **state) {
     (void)state;
     assert_int_equal(only_case("n,k\n5,6", 7, false).m, 0);
@@ -124,6 +181,10 @@ int main(void) {
         cmocka_unit_test(every_way_of_saving_gives_the_same_shape),
         cmocka_unit_test(names_and_types_are_kept_in_any_encoding),
         cmocka_unit_test(a_long_name_is_cut_between_characters),
+        cmocka_unit_test(a_complete_row_is_a_case_whatever_its_name),
+        cmocka_unit_test(totals_and_comments_are_no_cases),
+        cmocka_unit_test(a_later_header_may_order_the_columns_anew),
+        cmocka_unit_test(a_shape_that_is_left_out_gets_a_notice),
         cmocka_unit_test(m_may_come_from_elsewhere),
         cmocka_unit_test(doubtful_input_is_refused_with_its_line),
         cmocka_unit_test(limits_are_stated),

@@ -9,7 +9,7 @@ static bool parse(const char *input, size_t size, void *context) {
     (void)context;
     case_list cases = {0};
     char error[SHAPES_ERROR_BYTES] = "";
-    const bool parsed = shapes_csv_parse(input, size, true, &cases, error);
+    const bool parsed = shapes_csv_parse(NULL, input, size, true, &cases, error);
     assert_true(parsed ? cases.count > 0 : *error != '\0');
     for (size_t i = 0; i < cases.count; i++) {
         const bench_case *item = &cases.items[i];

@@ -1,6 +1,18 @@
 #include "csv.h"
 
 #include <string.h>
+#include <strings.h>
+
+bool csv_field_is(csv_field field, const char *word) {
+    return field.length == strlen(word) && strncasecmp(field.text, word, field.length) == 0;
+}
+
+csv_field csv_without_prefix(csv_field field, const char *prefix) {
+    const size_t length = strlen(prefix);
+    if (field.length >= length && strncasecmp(field.text, prefix, length) == 0)
+        return (csv_field){.text = field.text + length, .length = field.length - length};
+    return field;
+}
 
 static bool is_blank(char c) {
     return c == ' ' || c == '\t';
@@ -49,7 +61,7 @@ static csv_field trimmed(const char *start, const char *end) {
         else if (end - start >= 2 && memcmp(end - 2, "\xc2\xa0", 2) == 0)
             end -= 2;
         else
-            return (csv_field){start, (size_t)(end - start)};
+            return (csv_field){.text = start, .length = (size_t)(end - start)};
     }
 }
 
@@ -58,14 +70,17 @@ static csv_field read_field(csv_cursor *cursor, char **scratch, csv_row *row) {
            (cursor->delimiter == ' ' || *cursor->at != cursor->delimiter))
         cursor->at++;
     char *const start = *scratch, *end = start;
-    if (cursor->at < cursor->end && *cursor->at == '"') {
+    const bool quoted = cursor->at < cursor->end && *cursor->at == '"';
+    if (quoted) {
         cursor->at++;
         end = read_quoted(cursor, end, row);
     }
     while (!ends_field(cursor))
         *end++ = *cursor->at++;
     *scratch = end;
-    return trimmed(start, end);
+    csv_field field = trimmed(start, end);
+    field.quoted = quoted;
+    return field;
 }
 
 bool csv_next_row(csv_cursor *cursor, csv_row *row) {

@@ -3,13 +3,22 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 enum { CSV_MAX_FIELDS = 256 };
 
 typedef struct csv_field {
     const char *text; /* without its quotes or the space around it; not terminated */
     size_t length;
+    bool quoted;
 } csv_field;
+
+/* These two ignore case. */
+bool csv_field_is(csv_field field, const char *word);
+csv_field csv_without_prefix(csv_field field, const char *prefix);
+
+/* Reads a whole number from 1 to INT32_MAX. Returns NULL, or what is wrong with the field. */
+const char *csv_parse_size(csv_field field, char delimiter, int64_t *size);
 
 typedef struct csv_row {
     csv_field fields[CSV_MAX_FIELDS];

@@ -93,7 +93,7 @@ static int add_table(const char *path, bool needs_m, case_list *cases) {
     char *bytes, error[SHAPES_ERROR_BYTES];
     size_t size = 0;
     int status = read_small_file(path, SHAPES_MAX_BYTES, &bytes, &size);
-    if (status == EXIT_OK && !shapes_csv_parse(bytes, size, needs_m, cases, error))
+    if (status == EXIT_OK && !shapes_csv_parse(path, bytes, size, needs_m, cases, error))
         status = fail("%s: %s", path, error);
     free(bytes);
     return status;

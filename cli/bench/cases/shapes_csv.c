@@ -1,6 +1,7 @@
 #include "shapes_csv.h"
 
 #include "csv.h"
+#include "support/cli.h"
 #include "support/text_file.h"
 
 #include <ctype.h>
@@ -8,9 +9,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 enum { COLUMN_M, COLUMN_N, COLUMN_K, COLUMN_NAME, COLUMN_DTYPE, COLUMN_COUNT };
+enum { SIZE_COUNT = COLUMN_K + 1 };
 static const char *const column_names[COLUMN_COUNT] = {"m", "n", "k", "name", "dtype"};
 
 typedef struct table {
@@ -19,25 +20,16 @@ typedef struct table {
     size_t columns[COLUMN_COUNT]; /* SIZE_MAX for one that is missing */
     size_t width;
     bool needs_m;
+    int64_t sums[SIZE_COUNT], subtotals[SIZE_COUNT]; /* of all rows, and since the last totals */
+    const char *name;
     char *error;
 } table;
 
 #define REFUSE(error, ...) (snprintf(error, SHAPES_ERROR_BYTES, __VA_ARGS__), false)
 
-static bool field_is(csv_field field, const char *word) {
-    return field.length == strlen(word) && strncasecmp(field.text, word, field.length) == 0;
-}
-
-static csv_field without_prefix(csv_field field, const char *prefix) {
-    const size_t length = strlen(prefix);
-    if (field.length >= length && strncasecmp(field.text, prefix, length) == 0)
-        return (csv_field){field.text + length, field.length - length};
-    return field;
-}
-
 static csv_field field_in(const table *source, int column) {
     const size_t index = source->columns[column];
-    return index < source->row.count ? source->row.fields[index] : (csv_field){"", 0};
+    return index < source->row.count ? source->row.fields[index] : (csv_field){.text = ""};
 }
 
 static bool refuse_field(const table *source, int column, const char *rule) {
@@ -50,7 +42,8 @@ static bool refuse_field(const table *source, int column, const char *rule) {
 
 /* NumPy writes its header as a comment. */
 static bool names_column(csv_field field, int column) {
-    return field_is(without_prefix(without_prefix(field, "#"), " "), column_names[column]);
+    return csv_field_is(csv_without_prefix(csv_without_prefix(field, "#"), " "),
+                        column_names[column]);
 }
 
 static size_t find_column(const csv_row *row, int column, size_t from) {
@@ -66,7 +59,7 @@ static bool is_header(const csv_row *row) {
 
 /* Tells a header of words from a title that mentions n and k. */
 static bool only_names_columns(const csv_row *row) {
-    size_t known = field_is(row->fields[0], "#");
+    size_t known = csv_field_is(row->fields[0], "#");
     for (int column = 0; column < COLUMN_COUNT; column++)
         known += find_column(row, column, 0) != SIZE_MAX;
     return known == row->count;
@@ -96,12 +89,10 @@ static bool seek_header(table *source) {
     return REFUSE(source->error, "no line names the columns; start with one such as \"m,n,k\"");
 }
 
-static bool read_header(table *source) {
-    if (!seek_header(source))
-        return false;
+static bool take_columns(table *source) {
     csv_row *row = &source->row;
     /* In numpy.savetxt's "# m n k", the mark is no column. */
-    if (source->cursor.delimiter == ' ' && field_is(row->fields[0], "#"))
+    if (source->cursor.delimiter == ' ' && csv_field_is(row->fields[0], "#"))
         memmove(row->fields, row->fields + 1, --row->count * sizeof *row->fields);
     source->width = row->count;
     for (int column = 0; column < COLUMN_COUNT; column++) {
@@ -116,79 +107,13 @@ static bool read_header(table *source) {
     return true;
 }
 
-/* Copies a number, with one space for each kind that sets thousands apart. */
-static bool plain_number(csv_field field, char *text, size_t room) {
-    static const char *const gaps[] = {
-        "\xc2\xa0", "\xe2\x80\xaf", "\xe2\x80\x89", "\xe2\x80\x99", "'", "_"};
-    size_t used = 0;
-    field = without_prefix(without_prefix(field, "'"), "+");
-    while (field.length && used + 1 < room) {
-        csv_field rest = field;
-        for (size_t i = 0; i < sizeof gaps / sizeof *gaps && rest.text == field.text; i++)
-            rest = without_prefix(field, gaps[i]);
-        if (rest.text == field.text) {
-            text[used++] = *field.text;
-            rest = (csv_field){field.text + 1, field.length - 1};
-        } else {
-            text[used++] = ' ';
-        }
-        field = rest;
-    }
-    text[used] = '\0';
-    return field.length == 0;
-}
-
-static const char DIGITS[] = "0123456789";
-static const char NOT_A_SIZE[] = "it must be a whole number from 1 to 2147483647";
-
-/* As "4.096e+03". A spreadsheet's "1.28E+05" has lost digits. */
-static const char *parse_scientific(char *text, double *value) {
-    if (text[1] == ',')
-        text[1] = '.';
-    const size_t decimals = text[1] == '.' ? strspn(text + 2, DIGITS) : 0;
-    char *end;
-    *value = strtod(text, &end);
-    if (*end || !strchr("eE", text[decimals ? decimals + 2 : 1]))
-        return NOT_A_SIZE;
-    const long exponent = strtol(strpbrk(text, "eE") + 1, NULL, 10);
-    return exponent > (long)decimals ? "digits may have been rounded away; write them all" : NULL;
-}
-
-/* Digits in groups of three or in one run, then perhaps a fraction of zeros. */
-static const char *parse_grouped(const char *text, char delimiter, double *value) {
-    size_t run = strspn(text, DIGITS);
-    char mark = '\0';
-    if (run <= 3 && text[0] != '0' && text[run] && strchr(",. ", text[run]) &&
-        strspn(text + run + 1, DIGITS) == 3)
-        mark = text[run];
-    if (strcmp(text + run, ".000") == 0 || (strcmp(text + run, ",000") == 0 && delimiter != ','))
-        if (mark)
-            return "that mark may set off thousands or a fraction; write the number without it";
-    for (*value = 0;; text++, run = 3) {
-        for (; run > 0; run--)
-            *value = *value * 10 + (*text++ - '0');
-        if (!mark || *text != mark || strspn(text + 1, DIGITS) != 3)
-            break;
-    }
-    if (*text != mark && (*text == '.' || *text == ','))
-        text += 1 + strspn(text + 1, "0");
-    return *text ? NOT_A_SIZE : NULL;
+static const char *parse_size_in(const table *source, int column, int64_t *size) {
+    return csv_parse_size(field_in(source, column), source->cursor.delimiter, size);
 }
 
 static bool read_size(const table *source, int column, int64_t *size) {
-    char text[48] = "";
-    double value = 0;
-    if (!plain_number(field_in(source, column), text, sizeof text) ||
-        !isdigit((unsigned char)text[0]))
-        return refuse_field(source, column, NOT_A_SIZE);
-    const char *fault = strpbrk(text, "eE") ? parse_scientific(text, &value)
-                                            : parse_grouped(text, source->cursor.delimiter, &value);
-    if (!fault && (value < 1 || value > INT32_MAX || value != (double)(int64_t)value))
-        fault = NOT_A_SIZE;
-    if (fault)
-        return refuse_field(source, column, fault);
-    *size = (int64_t)value;
-    return true;
+    const char *fault = parse_size_in(source, column, size);
+    return !fault || refuse_field(source, column, fault);
 }
 
 static bool read_dtype(const table *source, lathe_dtype *dtype) {
@@ -201,9 +126,9 @@ static bool read_dtype(const table *source, lathe_dtype *dtype) {
         {"half", LATHE_F16},       {"f32", LATHE_F32},   {"fp32", LATHE_F32},
         {"float32", LATHE_F32},    {"float", LATHE_F32},
     };
-    const csv_field field = without_prefix(field_in(source, COLUMN_DTYPE), "torch.");
+    const csv_field field = csv_without_prefix(field_in(source, COLUMN_DTYPE), "torch.");
     for (size_t i = 0; i < sizeof spellings / sizeof *spellings; i++) {
-        if (field_is(field, spellings[i].name)) {
+        if (csv_field_is(field, spellings[i].name)) {
             *dtype = spellings[i].dtype;
             return true;
         }
@@ -211,33 +136,84 @@ static bool read_dtype(const table *source, lathe_dtype *dtype) {
     return refuse_field(source, COLUMN_DTYPE, "it must be bf16, f16 or f32");
 }
 
-/* A spreadsheet's "#N/A" or "#DIV/0!" is no comment. */
-static bool is_comment(csv_field first) {
-    return first.length && first.text[0] == '#' && !field_is(first, "#N/A") &&
-           !(first.length <= 8 && strchr("!?", first.text[first.length - 1]));
+static void remark(const table *source, const char *what) {
+    if (source->name)
+        notice("%s: line %zu %s", source->name, source->row.line, what);
 }
 
-static bool is_total(csv_field label) {
-    return field_is(label, "total") || field_is(label, "totals") ||
-           field_is(label, "grand total") || field_is(label, "sum");
-}
-
-/* Empty rows, comments, totals, headings between the shapes and the header again. */
-static bool holds_no_shape(const table *source) {
-    const csv_row *row = &source->row;
-    if (row->count == 0 || is_comment(row->fields[0]) || is_header(row) ||
-        is_total(row->fields[0]) || is_total(field_in(source, COLUMN_NAME)))
-        return true;
-    for (int column = COLUMN_M; column <= COLUMN_K; column++)
-        if (field_in(source, column).length && row->count > 1)
+/* Such a row is never left out in silence, whatever it is called. */
+static bool has_every_size(const table *source) {
+    int64_t size;
+    const bool has_m = source->needs_m || field_in(source, COLUMN_M).length;
+    for (int column = has_m ? COLUMN_M : COLUMN_N; column < SIZE_COUNT; column++)
+        if (parse_size_in(source, column, &size))
             return false;
-    /* Digits in a lone field may be a shape with another delimiter, which must not be lost. */
-    const csv_field first = row->fields[0];
-    size_t numbers = 0;
-    for (size_t i = 0; i < first.length; i++)
-        numbers +=
-            isdigit((unsigned char)first.text[i]) && (i == 0 || strchr(",;\t|", first.text[i - 1]));
-    return numbers == 0;
+    return true;
+}
+
+/* Neither a spreadsheet's "#N/A" or "#DIV/0!" nor a name such as "#2 proj" is a comment. */
+static bool is_comment(const table *source) {
+    const csv_field first = source->row.fields[0];
+    if (!first.length || first.text[0] != '#' || csv_field_is(first, "#N/A") ||
+        (first.length <= 8 && strchr("!?", first.text[first.length - 1])))
+        return false;
+    const bool numbered = first.length > 1 && isdigit((unsigned char)first.text[1]);
+    const bool set_apart = first.length == 1 || strchr("# \t", first.text[1]);
+    /* A name with a faulty size is to be refused, like any other. */
+    if (!has_every_size(source))
+        return set_apart || source->columns[COLUMN_NAME] != 0 || source->row.count < source->width;
+    if (first.quoted || numbered)
+        return false;
+    remark(source, set_apart ? "is left out as a comment; put its first field in quotes to run it"
+                             : "is run, though it starts with '#'; a comment starts with '# '");
+    return set_apart;
+}
+
+static bool says_total(csv_field label) {
+    return csv_field_is(label, "total") || csv_field_is(label, "totals") ||
+           csv_field_is(label, "subtotal") || csv_field_is(label, "grand total") ||
+           csv_field_is(label, "sum");
+}
+
+static bool adds_up_to(const table *source, const int64_t sums[SIZE_COUNT]) {
+    for (int column = COLUMN_M; column < SIZE_COUNT; column++) {
+        const csv_field field = field_in(source, column);
+        int64_t size = 0;
+        if (field.length && !says_total(field) &&
+            (parse_size_in(source, column, &size) || size != sums[column]))
+            return false;
+    }
+    return true;
+}
+
+/* A layer may be named "sum", so the sizes must be the sums too. */
+static bool is_totals(table *source) {
+    if (!(says_total(source->row.fields[0]) || says_total(field_in(source, COLUMN_NAME))) ||
+        !(adds_up_to(source, source->sums) || adds_up_to(source, source->subtotals)))
+        return false;
+    if (has_every_size(source))
+        remark(source, "is left out as the totals of the rows above; rename it to run it");
+    memset(source->subtotals, 0, sizeof source->subtotals);
+    return true;
+}
+
+/* Digits in a lone field may be a shape with another delimiter, which must not be lost. */
+static bool is_heading(const table *source) {
+    for (int column = COLUMN_M; column < SIZE_COUNT; column++)
+        if (field_in(source, column).length && source->row.count > 1)
+            return false;
+    const csv_field first = source->row.fields[0];
+    size_t spaced_numbers = 0;
+    for (size_t i = 0; i < first.length; i++) {
+        if (!isdigit((unsigned char)first.text[i]))
+            continue;
+        if (i == 0 || strchr(",;\t|", first.text[i - 1]))
+            return false;
+        spaced_numbers += strchr(" xX", first.text[i - 1]) != NULL;
+    }
+    if (spaced_numbers >= SIZE_COUNT)
+        remark(source, "is left out as a heading, since it has no delimiter between its numbers");
+    return true;
 }
 
 static bool read_case(const table *source, bench_case *item) {
@@ -254,26 +230,54 @@ static bool read_case(const table *source, bench_case *item) {
            read_dtype(source, &item->dtype);
 }
 
+/* Titles are expected there, but sorting a sheet can also put shapes above its header. */
+static void look_above_header(table above, const char *start) {
+    const size_t header_line = above.row.line;
+    above.cursor.at = start;
+    above.cursor.line = 0;
+    while (csv_next_row(&above.cursor, &above.row) && above.row.line < header_line)
+        if (has_every_size(&above))
+            remark(&above, "is left out, since it is above the header");
+}
+
+static bool read_header(table *source) {
+    const char *start = source->cursor.at;
+    if (!seek_header(source) || !take_columns(source))
+        return false;
+    look_above_header(*source, start);
+    return true;
+}
+
 static bool read_rows(table *source, case_list *cases) {
     size_t count = 0;
     while (csv_next_row(&source->cursor, &source->row)) {
         if (source->row.fault)
             return REFUSE(source->error, "line %zu: %s", source->row.line, source->row.fault);
-        if (holds_no_shape(source))
+        if (is_header(&source->row) && !has_every_size(source)) {
+            if (!take_columns(source)) /* which may come in another order now */
+                return false;
+            continue;
+        }
+        if (source->row.count == 0 || is_comment(source) || is_totals(source) || is_heading(source))
             continue;
         if (++count > MAX_CASES)
             return REFUSE(source->error, "it has more than %d shapes", MAX_CASES);
         bench_case item = {0};
         if (!read_case(source, &item))
             return false;
+        const int64_t sizes[SIZE_COUNT] = {item.m, item.n, item.k};
+        for (int column = COLUMN_M; column < SIZE_COUNT; column++) {
+            source->sums[column] += sizes[column];
+            source->subtotals[column] += sizes[column];
+        }
         if (!case_list_add(cases, &item))
             return REFUSE(source->error, "out of host memory");
     }
     return count > 0 || REFUSE(source->error, "there are no shapes under the header");
 }
 
-bool shapes_csv_parse(const void *bytes, size_t size, bool needs_m, case_list *cases,
-                      char error[SHAPES_ERROR_BYTES]) {
+bool shapes_csv_parse(const char *name, const void *bytes, size_t size, bool needs_m,
+                      case_list *cases, char error[SHAPES_ERROR_BYTES]) {
     if (size > SHAPES_MAX_BYTES)
         return REFUSE(error, "it is larger than 1 MiB, the limit for a table of shapes");
     size_t length;
@@ -284,6 +288,7 @@ bool shapes_csv_parse(const void *bytes, size_t size, bool needs_m, case_list *c
     char *scratch = malloc(length + 1);
     table source = {.cursor = {.at = text, .end = text + length, .scratch = scratch},
                     .needs_m = needs_m,
+                    .name = name,
                     .error = error};
     const bool parsed = scratch ? read_header(&source) && read_rows(&source, cases)
                                 : REFUSE(error, "out of host memory");
