@@ -4,7 +4,6 @@ import contextlib
 import copy
 import io
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -12,8 +11,9 @@ import tempfile
 import unittest
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("LATHE_BUILD", ROOT / "build"))
+import cases
+from cases import BUILD, ROOT
+
 sys.path += [str(ROOT / "scripts"), str(ROOT / "benchmarks")]
 
 import random_shapes
@@ -51,6 +51,9 @@ class Figures(unittest.TestCase):
         self.assertTrue(all(printed.values()))
 
     def test_a_page_is_measured_and_then_written(self):
+        workshop = measuring.Workshop(BUILD / "lathe", self.scratch)
+        if reason := workshop.lacks(sections.SECTIONS["opencl-cpu"]):
+            self.skipTest(reason)
         path, raw = self.scratch / "page.md", self.scratch / "raw.json"
         path.write_text(PAGE)
         script = [sys.executable, "-B", ROOT / "scripts/make_figures.py", "--page", path]
@@ -64,6 +67,7 @@ class Figures(unittest.TestCase):
         written = path.read_text()
         self.assertTrue(written.startswith(PAGE[: PAGE.index("Old")] + "| M×N×K | f32 ms |"))
         self.assertTrue(written.endswith("</sub>\n\n<!-- end -->\n\nAfter.\n"))
+        self.assertIn("| CLBlast ms | Speed-up | OpenBLAS ms | Speed-up |", written)
         self.assertIn("\n| 2×32×64 | ", written)
         self.assertIn("<svg", (self.scratch / "picture.svg").read_text())
 
@@ -124,4 +128,4 @@ class Figures(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    cases.main()

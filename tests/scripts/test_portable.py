@@ -9,8 +9,9 @@ import tempfile
 import unittest
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("LATHE_BUILD", ROOT / "build"))
+import cases
+from cases import BUILD, ROOT
+
 NO_DEVICE = {"OCL_ICD_VENDORS": "/nonexistent", "CUDA_VISIBLE_DEVICES": ""}
 
 
@@ -91,4 +92,4 @@ class Portable(unittest.TestCase):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    cases.main()
