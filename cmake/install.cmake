@@ -4,7 +4,7 @@ include(CMakePackageConfigHelpers)
 
 install(TARGETS lathe_shared lathe_static EXPORT lathe
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(DIRECTORY include/lathe TYPE INCLUDE)
+install(DIRECTORY include/lathe kernels/lathe TYPE INCLUDE)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/lathe)
 install(EXPORT lathe NAMESPACE lathe:: FILE lathe-config.cmake DESTINATION ${package_dir})

@@ -12,6 +12,7 @@ typedef struct settings {
 typedef struct compilation {
     const settings *wanted;
     const char *path;
+    lathe_program_desc desc;
     device_context context; /* zeroed with --arch */
     lathe_program *program;
     lathe_build_log *log;
@@ -123,19 +124,20 @@ static int print_report(const compilation *work) {
     return status;
 }
 
-static int compile(compilation *work) {
+static int compile(compilation *work, text_list files) {
     const settings *wanted = work->wanted;
-    lathe_program_desc desc;
-    CHECK(describe_build(&wanted->build, work->path, &desc));
+    const lathe_program_desc *desc = &work->desc;
+    CHECK(describe_build(&wanted->build, files, &work->desc));
     if (wanted->raw && !wanted->output)
         return fail_usage("--raw needs -o FILE");
-    if (wanted->output && atomic_file_same(wanted->output, work->path))
-        return fail_usage("-o %s would replace the input", wanted->output);
+    for (size_t i = 0; wanted->output && i <= desc->link_count; i++)
+        if (atomic_file_same(wanted->output, i ? desc->link[i - 1].path : desc->path))
+            return fail_usage("-o %s would replace the input", wanted->output);
     if (wanted->output && !atomic_file_check(wanted->output))
         return fail_file();
-    if (!desc.target)
-        CHECK(open_device(need_to_build(desc.path), &work->context));
-    const int status = build_program(work->context.device, &desc, &work->program, &work->log);
+    if (!desc->target)
+        CHECK(open_device(need_to_build(desc->path), &work->context));
+    const int status = build_program(work->context.device, desc, &work->program, &work->log);
     if (status == EXIT_OK && wanted->output)
         CHECK(write_output(work));
     if (wanted->output && atomic_file_is_stdout(wanted->output))
@@ -147,7 +149,8 @@ static int compile(compilation *work) {
 
 static int run(const void *given, text_list operands) {
     compilation work = {.wanted = given, .path = operands.items[0]};
-    const int status = compile(&work);
+    const int status = compile(&work, operands);
+    free_description(&work.desc);
     lathe_build_log_release(work.log);
     lathe_program_release(work.program);
     close_device(&work.context);
@@ -167,16 +170,18 @@ static const option options[] = {
 const command compile_command = {
     .name = "compile",
     .summary = "build a program, and show its log and its kernels' resources",
-    .operands = "FILE",
+    .operands = "FILE...",
     .description = "FILE is CUDA C++, OpenCL C, PTX, a cubin, a fatbin, an OpenCL binary or an "
                    "exported binary. It is built for the chosen device; with --arch, for that CUDA "
-                   "target, and then no GPU is needed.",
+                   "target, and then no GPU is needed. Several files, which may include object "
+                   "files and libraries from nvcc, are linked into one program.",
     .min_operands = 1,
-    .max_operands = 1,
+    .max_operands = SIZE_MAX,
     .options = options,
     COMMAND_SETTINGS(settings, .output = NULL),
     .examples = "lathe compile norm.cl -DWIDTH=4096\n"
                 "lathe compile norm.cu --arch sm_90 -Iinclude -o norm.lathe\n"
+                "lathe compile main.cu helpers.cu libdevice.a --arch sm_90 -o all.lathe\n"
                 "lathe compile scale.cu --arch sm_80 --instance 'scale<float>' --json\n",
     .run = run,
 };

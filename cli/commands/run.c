@@ -21,6 +21,7 @@ typedef struct settings {
 typedef struct session {
     const settings *wanted;
     const char *kernel_name;
+    lathe_program_desc desc;
     lathe_shape shape;
     argument *arguments;
     size_t count;
@@ -68,8 +69,8 @@ static int parse_arguments(session *work, char *const *texts) {
     return EXIT_OK;
 }
 
-static int find_kernel(session *work, const lathe_program_desc *given) {
-    lathe_program_desc desc = *given;
+static int find_kernel(session *work) {
+    lathe_program_desc desc = work->desc;
     const char *const instance[] = {work->kernel_name, NULL};
     if (!desc.instances && strchr(work->kernel_name, '<'))
         desc.instances = instance;
@@ -219,14 +220,14 @@ static int run_kernel(session *work) {
 
 static int run_session(session *work, text_list operands) {
     const settings *wanted = work->wanted;
-    lathe_program_desc desc;
     if (!wanted->measure && (wanted->hot || wanted->seconds > 0))
         return fail_usage("%s goes with --measure", wanted->hot ? "--hot" : "--seconds");
-    CHECK(describe_build(&wanted->build, operands.items[0], &desc));
+    CHECK(describe_build(&wanted->build, (text_list){.items = operands.items, .count = 1},
+                         &work->desc));
     CHECK(parse_shape(wanted, &work->shape));
     CHECK(parse_arguments(work, operands.items + 2));
-    CHECK(open_device(need_to_build(desc.path), &work->context));
-    CHECK(find_kernel(work, &desc));
+    CHECK(open_device(need_to_build(work->desc.path), &work->context));
+    CHECK(find_kernel(work));
     CHECK(run_kernel(work));
     if (wanted->json)
         return print_report(work);
@@ -246,6 +247,7 @@ static int run(const void *given, text_list operands) {
         lathe_buffer_release(work.buffers[i]);
     }
     free(work.arguments);
+    free_description(&work.desc);
     lathe_build_log_release(work.log);
     lathe_program_release(work.program);
     close_device(&work.context);
@@ -281,8 +283,11 @@ const command run_command = {
         "  out:FILE:TYPE:SHAPE  a zeroed buffer, written afterwards: out:y.npy:f32:32x32\n"
         "  rand:TYPE:SHAPE      a buffer of seeded random numbers: rand:bf16:1024\n"
         "  TYPE:VALUE           a scalar: i32:5, f32:0.5\n"
+        "  bytes:FIELD,...      a struct or a vector: bytes:i32:5,f32:0.5 or bytes:0500ff\n"
+        "  null                 a null pointer\n"
         "  local:BYTES          a local buffer\n"
-        "A TYPE is f16, bf16, f32, f64, i8 to i64, u8 to u64 or bool. With --measure, the "
+        "A TYPE is f16, bf16, f32, f64, i8 to i64, u8 to u64 or bool. A FIELD is a scalar, aligned "
+        "as in a C struct, or pairs of hex digits in the order of memory. With --measure, the "
         "files are still those of a single run.",
     .min_operands = 2,
     .max_operands = 2 + MOST_ARGUMENTS,

@@ -87,6 +87,57 @@ static int parse_new_buffer(const char *text, argument *parsed) {
     return EXIT_OK;
 }
 
+static bool parse_hex(const char *digits, unsigned char *bytes) {
+    const size_t length = strlen(digits);
+    if (!length || length % 2 || strspn(digits, "0123456789abcdefABCDEF") != length)
+        return false;
+    for (size_t i = 0; i < length; i += 2)
+        bytes[i / 2] = (unsigned char)strtoul((char[]){digits[i], digits[i + 1], 0}, NULL, 16);
+    return true;
+}
+
+static size_t align_up(size_t size, size_t alignment) {
+    return (size + alignment - 1) / alignment * alignment;
+}
+
+/* Lays the fields out as a C struct. */
+static int parse_fields(const char *text, char *fields, argument *parsed) {
+    unsigned char *bytes = parsed->initial;
+    size_t size = 0, alignment = 1;
+    for (char *field; (field = strsep(&fields, ","));) {
+        const char *number = cut_last(field);
+        const tensor_type type = tensor_type_named(field);
+        lathe_arg scalar;
+        if (type != TENSOR_UNSUPPORTED) {
+            if (!parse_scalar(number, type, &scalar))
+                return fail_usage("in '%s', '%s' is not a number that %s can hold", text, number,
+                                  field);
+            size = align_up(size, scalar.size);
+            memcpy(bytes + size, &scalar.value, scalar.size);
+            size += scalar.size;
+            alignment = scalar.size > alignment ? scalar.size : alignment;
+        } else if (!*number && parse_hex(field, bytes + size)) {
+            size += strlen(field) / 2;
+        } else {
+            return fail_usage("in '%s', '%s' is neither a scalar such as f32:0.5 nor pairs of hex "
+                              "digits such as 0500ff",
+                              text, field);
+        }
+    }
+    parsed->value = lathe_arg_bytes(bytes, align_up(size, alignment));
+    return EXIT_OK;
+}
+
+static int parse_bytes(const char *text, const char *fields, argument *parsed) {
+    enum { MOST_BYTES_A_CHARACTER = 4 }; /* padding included */
+    char *copy = strdup(fields);
+    parsed->initial = calloc(strlen(fields) + 1, MOST_BYTES_A_CHARACTER);
+    const int status =
+        copy && parsed->initial ? parse_fields(text, copy, parsed) : fail_no_memory();
+    free(copy);
+    return status;
+}
+
 int argument_parse(const char *text, argument *parsed) {
     char kind[8] = "";
     const size_t length = strcspn(text, ":");
@@ -102,6 +153,12 @@ int argument_parse(const char *text, argument *parsed) {
         return role == ARGUMENT_IN || role == ARGUMENT_INOUT ? EXIT_OK
                                                              : parse_new_buffer(text, parsed);
     }
+    if (strcmp(text, "null") == 0) {
+        parsed->value = lathe_arg_address(0);
+        return EXIT_OK;
+    }
+    if (strcmp(kind, "bytes") == 0)
+        return parse_bytes(text, rest, parsed);
     if (strcmp(kind, "local") == 0) {
         int64_t size;
         if (!parse_integer(rest, 1, INT32_MAX, &size))
@@ -113,7 +170,8 @@ int argument_parse(const char *text, argument *parsed) {
     if (type == TENSOR_UNSUPPORTED)
         return fail_usage(
             "the argument '%s' is none of in:TENSOR, inout:TENSOR, out:FILE:TYPE:SHAPE, "
-            "rand:TYPE:SHAPE, local:BYTES and a scalar such as i32:5 or f32:0.5",
+            "rand:TYPE:SHAPE, local:BYTES, bytes:FIELD,..., null and a scalar such as i32:5 or "
+            "f32:0.5",
             text);
     if (!parse_scalar(rest, type, &parsed->value))
         return fail_usage("in '%s', '%s' is not a number that %s can hold", text, rest, kind);

@@ -4,14 +4,14 @@
 #include "support/cli.h"
 
 typedef enum argument_role {
-    ARGUMENT_VALUE, /* a scalar or a local buffer */
+    ARGUMENT_VALUE, /* a scalar, a struct, a null pointer or a local buffer */
     ARGUMENT_IN,
     ARGUMENT_INOUT,
     ARGUMENT_OUT,
     ARGUMENT_RANDOM,
 } argument_role;
 
-/* Starts zeroed. All but `role` and `value` are for buffers. */
+/* Starts zeroed. All but `role`, `value` and `initial` are for buffers. */
 typedef struct argument {
     argument_role role;
     lathe_arg value;
@@ -20,7 +20,7 @@ typedef struct argument {
     tensor_type type;
     tensor_shape shape;
     size_t size;   /* in bytes */
-    void *initial; /* the contents before the kernel runs */
+    void *initial; /* the contents before the kernel runs, or a struct's bytes */
 } argument;
 
 /* Reads only the text. */

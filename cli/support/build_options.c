@@ -1,5 +1,6 @@
 #include "support/build_options.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static const choice levels[] = {
@@ -15,6 +16,8 @@ const option build_options[] = {
      LIST_OPTION(build_settings, raw_options)},
     {"instance", 0, "NAME", "compile a template instance, such as 'scale<float>'",
      LIST_OPTION(build_settings, instances)},
+    {"link", 0, "FILE", "link this source, PTX, object file or library into the program too",
+     LIST_OPTION(build_settings, linked)},
     {"arch", 0, "TARGET", "the CUDA target: sm_90, sm_90a, or compute_90 for PTX",
      TEXT_OPTION(build_settings, arch)},
     {"max-registers", 0, "N", "the most registers that a thread may use",
@@ -35,7 +38,7 @@ static const char *const *strings(text_list list) {
     return list.count ? (const char *const *)list.items : NULL;
 }
 
-int describe_build(const build_settings *settings, const char *path, lathe_program_desc *desc) {
+int describe_build(const build_settings *settings, text_list files, lathe_program_desc *desc) {
     if (settings->arch && strncmp(settings->arch, "sm_", strlen("sm_")) != 0 &&
         strncmp(settings->arch, "compute_", strlen("compute_")) != 0)
         return fail_usage("--arch takes a target such as sm_90 or compute_90, not '%s'",
@@ -43,7 +46,16 @@ int describe_build(const build_settings *settings, const char *path, lathe_progr
     if (settings->arch && settings->threads_per_block)
         return fail_usage(
             "--threads-per-block cannot go with a target (--arch); use --max-registers");
-    *desc = *LATHE_PROGRAM_DESC(.path = path, .defines = strings(settings->defines),
+    lathe_input *link = calloc(files.count + settings->linked.count, sizeof *link);
+    if (!link)
+        return fail_no_memory();
+    size_t link_count = 0;
+    for (size_t i = 1; i < files.count; i++)
+        link[link_count++].path = files.items[i];
+    for (size_t i = 0; i < settings->linked.count; i++)
+        link[link_count++].path = settings->linked.items[i];
+    *desc = *LATHE_PROGRAM_DESC(.path = files.items[0], .link = link, .link_count = link_count,
+                                .defines = strings(settings->defines),
                                 .include_dirs = strings(settings->include_dirs),
                                 .options = strings(settings->raw_options),
                                 .instances = strings(settings->instances), .target = settings->arch,
@@ -54,6 +66,10 @@ int describe_build(const build_settings *settings, const char *path, lathe_progr
                                 .optimization = settings->optimization,
                                 .fallback = (lathe_fallback)settings->fallback);
     return EXIT_OK;
+}
+
+void free_description(lathe_program_desc *desc) {
+    free((void *)desc->link);
 }
 
 int build_program(lathe_device *device, const lathe_program_desc *desc, lathe_program **program,

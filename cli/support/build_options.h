@@ -4,7 +4,7 @@
 #include "support/cli.h"
 
 typedef struct build_settings {
-    text_list defines, include_dirs, raw_options, instances;
+    text_list defines, include_dirs, raw_options, instances, linked;
     const char *arch;
     int64_t max_registers, threads_per_block;
     int optimization, fallback;
@@ -13,8 +13,10 @@ typedef struct build_settings {
 
 extern const option build_options[];
 
-/* The description borrows from the settings. */
-int describe_build(const build_settings *settings, const char *path, lathe_program_desc *desc);
+/* The first of `files` is built, and the others are linked with it. The description borrows from
+ * both, and is freed whatever the result. */
+int describe_build(const build_settings *settings, text_list files, lathe_program_desc *desc);
+void free_description(lathe_program_desc *desc);
 
 /* Without a device it compiles for the target. A failure is explained with the whole error log.
  * The caller releases the log either way. */

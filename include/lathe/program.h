@@ -13,6 +13,7 @@ typedef enum lathe_format {
     LATHE_FORMAT_FATBIN = 4,
     LATHE_FORMAT_OPENCL_BINARY = 5,
     LATHE_FORMAT_EXPORTED = 6, /* from lathe_program_export() */
+    LATHE_FORMAT_LIBRARY = 7,  /* a host object file or archive with relocatable CUDA code */
 } lathe_format;
 
 /* "source", "PTX", "cubin" and so on. */
@@ -39,6 +40,14 @@ typedef struct lathe_header {
     const char *text;
 } lathe_header;
 
+/* Code to link into a program: source, PTX, a relocatable cubin or fatbin, a library, or an OpenCL
+ * compiled object. The fields are as in lathe_program_desc. Its size never changes. */
+typedef struct lathe_input {
+    const char *path;
+    const void *source;
+    size_t source_size;
+} lathe_input;
+
 /* Lists of strings end in NULL. Every source can include <lathe/kernel.h>. */
 typedef struct lathe_program_desc {
     size_t struct_size;
@@ -59,10 +68,15 @@ typedef struct lathe_program_desc {
     uint32_t threads_per_block;
     int32_t optimization; /* 1 to 4, or LATHE_OPTIMIZE_NONE; default: the highest */
     lathe_fallback fallback;
+    /* Up to 4096 more inputs. Each source is compiled apart, with all the options above but
+     * `instances`, and all are linked into one program. */
+    const lathe_input *link;
+    size_t link_count;
 } lathe_program_desc;
 #define LATHE_PROGRAM_DESC(...) LATHE_DESC(lathe_program_desc, __VA_ARGS__)
 
-/* What a build had to say. A program from the cache has the logs of the build that stored it. */
+/* What a build had to say. A program from the cache has the logs of the build that stored it.
+ * If a build could not be cached, the last line of its info log says why. */
 typedef struct lathe_build_log lathe_build_log;
 
 /* These take NULL, and then give "", 0 and false. */
@@ -111,7 +125,8 @@ LATHE_API lathe_status lathe_program_kernel(lathe_program *program, const char *
 LATHE_API size_t lathe_program_kernel_count(const lathe_program *program);
 LATHE_API const char *lathe_program_kernel_name(const lathe_program *program, size_t index);
 
-/* A CUDA __device__ or __constant__ variable, as a new buffer that keeps the program alive. */
+/* A CUDA __device__ or __constant__ variable, by its name ("ns::table") or its symbol, as a new
+ * buffer that keeps the program alive. */
 LATHE_API lathe_status lathe_program_global(lathe_program *program, const char *name,
                                             lathe_buffer **buffer);
 

@@ -19,7 +19,9 @@
  *   lathe_dependent_release()           lets a dependent launch behind this one start
  *
  * The fixed-width integer types, INFINITY, NAN, and exp(), sqrt(), fmax() and so on for float are
- * there on both. Exactly one of LATHE_CUDA and LATHE_OPENCL is defined. */
+ * there on both. Exactly one of LATHE_CUDA and LATHE_OPENCL is defined.
+ *
+ * Every name in here starts with lathe_ or LATHE_, so that a program's own macros reach none. */
 #ifndef LATHE_KERNEL_H
 #define LATHE_KERNEL_H
 
@@ -32,23 +34,27 @@ typedef unsigned short lathe_bf16;
 #include <math.h>
 #include <stdint.h>
 
+#ifndef __CUDACC_RTC__ /* Lathe supplies these to NVRTC */
+#include <sys/types.h>
+typedef unsigned char uchar;
+#endif
+
 #define LATHE_KERNEL extern "C" __global__
 #define LATHE_FUNCTION static __device__ __forceinline__
 #define LATHE_GLOBAL
 #define LATHE_LOCAL
 #define LATHE_CONSTANT __constant__ const
 #define LATHE_SHARED __shared__
-#define LATHE_RESTRICT __restrict__
 #define LATHE_LOCAL_ARG(type) lathe_local_arg<type>
 
 extern __shared__ __align__(16) unsigned char lathe_dynamic_shared[];
 
-template <class T> struct lathe_local_arg {
-    unsigned offset;
-    __device__ operator T *() const {
-        return reinterpret_cast<T *>(lathe_dynamic_shared + offset);
+template <class lathe_type> struct lathe_local_arg {
+    unsigned lathe_offset;
+    __device__ operator lathe_type *() const {
+        return reinterpret_cast<lathe_type *>(lathe_dynamic_shared + lathe_offset);
     }
-    __device__ T *operator->() const {
+    __device__ lathe_type *operator->() const {
         return *this;
     }
 };
@@ -66,21 +72,32 @@ template <class T> struct lathe_local_arg {
 #define lathe_float_bits(value) __float_as_uint(value)
 #define lathe_bits_float(bits) __uint_as_float(bits)
 
-LATHE_FUNCTION float lathe_load_f16(const lathe_f16 *from, size_t index) {
-    float value;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(from[index]));
-    return value;
+LATHE_FUNCTION float lathe_load_f16(const lathe_f16 *lathe_from, size_t lathe_index) {
+    float lathe_value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(lathe_value) : "h"(lathe_from[lathe_index]));
+    return lathe_value;
 }
 
-LATHE_FUNCTION void lathe_store_f16(lathe_f16 *to, size_t index, float value) {
-    lathe_f16 bits;
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-    to[index] = bits;
+LATHE_FUNCTION void lathe_store_f16(lathe_f16 *lathe_to, size_t lathe_index, float lathe_value) {
+    lathe_f16 lathe_bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(lathe_bits) : "f"(lathe_value));
+    lathe_to[lathe_index] = lathe_bits;
 }
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-#define lathe_dependent_wait() asm volatile("griddepcontrol.wait;" ::: "memory")
 #define lathe_dependent_release() asm volatile("griddepcontrol.launch_dependents;")
+/* The compiler takes __restrict__ to mean that nothing else writes the memory while the kernel
+ * lives, and moves loads above the wait. So it is kept only for a program that never waits, for
+ * which Lathe defines LATHE_NEVER_WAITS. */
+#ifdef LATHE_NEVER_WAITS
+#define LATHE_RESTRICT __restrict__
+#define lathe_dependent_wait() static_assert(false, "spell lathe_dependent_wait out in the source")
+#else
+#define LATHE_RESTRICT
+#define lathe_dependent_wait() asm volatile("griddepcontrol.wait;" ::: "memory")
+#endif
+#else
+#define LATHE_RESTRICT __restrict__
 #endif
 
 #else
@@ -115,12 +132,13 @@ typedef ulong uint64_t;
 #define lathe_float_bits(value) as_uint(value)
 #define lathe_bits_float(bits) as_float(bits)
 
-LATHE_FUNCTION float lathe_load_f16(__global const lathe_f16 *from, size_t index) {
-    return vload_half(index, (__global const half *)from);
+LATHE_FUNCTION float lathe_load_f16(__global const lathe_f16 *lathe_from, size_t lathe_index) {
+    return vload_half(lathe_index, (__global const half *)lathe_from);
 }
 
-LATHE_FUNCTION void lathe_store_f16(__global lathe_f16 *to, size_t index, float value) {
-    vstore_half_rte(value, index, (__global half *)to);
+LATHE_FUNCTION void lathe_store_f16(__global lathe_f16 *lathe_to, size_t lathe_index,
+                                    float lathe_value) {
+    vstore_half_rte(lathe_value, lathe_index, (__global half *)lathe_to);
 }
 
 #endif
@@ -130,15 +148,20 @@ LATHE_FUNCTION void lathe_store_f16(__global lathe_f16 *to, size_t index, float 
 #define lathe_dependent_release() ((void)0)
 #endif
 
-LATHE_FUNCTION float lathe_load_bf16(LATHE_GLOBAL const lathe_bf16 *from, size_t index) {
-    return lathe_bits_float((unsigned)from[index] << 16);
+LATHE_FUNCTION float lathe_load_bf16(LATHE_GLOBAL const lathe_bf16 *lathe_from,
+                                     size_t lathe_index) {
+    return lathe_bits_float((unsigned)lathe_from[lathe_index] << 16);
 }
 
 /* Rounds to nearest even, and keeps a NaN a NaN. */
-LATHE_FUNCTION void lathe_store_bf16(LATHE_GLOBAL lathe_bf16 *to, size_t index, float value) {
-    const unsigned bits = lathe_float_bits(value);
-    const bool is_nan = (bits & 0x7fffffffu) > 0x7f800000u;
-    to[index] = (lathe_bf16)((is_nan ? bits | 0x400000u : bits + 0x7fffu + (bits >> 16 & 1)) >> 16);
+LATHE_FUNCTION void lathe_store_bf16(LATHE_GLOBAL lathe_bf16 *lathe_to, size_t lathe_index,
+                                     float lathe_value) {
+    const unsigned lathe_bits = lathe_float_bits(lathe_value);
+    const bool lathe_is_nan = (lathe_bits & 0x7fffffffu) > 0x7f800000u;
+    lathe_to[lathe_index] =
+        (lathe_bf16)((lathe_is_nan ? lathe_bits | 0x400000u
+                                   : lathe_bits + 0x7fffu + (lathe_bits >> 16 & 1)) >>
+                     16);
 }
 
 #endif

@@ -1,4 +1,4 @@
-/* The functions are built into NVRTC; the constants are not. */
+/* Most of the functions are built into NVRTC; the constants are not. */
 #pragma once
 #pragma nv_diag_suppress 47 /* libcu++ defines these macros again, in other spellings */
 
@@ -30,3 +30,36 @@
 #define M_SQRT2 1.41421356237309504880
 #define M_SQRT1_2 0.707106781186547524401
 #endif
+
+#ifndef FP_NAN
+#define FP_NAN 0
+#define FP_INFINITE 1
+#define FP_ZERO 2
+#define FP_SUBNORMAL 3
+#define FP_NORMAL 4
+#endif
+
+/* As templates, these give way to a program's own functions of the same names. */
+template <class _T> __device__ int fpclassify(_T __x) {
+    const double __least = sizeof(_T) == 8 ? 2.2250738585072014e-308 : 1.1754943508222875e-38;
+    return isnan((double)__x)            ? FP_NAN
+           : isinf((double)__x)          ? FP_INFINITE
+           : __x == 0                    ? FP_ZERO
+           : fabs((double)__x) < __least ? FP_SUBNORMAL
+                                         : FP_NORMAL;
+}
+template <class _T> __device__ bool isnormal(_T __x) {
+    return fpclassify(__x) == FP_NORMAL;
+}
+
+#define LATHE_COMPARISON(name, test)                                                               \
+    template <class _T, class _U> __device__ bool name(_T __x, _U __y) {                           \
+        return test;                                                                               \
+    }
+LATHE_COMPARISON(isgreater, __x > __y)
+LATHE_COMPARISON(isgreaterequal, __x >= __y)
+LATHE_COMPARISON(isless, __x < __y)
+LATHE_COMPARISON(islessequal, __x <= __y)
+LATHE_COMPARISON(islessgreater, __x<__y || __x> __y)
+LATHE_COMPARISON(isunordered, __x != __x || __y != __y)
+#undef LATHE_COMPARISON

@@ -31,6 +31,7 @@ typedef struct param {
 typedef struct kernel_limits {
     uint32_t registers, shared_bytes, private_bytes, max_block_size;
     uint32_t required_block[3];
+    bool cannot_wait; /* compiled for a target without dependent launch; not stored */
 } kernel_limits;
 
 typedef struct kernel_record {
@@ -54,10 +55,11 @@ typedef struct jit_options {
 typedef struct program_image {
     lathe_format format; /* of the code: neither source nor exported */
     text code;
-    jit_options jit; /* for code that the driver compiles when loading it */
-    text built_for;  /* for messages */
-    text instances;  /* a list: each template instance, followed by its symbol */
-    bool listed;     /* whether all the kernels are known */
+    jit_options jit;  /* for code that the driver compiles when loading it */
+    text built_for;   /* for messages */
+    text instances;   /* a list: each template instance, followed by its symbol */
+    bool listed;      /* whether all the kernels are known */
+    bool relocatable; /* it must be linked before it is loaded; not stored */
     kernel_record *kernels;
     size_t kernel_count, kernel_capacity;
 } program_image;

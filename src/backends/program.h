@@ -17,16 +17,18 @@ typedef struct compiler_info {
     char path[PATH_MAX]; /* of its library, if it has one */
 } compiler_info;
 
-/* Lists that are pointers end in NULL, or are NULL. */
+/* One input of a build. Lists that are pointers end in NULL, or are NULL. */
 typedef struct compile_request {
-    lathe_format format; /* source or PTX */
+    lathe_format format; /* for compiled code, `source` holds its bytes */
     const char *name;
     const text *source;
     const char *const *defines, *const *options, *const *instances;
     const text *folders; /* a list */
     const lathe_header *headers;
     size_t header_count;
-    bool indirect_headers; /* see include_findings */
+    const text *library_names; /* a list: the compiler's own headers that the source includes */
+    bool may_wait;             /* for the kernel ahead of a dependent launch */
+    bool indirect_headers;     /* see include_findings */
     /* Set if the build reads files, and differs whenever they do: for a driver whose own cache
      * would not notice. */
     const char *nonce;
@@ -58,11 +60,16 @@ struct program_backend {
      * Otherwise each local buffer is an argument of its own. */
     bool has_dynamic_shared;
     bool has_cooperative_launch;
-    const char *libc_folder;    /* of embedded files that stand in for missing C headers, or NULL */
+    const char *libc_folder; /* of embedded files that stand in for missing C headers, or NULL */
+    /* What the symbol of a kernel starts with, if a built-in function has its name. */
+    const char *clash_prefix;
     const format_sign *formats; /* ends with {0} */
 
     /* In blocks; 0 if the device has no clusters. NULL if none has. */
     uint32_t (*largest_cluster)(const backend_entry *device);
+
+    /* Writes a header for a standard name that the compiler lacks, if it can. May be NULL. */
+    bool (*stand_in)(const char *name, text *header);
 
     /* Refuses values out of range in the options that are this backend's own. May be NULL. */
     lathe_status (*check_options)(const lathe_program_desc *desc);
@@ -72,11 +79,12 @@ struct program_backend {
      * format. `device` may be NULL. */
     lathe_status (*accept)(backend_device *device, const lathe_program_desc *desc,
                            lathe_format *format);
-    /* `device` may be NULL for both. If compiling also loads the program, `loaded` is set. */
+    /* `device` may be NULL for both. Compiling links all the requests into one program. If it also
+     * loads it, `loaded` is set. */
     lathe_status (*find_compiler)(backend_device *device, lathe_format format,
                                   compiler_info *found);
     lathe_status (*compile)(backend_device *device, const compiler_info *compiler,
-                            const compile_request *request, program_image *image,
+                            const compile_request *requests, size_t count, program_image *image,
                             build_messages *messages, backend_program **loaded);
     /* Refuses code that would make the driver read past its end, and lists what kernels it can. */
     lathe_status (*inspect)(program_image *image);

@@ -151,6 +151,17 @@ static directive_kind read_name(cursor *in, directive_kind kind, char name[PATH_
     return strchr(name, '\\') ? DIRECTIVE_UNKNOWABLE : kind;
 }
 
+/* After `#define`. It takes no text, so that the macro's value is scanned like any other. */
+static bool read_name_macro(cursor in, directive *found) {
+    char word[WORD_SIZE];
+    skip_blanks(&in);
+    read_word(&in, word);
+    found->kind = read_name(&in, DIRECTIVE_NAME_MACRO, found->name);
+    if (found->kind != DIRECTIVE_NAME_MACRO)
+        found->name[0] = '\0';
+    return found->kind == DIRECTIVE_NAME_MACRO;
+}
+
 /* After a `#`. */
 static bool read_directive(cursor *in, directive *found) {
     char word[WORD_SIZE];
@@ -164,6 +175,8 @@ static bool read_directive(cursor *in, directive *found) {
         found->kind = read_name(in, DIRECTIVE_PROBE, found->name);
         return true;
     }
+    if (strcmp(word, "define") == 0)
+        return read_name_macro(*in, found);
     if (strcmp(word, "pragma") != 0)
         return false;
     skip_blanks(in);

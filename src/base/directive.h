@@ -9,6 +9,7 @@
 typedef enum directive_kind {
     DIRECTIVE_INCLUDE,     /* of a name in quotes or angle brackets */
     DIRECTIVE_PROBE,       /* __has_include, #include_next, #import or #embed, of such a name */
+    DIRECTIVE_NAME_MACRO,  /* #define of a macro as such a name, which may or may not be a file's */
     DIRECTIVE_PRAGMA_ONCE, /* has no name */
     DIRECTIVE_UNKNOWABLE,  /* #include MACRO, __DATE__, a trigraph and the like */
 } directive_kind;

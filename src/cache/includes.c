@@ -5,6 +5,7 @@
 #include "base/util.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -30,6 +31,14 @@ typedef struct walk {
     bool out_of_memory;
 } walk;
 
+/* Keeps the first reason. */
+#define GIVE_UP(state, ...)                                                                        \
+    do {                                                                                           \
+        if (!(state)->findings->unknowable)                                                        \
+            snprintf((state)->findings->reason, sizeof(state)->findings->reason, __VA_ARGS__);     \
+        (state)->findings->unknowable = true;                                                      \
+    } while (0)
+
 static hash128 *set_slot(const hash_set *set, hash128 item) {
     size_t index;
     memcpy(&index, item.bytes, sizeof index);
@@ -43,7 +52,7 @@ static hash128 *set_slot(const hash_set *set, hash128 item) {
 static bool first_visit(walk *state, const void *name, size_t size) {
     hash_set *set = &state->seen;
     if (set->count >= MOST_PATHS) {
-        state->findings->unknowable = true;
+        GIVE_UP(state, "the headers have more than %d possible paths", MOST_PATHS);
         return false;
     }
     if (2 * set->count >= set->capacity) {
@@ -103,7 +112,17 @@ static void visit_name(walk *state, const directive *include, char origin, const
         visit_path(state, SYSTEM_FILE, dir, name);
 }
 
-static void scan(walk *state, const char *source, size_t size, char origin, const char *folder) {
+static void note_unknowable(walk *state, const char *name, const char *start, size_t size) {
+    enum { LONGEST_QUOTE = 60 };
+    int length = 0;
+    while ((size_t)length < MIN(size, LONGEST_QUOTE) && !strchr("\r\n", start[length]))
+        length++;
+    GIVE_UP(state, "%.200s has `%.*s`, whose meaning the key cannot follow", name, length, start);
+    state->findings->indirect_headers = true;
+}
+
+static void scan(walk *state, const char *name, const char *source, size_t size, char origin,
+                 const char *folder) {
     hash_add(state->key, source, size);
     directive found;
     /* A toolkit's headers run to megabytes, which every cache hit goes through. */
@@ -113,7 +132,7 @@ static void scan(walk *state, const char *source, size_t size, char origin, cons
         if (found.kind == DIRECTIVE_INCLUDE || found.kind == DIRECTIVE_PROBE)
             visit_name(state, &found, origin, folder);
         else if (found.kind == DIRECTIVE_UNKNOWABLE && origin != SYSTEM_FILE)
-            state->findings->unknowable = state->findings->indirect_headers = true;
+            note_unknowable(state, name, source + found.start, size - found.start);
     }
 }
 
@@ -138,12 +157,15 @@ static void scan_file(walk *state, char origin, const char *path) {
                           ? file_read(path, LARGEST_HEADER, &state->contents)
                           : EINVAL;
     if (error) {
-        state->findings->unknowable = true;
+        GIVE_UP(state, "the header %.200s %s", path,
+                error == EINVAL  ? "is not a regular file"
+                : error == EFBIG ? "passes 256 MiB"
+                                 : "cannot be read");
         return;
     }
     hash_add_string(state->key, path);
     if (first_spelling(state, &status, folder))
-        scan(state, state->contents.data, state->contents.size, origin, folder);
+        scan(state, path, state->contents.data, state->contents.size, origin, folder);
     else
         hash_add(state->key, state->contents.data, state->contents.size);
 }
@@ -152,17 +174,17 @@ lathe_status includes_hash(const char *source, size_t size, const include_search
                            hash128 *key, include_findings *findings) {
     *findings = (include_findings){0};
     walk state = {.search = search, .key = key, .findings = findings};
-    scan(&state, source, size, IN_MEMORY, NULL);
+    scan(&state, "the source", source, size, IN_MEMORY, NULL);
     for (size_t next = 0; next < state.pending.size && !state.pending.failed;) {
         char item[PATH_MAX]; /* a copy, since scanning moves the list */
         const bool fits = path_format(item, "%s", state.pending.data + next);
         next += strlen(state.pending.data + next) + 1;
         if (!fits) {
-            findings->unknowable = true;
+            GIVE_UP(&state, "a header's path is too long");
         } else if (item[0] == IN_MEMORY) {
             const lathe_header *header = &search->headers[strtoul(item + 1, NULL, 10)];
             hash_add_string(key, header->name);
-            scan(&state, header->text, strlen(header->text), IN_MEMORY, NULL);
+            scan(&state, header->name, header->text, strlen(header->text), IN_MEMORY, NULL);
         } else {
             scan_file(&state, item[0], item + 1);
         }
@@ -197,11 +219,12 @@ static bool reads_other_files(const char *word) {
     return false;
 }
 
-bool includes_from_options(const char *const *options, text *folders) {
-    bool known = true, folder_follows = false;
+const char *includes_from_options(const char *const *options, text *folders) {
+    const char *obscure = NULL;
+    bool folder_follows = false;
     for (; options && *options; options++) {
         directive found; /* as in -DSTAMP=__TIME__ */
-        known &= !directive_find(*options, strlen(*options), 0, &found);
+        bool known = !directive_find(*options, strlen(*options), 0, &found);
         for (const char *word = *options; *(word += strspn(word, " \t"));
              word += strcspn(word, " \t")) {
             const char *name = folder_follows            ? word
@@ -215,6 +238,7 @@ bool includes_from_options(const char *const *options, text *folders) {
             if (!folder_follows)
                 known &= name ? add_option_folder(name, folders) : !reads_other_files(word);
         }
+        obscure = obscure || known ? obscure : *options;
     }
-    return known;
+    return obscure;
 }

@@ -21,12 +21,13 @@ typedef struct include_findings {
     bool reads_files;      /* some header is on disk */
     bool indirect_headers; /* a header in memory may be reached other than by a plain #include of
                               its exact name, from text in memory */
+    char reason[384];      /* why it is unknowable */
 } include_findings;
 
 /* Only host memory can fail it. */
 lathe_status includes_hash(const char *source, size_t size, const include_search *search,
                            hash128 *key, include_findings *findings);
 
-/* Adds the folders that raw compiler options name. False if the options may make the compiler read
- * files in some other way. */
-bool includes_from_options(const char *const *options, text *folders);
+/* Adds the folders that raw compiler options name. Gives the first option that may make the
+ * compiler read files in some other way, or NULL. */
+const char *includes_from_options(const char *const *options, text *folders);

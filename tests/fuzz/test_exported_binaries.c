@@ -40,7 +40,7 @@ static bool parse(const char *input, size_t size) {
     assert_int_not_equal(status, LATHE_ERROR_OUT_OF_MEMORY);
     if (status == LATHE_OK) {
         assert_int_equal(format_detect(input, size, ""), LATHE_FORMAT_EXPORTED);
-        assert_ok(image_name_kernels(&image));
+        assert_ok(image_name_kernels(&image, "_cl_"));
         assert_null(image_instance_symbol(&image, "an instance that no mutant has"));
     }
     image_free(&image);

@@ -44,7 +44,8 @@ build_and_run_app_project() {
 
 check_tree() {
     same "$("$1/bin/lathe" --version)" "lathe $version"
-    diff -r "$root/include/lathe" "$1/include/lathe"
+    diff -r --exclude kernel.h "$root/include/lathe" "$1/include/lathe"
+    diff "$root/kernels/lathe/kernel.h" "$1/include/lathe/kernel.h"
     for name in liblathe.{a,so,"so.${version%%.*}","so.$version"} lathe.pc lathe-config.cmake; do
         [[ -s $(find "$1" -name "$name") ]] || die "$name is missing"
     done

@@ -5,6 +5,7 @@
 
 #include <glob.h>
 #include <stdlib.h>
+#include <string.h>
 
 lathe_program *build(const fixture *f, const lathe_program_desc *desc, bool *cached) {
     lathe_program *program;
@@ -44,6 +45,52 @@ int32_t take_answer(const fixture *f, lathe_program *program) {
     const int32_t answer = read_int(f, out, 0);
     lathe_buffer_release(out);
     return answer;
+}
+
+void expect_answer(const fixture *f, const lathe_program_desc *desc, int32_t answer) {
+    if (f) {
+        assert_int_equal(take_answer(f, build(f, desc, NULL)), answer);
+        return;
+    }
+    lathe_program_desc offline = *desc;
+    offline.target = "sm_90";
+    lathe_program *program = build(NULL, &offline, NULL);
+    const void *code;
+    size_t size;
+    kernel_named(program, "answer");
+    assert_ok(lathe_program_binary(program, &code, &size, NULL));
+    if (!memmem(code, size, &answer, sizeof answer))
+        fail_msg("the cubin lacks the constant %d", answer);
+    lathe_program_release(program);
+}
+
+build_result try_build(const fixture *f, const lathe_program_desc *desc) {
+    lathe_program_desc offline = *desc;
+    offline.target = desc->target ? desc->target : "sm_90";
+    lathe_program *program;
+    lathe_build_log *log;
+    const lathe_status status = f ? lathe_program_build(f->device, desc, &program, &log)
+                                  : lathe_program_compile(&offline, &program, &log);
+    const build_result result = {status, format_text("%s", lathe_build_log_info(log)),
+                                 format_text("%s", lathe_build_log_errors(log)),
+                                 lathe_build_log_cached(log)};
+    lathe_build_log_release(log);
+    lathe_program_release(program);
+    return result;
+}
+
+static void there_is_an_nvrtc(void **state) {
+    (void)state;
+    NEED_NVRTC();
+}
+
+int run_offline_and_on_devices(const struct CMUnitTest *tests, size_t count) {
+    const struct CMUnitTest skipped[] = {cmocka_unit_test(there_is_an_nvrtc)};
+    use_test_cache();
+    const int failures = has_nvrtc() ? _cmocka_run_group_tests("sm_90", tests, count, NULL, NULL)
+                                     : cmocka_run_group_tests(skipped, NULL, NULL);
+    const int status = run_on_every_device(tests, count);
+    return failures ? EXIT_FAILURE : status;
 }
 
 const char *use_fresh_cache(void) {

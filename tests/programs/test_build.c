@@ -5,10 +5,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define ANSWER(value)                                                                              \
-    "#include <lathe/kernel.h>\nLATHE_KERNEL void answer(LATHE_GLOBAL int *out) { *out = " value   \
-    "; }\n"
-
 static void expect_build(const fixture *f, const lathe_program_desc *desc, bool from_cache,
                          int answer) {
     bool cached;

@@ -154,6 +154,11 @@ static void run_explains_what_is_wrong(void **state) {
         {"u32:-1", 2, "u32 can hold"},
         {"f16:1e9", 2, "f16 can hold"},
         {"f32:0,5", 2, "f32 can hold"},
+        {"bytes:", 2, "pairs of hex"},
+        {"bytes:abc", 2, "pairs of hex"},
+        {"bytes:f32:1,,f32:2", 2, "pairs of hex"},
+        {"bytes:u8:256", 2, "u8 can hold"},
+        {"bytes:f32:1,f32:2", 1, "a struct of 8 bytes"},
         {"local:0", 2, "above 0"},
         {"out:y.npy:f32", 2, "out:FILE:TYPE:SHAPE"},
         {"rand:f8:4", 2, "type 'f8'"},
@@ -217,9 +222,30 @@ static void the_working_folder_does_not_hide_a_header(void **state) {
                 0);
 }
 
+static void run_links_files_and_passes_structs_and_null(void **state) {
+    const char *device = ((const fixture *)*state)->info.selector;
+    const process_options here = {.folder = temp_folder()};
+    put_text(here.folder, "twice.txt", "float twice(float x) { return 2 * x; }\n");
+    put_text(
+        here.folder, "k.txt",
+        "#include <lathe/kernel.h>\nfloat twice(float x);\n"
+        "typedef struct { uchar a; int64_t b; float c; } record;\n"
+        "LATHE_KERNEL void k(LATHE_GLOBAL float *out, record r, float2 v, LATHE_GLOBAL int *p) {\n"
+        "    out[0] = r.a + r.b; out[1] = r.c; out[2] = twice(v.x) + v.y; out[3] = !p;\n}\n");
+    assert_exit(RUN_LATHE_WITH(&here, "run", "k.txt", "k", "--link", "twice.txt", "--device",
+                               device, "--global", "1", "out:o.npy:f32:2x2",
+                               "bytes:u8:200,i64:-3,f32:0.5", "bytes:0000803f,f32:4", "null"),
+                0);
+    expect_tensor(format_text("%s/o.npy", here.folder), TENSOR_F32,
+                  (const float[]){197, 0.5f, 6, 1});
+    assert_exit(RUN_LATHE_WITH(&here, "compile", "k.txt", "twice.txt", "--device", device), 0);
+    assert_exit(RUN_LATHE_WITH(&here, "compile", "k.txt", "twice.txt", "-o", "twice.txt"), 2);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(run_writes_the_files_of_one_run),
+        cmocka_unit_test(run_links_files_and_passes_structs_and_null),
         cmocka_unit_test(measuring_rotates_past_the_cache),
         cmocka_unit_test(a_kernel_cannot_spoil_the_report_or_crash_silently),
         cmocka_unit_test(the_working_folder_does_not_hide_a_header),

@@ -10,10 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define NEED_NVRTC()                                                                               \
-    if (!has_nvrtc())                                                                              \
-    skip_because("%s", lathe_last_error())
-
 static lathe_kernel_info info_of(lathe_program *program, const char *name) {
     lathe_kernel_info info = {.struct_size = sizeof info};
     assert_ok(lathe_kernel_get_info(kernel_named(program, name), &info));

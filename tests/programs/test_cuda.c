@@ -4,10 +4,6 @@
 
 #include <stdlib.h>
 
-#define NEED_CUDA(f)                                                                               \
-    if ((f)->info.backend != LATHE_BACKEND_CUDA)                                                   \
-    skip_because("this needs a CUDA device")
-
 static lathe_program *cuda_program(const fixture *f) {
     return build(f, LATHE_PROGRAM_DESC(.source = cuda_source, .instances = LIST("scale<int>")),
                  NULL);

@@ -39,6 +39,8 @@ static void finds_includes_however_they_are_written(void **state) {
         {"int n = 1'000; /*\n#include <a>\n*/\n#include <b>", "b;"},
         {"#error don't\n#include <a>", "a;"},
         {"auto s = R\"x(\n/* )\" \n)x\";\n#include <a>\n/**/", "a;"},
+        {"#define A <a>\n#define B \"b\"\n#define C <\n#define D __TIME__", "a;b;?;"},
+        {"#define A \"\\\"/*\"\n#include <a>\n/**/", "a;"},
         {"#include NAME", "?;"},
         {"#include <a\n", "?;"},
         {"#if __has_include(NAME)", "?;"},
@@ -148,7 +150,7 @@ static void raw_options_are_understood_or_distrusted(void **state) {
                                    LIST(format_text("--include-path=%s", folder))};
     for (size_t i = 0; i < COUNT_OF(naming); i++) {
         text folders = {0};
-        assert_true(includes_from_options(naming[i], &folders));
+        assert_null(includes_from_options(naming[i], &folders));
         assert_string_equal(text_string(&folders), folder);
         text_free(&folders);
     }
@@ -156,7 +158,7 @@ static void raw_options_are_understood_or_distrusted(void **state) {
                                   "-isystem x",   "-I\"a b\"",         "-DT=__TIME__"};
     for (size_t i = 0; i < COUNT_OF(hiding); i++) {
         text folders = {0};
-        assert_false(includes_from_options(LIST("-w", hiding[i]), &folders));
+        assert_ptr_equal(includes_from_options(LIST("-w", hiding[i]), &folders), hiding[i]);
         text_free(&folders);
     }
 }

@@ -1,82 +1,17 @@
-#include "backends/cuda/compile.h"
+#include "backends/cuda/compile/compile.h"
 #include "backends/cuda/inspect.h"
-#include "base/file.h"
 #include "base/util.h"
 
-#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum { HOPPER = 90 }; /* the first with clusters and dependent launch */
 
 static lathe_status accept(backend_device *device, const lathe_program_desc *desc,
                            lathe_format *format) {
     (void)device, (void)desc;
     if (*format == LATHE_FORMAT_OPENCL_BINARY)
         return FAIL(LATHE_ERROR_UNSUPPORTED, "it is an OpenCL binary, which CUDA cannot load");
-    return LATHE_OK;
-}
-
-static lathe_status find_compiler(backend_device *device, lathe_format format,
-                                  compiler_info *found) {
-    hash_add_string(&found->identity, "cuda");
-    if (device) {
-        /* The file's name has the driver's full version, which no call gives. */
-        Dl_info driver;
-        if (dladdr((void *)(uintptr_t)cuda.cuInit, &driver) && driver.dli_fname)
-            hash_add_file_identity(&found->identity, driver.dli_fname);
-        hash_add_number(&found->identity, (uint64_t)cuda.version);
-        hash_add_number(&found->identity, device->entry->info.compute_capability);
-    }
-    if (format == LATHE_FORMAT_SOURCE)
-        return nvrtc_find(device, found);
-    return device ? LATHE_OK : jitlink_find(found);
-}
-
-/* Replaces the PTX by a cubin that can be cached, if that has all its kernels. */
-static lathe_status assemble(backend_device *device, const compiler_info *compiler,
-                             program_image *ptx, program_image *cubin, build_messages *messages) {
-    TRY(device ? driver_assemble(device, &ptx->code, &ptx->jit, &cubin->code, messages)
-               : jitlink_assemble(compiler, &ptx->code, &ptx->jit, &cubin->code, messages));
-    TRY(cuda_inspect(cubin));
-    TRY(ptx_inspect(ptx->code.data, ptx->code.size, cubin));
-    if (cubin->kernel_count == ptx->kernel_count) {
-        const program_image assembled = *cubin;
-        *cubin = *ptx;
-        *ptx = assembled;
-    }
-    return LATHE_OK;
-}
-
-static lathe_status compile(backend_device *device, const compiler_info *compiler,
-                            const compile_request *request, program_image *image,
-                            build_messages *messages, backend_program **loaded) {
-    (void)loaded;
-    if (request->format == LATHE_FORMAT_SOURCE)
-        return nvrtc_compile(device, compiler, request, image, messages);
-    *image = (program_image){.format = LATHE_FORMAT_PTX, .jit = request->jit};
-    text_append(&image->code, request->source->data, request->source->size);
-    TRY(text_status(&image->code));
-    TRY(cuda_inspect(image));
-    if (starts_with(image->jit.target, "compute_")) {
-        image->jit.target[0] = '\0';
-        return LATHE_OK;
-    }
-    if (!device && !compiler->path[0]) {
-        text_add(&messages->info, "libnvJitLink was not found, so the PTX is kept unchecked\n");
-        return LATHE_OK;
-    }
-    /* Texture references are the module loader's business. */
-    if (device && strstr(image->code.data, ".texref"))
-        return LATHE_OK;
-    program_image other = {.format = LATHE_FORMAT_CUBIN};
-    const lathe_status status = assemble(device, compiler, image, &other, messages);
-    image_free(&other);
-    if (!device || status == LATHE_OK || status == LATHE_ERROR_OUT_OF_MEMORY ||
-        status == LATHE_ERROR_DEVICE_LOST)
-        return status;
-    /* Linking only serves the cache. The loader has the last word on PTX, and gives its own logs.
-     */
-    text_truncate(&messages->info, 0);
-    text_truncate(&messages->errors, 0);
     return LATHE_OK;
 }
 
@@ -185,6 +120,9 @@ static lathe_status open_function(const backend_program *program, const char *sy
                                        : cuda_check(result, "cuModuleGetFunction"));
     TRY(cuda_kernel_init(kernel, program->device, function));
     limits->shared_bytes = kernel->static_shared_bytes;
+    uint32_t compiled_for;
+    TRY(get_attribute(function, CU_FUNC_ATTRIBUTE_PTX_VERSION, &compiled_for));
+    limits->cannot_wait = compiled_for && compiled_for < HOPPER;
     TRY(get_attribute(function, CU_FUNC_ATTRIBUTE_NUM_REGS, &limits->registers));
     TRY(get_attribute(function, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, &limits->private_bytes));
     return get_attribute(function, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
@@ -239,8 +177,8 @@ static lathe_status global(backend_program *program, const char *symbol, void **
 }
 
 static uint32_t largest_cluster(const backend_entry *device) {
-    enum { FIRST_WITH_CLUSTERS = 90, LARGEST_CLUSTER = 16 };
-    return device->info.compute_capability >= FIRST_WITH_CLUSTERS ? LARGEST_CLUSTER : 0;
+    enum { LARGEST_CLUSTER = 16 };
+    return device->info.compute_capability >= HOPPER ? LARGEST_CLUSTER : 0;
 }
 
 const program_backend cuda_programs = {
@@ -248,13 +186,15 @@ const program_backend cuda_programs = {
     .has_dynamic_shared = true,
     .has_cooperative_launch = true,
     .libc_folder = "libc/",
+    .clash_prefix = CUDA_CLASH_PREFIX,
+    .stand_in = cuda_stand_in,
     .formats = cuda_formats,
     .largest_cluster = largest_cluster,
     .check_options = cuda_check_options,
     .check_target = cuda_check_target,
     .accept = accept,
-    .find_compiler = find_compiler,
-    .compile = compile,
+    .find_compiler = cuda_find_compiler,
+    .compile = cuda_compile,
     .inspect = cuda_inspect,
     .load = load,
     .unload = unload,

@@ -1,4 +1,4 @@
-#include "backends/cuda/compile.h"
+#include "backends/cuda/compile/compile.h"
 
 static const CUarray_format formats[] = {
     [LATHE_TEXEL_F32] = CU_AD_FORMAT_FLOAT,

@@ -51,7 +51,7 @@ static bool try_pattern(search *state, const char *root, const char *pattern) {
         text_format(&whole, "%s%c", strchr("*?[\\", *c) ? "\\" : "", *c);
     text_add(&whole, pattern);
     glob_t matches = {0};
-    const int result = whole.failed ? GLOB_NOSPACE : glob(whole.data, GLOB_ONLYDIR, NULL, &matches);
+    const int result = whole.failed ? GLOB_NOSPACE : glob(whole.data, 0, NULL, &matches);
     state->looked.failed |= result == GLOB_NOSPACE;
     bool found = false;
     for (size_t i = result == 0 ? matches.gl_pathc : 0; i > 0 && !found; i--)
@@ -155,14 +155,20 @@ static bool try_everywhere(search *state) {
            try_variable(state, "PATH", try_beside_programs) || try_running_program(state);
 }
 
+/* 12 for libnvrtc.so.12.8; 0 if the name does not say. */
+static int library_major(const char *path) {
+    const char *version = strstr(path_name(path), ".so.");
+    const long major = version ? strtol(version + strlen(".so."), NULL, 10) : 0;
+    return (int)MIN(major, NEWEST_MAJOR);
+}
+
 static bool try_chosen(search *state, const char *chosen) {
     char real[PATH_MAX];
     text_format(&state->looked, "%s only, as $%s says", chosen, state->query->variable);
     if (is_folder(chosen))
         return try_folder(state, chosen) || try_toolkit(state, chosen);
-    const char *version = realpath(chosen, real) ? strstr(path_name(real), ".so.") : NULL;
-    const long major = version ? strtol(version + strlen(".so."), NULL, 10) : 0;
-    return try_file(state, chosen, (int)MIN(major, NEWEST_MAJOR));
+    const int major = realpath(chosen, real) ? library_major(real) : 0;
+    return try_file(state, chosen, major);
 }
 
 lathe_status toolkit_find(const toolkit_query *query, toolkit_library *found) {
@@ -182,4 +188,18 @@ lathe_status toolkit_find(const toolkit_query *query, toolkit_library *found) {
     text_free(&state.looked);
     text_free(&state.passed_over);
     return status;
+}
+
+bool toolkit_find_beside(const toolkit_query *query, const char *neighbour,
+                         toolkit_library *found) {
+    char folder[PATH_MAX], wheel[PATH_MAX];
+    const int major = library_major(neighbour);
+    search state = {query, found, major, .looked = {0}};
+    const bool present = major && !environment_value(query->variable) &&
+                         path_folder(folder, neighbour) &&
+                         (try_folder(&state, folder) ||
+                          (path_format(wheel, "%s/../../%s/lib", folder, query->package) &&
+                           try_folder(&state, wheel)));
+    text_free(&state.passed_over);
+    return present && found->major == major;
 }

@@ -20,3 +20,7 @@ typedef struct toolkit_library {
 /* Looks in the variable, CUDA_HOME, conda, the system and pip, and loads nothing.
  * LATHE_ERROR_UNSUPPORTED lists where it looked and what it passed over. */
 lathe_status toolkit_find(const toolkit_query *query, toolkit_library *found);
+
+/* Looks only in the installation of another library, for the same major version. It finds nothing
+ * if the query's variable is set. */
+bool toolkit_find_beside(const toolkit_query *query, const char *neighbour, toolkit_library *found);

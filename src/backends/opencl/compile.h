@@ -9,6 +9,16 @@ struct backend_program {
     backend_device *device;
 };
 
+static inline bool opencl_is_nvidia(const backend_device *device) {
+    return starts_with(device->entry->info.platform, "NVIDIA");
+}
+
+/* These set program->native, which the caller releases after a failure too. */
+lathe_status opencl_build_inputs(backend_program *program, const compile_request *requests,
+                                 size_t count, build_messages *messages);
+lathe_status opencl_build_binary(backend_program *program, const text *code,
+                                 build_messages *messages);
+
 /* The text for the driver: defines, then the source. Unless request->indirect_headers is set, the
  * headers in memory are written into it, so that clBuildProgram, which every driver does best, is
  * all it takes. */

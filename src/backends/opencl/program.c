@@ -9,24 +9,20 @@
 
 enum { USUAL_BLOCK = 256 };
 
-static bool is_nvidia(const backend_device *device) {
-    return starts_with(device->entry->info.platform, "NVIDIA");
-}
-
 static lathe_status accept(backend_device *device, const lathe_program_desc *desc,
                            lathe_format *format) {
     const char *selector = device->entry->info.selector;
-    if (*format == LATHE_FORMAT_PTX && !desc->format && is_nvidia(device))
+    if (*format == LATHE_FORMAT_PTX && !desc->format && opencl_is_nvidia(device))
         *format = LATHE_FORMAT_OPENCL_BINARY; /* which is what that driver's binaries are */
     if (*format != LATHE_FORMAT_SOURCE && *format != LATHE_FORMAT_OPENCL_BINARY)
         return FAIL(LATHE_ERROR_UNSUPPORTED, "it is CUDA code (%s), and %s is an OpenCL device",
                     lathe_format_name(*format), selector);
-    const char *option = desc->target                                ? "a target"
-                         : desc->threads_per_block                   ? "threads_per_block"
-                         : desc->fallback                            ? "a fallback strategy"
-                         : desc->instances && *desc->instances       ? "a template instance"
-                         : desc->max_registers && !is_nvidia(device) ? "max_registers"
-                                                                     : NULL;
+    const char *option = desc->target                                       ? "a target"
+                         : desc->threads_per_block                          ? "threads_per_block"
+                         : desc->fallback                                   ? "a fallback strategy"
+                         : desc->instances && *desc->instances              ? "a template instance"
+                         : desc->max_registers && !opencl_is_nvidia(device) ? "max_registers"
+                                                                            : NULL;
     if (option)
         return FAIL(LATHE_ERROR_UNSUPPORTED, "%s is a CUDA option, and %s is an OpenCL device",
                     option, selector);
@@ -70,124 +66,6 @@ static void unload(backend_program *program) {
     free(program);
 }
 
-/* Keeps the step's log, and words its failure. */
-static lathe_status finish_step(const backend_program *program, cl_int result, const char *tried,
-                                build_messages *messages) {
-    text *log = result == CL_SUCCESS ? &messages->info : &messages->errors;
-    cl_device_id device = program->device->native;
-    size_t size = 0;
-    if (program->native &&
-        opencl.clGetProgramBuildInfo(program->native, device, CL_PROGRAM_BUILD_LOG, 0, NULL,
-                                     &size) == CL_SUCCESS &&
-        size) {
-        const size_t start = log->size;
-        char *data = text_extend(log, size);
-        if (!data)
-            return FAIL_NO_HOST_MEMORY();
-        if (opencl.clGetProgramBuildInfo(program->native, device, CL_PROGRAM_BUILD_LOG, size, data,
-                                         NULL) != CL_SUCCESS ||
-            !data[strspn(data, " \n")])
-            *data = '\0';
-        text_truncate(log, start + strlen(data));
-    }
-    switch (result) {
-    case CL_BUILD_PROGRAM_FAILURE:
-    case CL_COMPILE_PROGRAM_FAILURE:
-    case CL_LINK_PROGRAM_FAILURE:
-    case CL_INVALID_BINARY:
-        return FAIL(LATHE_ERROR_BUILD_FAILED, "%s failed with %s", tried,
-                    opencl_error_name(result));
-    case CL_INVALID_BUILD_OPTIONS:
-    case CL_INVALID_COMPILER_OPTIONS:
-        return FAIL(LATHE_ERROR_INVALID, "%s failed with %s", tried, opencl_error_name(result));
-    default: return opencl_check(result, tried);
-    }
-}
-
-static lathe_status create_from_text(const backend_device *device, const char *source,
-                                     cl_program *native) {
-    cl_int result;
-    *native = opencl.clCreateProgramWithSource(device->context, 1, &source, NULL, &result);
-    return opencl_check(result, "clCreateProgramWithSource");
-}
-
-static lathe_status compile_with_headers(backend_program *program, const compile_request *request,
-                                         const char *options, build_messages *messages) {
-    const size_t count = request->header_count;
-    cl_program *headers = calloc(count + 1, sizeof *headers);
-    const char **names = calloc(count + 1, sizeof *names);
-    lathe_status status = headers && names ? LATHE_OK : FAIL_NO_HOST_MEMORY();
-    for (size_t i = 0; i < count && status == LATHE_OK; i++) {
-        const lathe_header *header = &request->headers[i];
-        names[i] = header->name;
-        status =
-            create_from_text(program->device, *header->text ? header->text : "\n", &headers[i]);
-    }
-    if (status == LATHE_OK)
-        status = finish_step(program,
-                             opencl.clCompileProgram(program->native, 1, &program->device->native,
-                                                     options, (cl_uint)count, headers, names, NULL,
-                                                     NULL),
-                             "clCompileProgram", messages);
-    for (size_t i = 0; headers && i < count && headers[i]; i++)
-        opencl.clReleaseProgram(headers[i]);
-    free(headers);
-    free(names);
-    return status;
-}
-
-static lathe_status build_source(backend_program *program, const compile_request *request,
-                                 const char *source, const char *options,
-                                 build_messages *messages) {
-    const backend_device *device = program->device;
-    TRY(create_from_text(device, source, &program->native));
-    if (!request->indirect_headers)
-        return finish_step(
-            program,
-            opencl.clBuildProgram(program->native, 1, &device->native, options, NULL, NULL),
-            "clBuildProgram", messages);
-    TRY(compile_with_headers(program, request, options, messages));
-    cl_int result;
-    cl_program object = program->native;
-    program->native = opencl.clLinkProgram(device->context, 1, &device->native, NULL, 1, &object,
-                                           NULL, NULL, &result);
-    opencl.clReleaseProgram(object);
-    return finish_step(program, result, "clLinkProgram", messages);
-}
-
-static lathe_status restore_positions(const char *source, lathe_status built,
-                                      build_messages *messages) {
-    TRY(opencl_restore_positions(source, &messages->info));
-    TRY(opencl_restore_positions(source, &messages->errors));
-    return built;
-}
-
-static void write_options(const backend_device *device, const compile_request *request,
-                          text *aliases, text *out) {
-    const jit_options *jit = &request->jit;
-    text_add(out, "-cl-kernel-arg-info");
-    if (jit->flags & LATHE_BUILD_QUIET)
-        text_add(out, " -w");
-    if (jit->optimization == LATHE_OPTIMIZE_NONE)
-        text_add(out, " -cl-opt-disable");
-    if (is_nvidia(device) && jit->optimization > 0 && jit->optimization < 3)
-        text_format(out, " -cl-nv-opt-level=%d", jit->optimization);
-    if (is_nvidia(device) && jit->max_registers)
-        text_format(out, " -cl-nv-maxrregcount=%u", jit->max_registers);
-    if (is_nvidia(device) && jit->flags & LATHE_BUILD_VERBOSE)
-        text_add(out, " -cl-nv-verbose");
-    for (const char *folder = NULL;
-         request->nonce && (folder = text_next_item(request->folders, folder));) {
-        char alias[PATH_MAX];
-        /* Drivers split their options at spaces, and only some of them honour quotes. */
-        const bool awkward = strpbrk(folder, " \t\n\"'\\");
-        if (!awkward || folder_alias_open(folder, aliases, alias))
-            text_format(out, " -I %s", awkward ? alias : folder);
-    }
-    for (const char *const *option = request->options; option && *option; option++)
-        text_format(out, " %s", *option);
-}
-
 /* A caller's context may have other devices, each with a slot in these arrays. */
 static lathe_status fetch_binary(const backend_program *program, text *code) {
     enum { MOST_DEVICES = 256 };
@@ -228,7 +106,7 @@ static lathe_status hand_over(backend_program *program, lathe_status status, pro
 }
 
 static lathe_status compile(backend_device *device, const compiler_info *compiler,
-                            const compile_request *request, program_image *image,
+                            const compile_request *requests, size_t count, program_image *image,
                             build_messages *messages, backend_program **loaded) {
     (void)compiler;
     const lathe_device_info *info = &device->entry->info;
@@ -237,21 +115,9 @@ static lathe_status compile(backend_device *device, const compiler_info *compile
     TRY(create_program(device, &program));
     image->format = LATHE_FORMAT_OPENCL_BINARY;
     text_format(&image->built_for, "%s (%s %s)", info->name, info->platform, info->driver);
-    text source = {0}, options = {0}, aliases = {0};
-    write_options(device, request, &aliases, &options);
-    options.failed |= aliases.failed;
-    lathe_status status = text_status(&options);
-    if (status == LATHE_OK)
-        status = opencl_prepare_source(request, &source);
-    if (status == LATHE_OK)
-        status = build_source(program, request, source.data, options.data, messages);
-    if (status == LATHE_OK || status == LATHE_ERROR_BUILD_FAILED)
-        status = restore_positions(source.data, status, messages);
+    lathe_status status = opencl_build_inputs(program, requests, count, messages);
     if (status == LATHE_OK)
         status = fetch_binary(program, &image->code);
-    folder_aliases_close(&aliases);
-    text_free(&source);
-    text_free(&options);
     return hand_over(program, status, image, loaded);
 }
 
@@ -281,17 +147,7 @@ static lathe_status load(backend_device *device, program_image *image, build_mes
     TRY(pocl_check_build(device, &image->code));
     backend_program *program;
     TRY(create_program(device, &program));
-    const unsigned char *bytes = (const unsigned char *)image->code.data;
-    cl_int result;
-    program->native = opencl.clCreateProgramWithBinary(device->context, 1, &device->native,
-                                                       &image->code.size, &bytes, NULL, &result);
-    lathe_status status = finish_step(program, result, "clCreateProgramWithBinary", messages);
-    if (status == LATHE_OK) {
-        const size_t logged = messages->info.size;
-        result = opencl.clBuildProgram(program->native, 1, &device->native, "", NULL, NULL);
-        status = finish_step(program, result, "clBuildProgram", messages);
-        text_truncate(&messages->info, logged); /* a repeat of the first build's */
-    }
+    lathe_status status = opencl_build_binary(program, &image->code, messages);
     if (status == LATHE_ERROR_BUILD_FAILED && image->built_for.size)
         error_set("%s (the binary is for %s)", lathe_last_error(), image->built_for.data);
     return hand_over(program, status, image, loaded);
@@ -320,7 +176,7 @@ static lathe_status kernel_open(backend_program *program, const char *symbol, ke
                                          : opencl_check(result, "clCreateKernel"));
     lathe_status status = read_limits(program->device->native, native, limits);
     /* NVIDIA answers 256 for any kernel, and then runs larger blocks if their registers fit. */
-    if (is_nvidia(program->device))
+    if (opencl_is_nvidia(program->device))
         limits->max_block_size = program->device->entry->info.max_block_size;
     if (status == LATHE_OK) {
         *kernel = calloc(1, sizeof **kernel);
@@ -365,6 +221,7 @@ static const format_sign formats[] = {
 };
 
 const program_backend opencl_programs = {
+    .clash_prefix = "_cl_", /* PoCL's */
     .formats = formats,
     .accept = accept,
     .find_compiler = find_compiler,

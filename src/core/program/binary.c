@@ -18,6 +18,7 @@ const char *lathe_format_name(lathe_format format) {
     case LATHE_FORMAT_FATBIN: return "fatbin";
     case LATHE_FORMAT_OPENCL_BINARY: return "OpenCL binary";
     case LATHE_FORMAT_EXPORTED: return "exported binary";
+    case LATHE_FORMAT_LIBRARY: return "library";
     }
     return "unknown format";
 }

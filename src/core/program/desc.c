@@ -1,9 +1,10 @@
 #include "core/program/objects.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <string.h>
 
-enum { HIGHEST_LEVEL = 4 };
+enum { HIGHEST_LEVEL = 4, MOST_LINKED = 4096 };
 
 /* A value that no backend could take is invalid, whichever device the build is for. */
 static lathe_status check_jit_options(const lathe_program_desc *desc) {
@@ -46,10 +47,22 @@ static lathe_status check_headers(const lathe_program_desc *desc) {
     return LATHE_OK;
 }
 
+static lathe_status check_link(const lathe_program_desc *desc) {
+    if (desc->link_count > MOST_LINKED)
+        return FAIL(LATHE_ERROR_INVALID, "link_count is %zu; the limit is %d", desc->link_count,
+                    MOST_LINKED);
+    if (desc->link_count && !desc->link)
+        return FAIL(LATHE_ERROR_INVALID, "link_count is %zu, but link is NULL", desc->link_count);
+    for (size_t i = 0; i < desc->link_count; i++)
+        if (!desc->link[i].path && !desc->link[i].source)
+            return FAIL(LATHE_ERROR_INVALID, "link[%zu] has neither a path nor a source", i);
+    return LATHE_OK;
+}
+
 lathe_status program_check_desc(const lathe_program_desc *desc) {
     if (!desc->path && !desc->source)
         return FAIL(LATHE_ERROR_INVALID, "neither a path nor a source is given");
-    if ((uint32_t)desc->format > LATHE_FORMAT_EXPORTED)
+    if ((uint32_t)desc->format > LATHE_FORMAT_LIBRARY)
         return FAIL(LATHE_ERROR_INVALID, "format is %d, which is no lathe_format",
                     (int)desc->format);
     if (desc->flags & ~(uint32_t)(LATHE_BUILD_NO_CACHE | LATHE_BUILD_QUIET | LATHE_BUILD_VERBOSE))
@@ -61,5 +74,18 @@ lathe_status program_check_desc(const lathe_program_desc *desc) {
         if (!**folder)
             return FAIL(LATHE_ERROR_INVALID, "an include folder's name is empty");
     TRY(check_headers(desc));
+    TRY(check_link(desc));
     return check_jit_options(desc);
+}
+
+jit_options program_jit_options(const lathe_program_desc *desc) {
+    jit_options jit = {
+        .max_registers = desc->max_registers,
+        .threads_per_block = desc->threads_per_block,
+        .optimization = desc->optimization,
+        .fallback = desc->fallback,
+        .flags = desc->flags & ~(uint32_t)LATHE_BUILD_NO_CACHE,
+    };
+    snprintf(jit.target, sizeof jit.target, "%s", desc->target ? desc->target : "");
+    return jit;
 }

@@ -121,6 +121,21 @@ lathe_status program_explain_look_up(const lathe_program *program, lathe_status 
     return device_note(program->resource.device, status);
 }
 
+static lathe_status find_global(const lathe_program *program, const char *name, void **handle,
+                                size_t *size) {
+    const char *instance = image_instance_symbol(&program->image, name);
+    lathe_status status =
+        program->backend->global(program->handle, instance ? instance : name, handle, size);
+    if (status != LATHE_ERROR_NOT_FOUND)
+        return status;
+    text symbol = {0};
+    status = image_global_symbol(&program->image, name, &symbol);
+    if (status == LATHE_OK)
+        status = program->backend->global(program->handle, text_string(&symbol), handle, size);
+    text_free(&symbol);
+    return status;
+}
+
 lathe_status lathe_program_global(lathe_program *program, const char *name, lathe_buffer **buffer) {
     REQUIRE_OUTPUT(buffer);
     REQUIRE(program);
@@ -131,11 +146,9 @@ lathe_status lathe_program_global(lathe_program *program, const char *name, lath
                     "cannot look up the global '%s': programs on %s do not show their globals; "
                     "pass a buffer as an argument instead",
                     name, program->resource.device->info->selector);
-    const char *symbol = image_instance_symbol(&program->image, name);
     void *handle = NULL;
     size_t size = 0;
-    const lathe_status status =
-        program->backend->global(program->handle, symbol ? symbol : name, &handle, &size);
+    const lathe_status status = find_global(program, name, &handle, &size);
     TRY(program_explain_look_up(program, status, "global", name));
     return buffer_borrow(&program->resource, handle, size, buffer);
 }

@@ -18,7 +18,8 @@ static bool read_identifier(const char **at, text *name) {
     const size_t length = strtoul(*at, &start, 10);
     if (strnlen(start, length) < length)
         return false;
-    if (!starts_with(start, "_GLOBAL__N")) /* an anonymous namespace */
+    /* An anonymous namespace, and the one that NVRTC puts around what is static. */
+    if (!starts_with(start, "_GLOBAL__N") && !starts_with(start, "_INTERNAL_"))
         text_append(name, start, length);
     *at = start + length;
     return true;
@@ -76,8 +77,19 @@ static bool read_name(const char *at, text *name) {
     return true;
 }
 
+/* Relocatable code makes a static symbol unique as "__nv_static_", a length, "_", that many
+ * characters and "_". */
+static const char *skip_static_prefix(const char *symbol) {
+    if (!starts_with(symbol, "__nv_static_"))
+        return symbol;
+    char *rest;
+    const size_t length = strtoul(symbol + strlen("__nv_static_"), &rest, 10);
+    return length < strlen(rest) && length + 2 < strlen(rest) ? rest + length + 2 : symbol;
+}
+
 bool demangle_name(const char *symbol, text *name) {
     const size_t start = name->size;
+    symbol = skip_static_prefix(symbol);
     if (starts_with(symbol, "_Z") && read_name(symbol + strlen("_Z"), name))
         return true;
     text_truncate(name, start);
@@ -105,6 +117,55 @@ const char *image_instance_symbol(const program_image *image, const char *name) 
     return NULL;
 }
 
+/* Compressed code shows no symbols, so this is the one that the name most likely has. */
+static void mangle_variable(const char *name, text *symbol) {
+    text_add(symbol, "_ZN");
+    for (; *name; name += strspn(name, ": ")) {
+        const int length = (int)strcspn(name, ": ");
+        text_format(symbol, "%d%.*s", length, length, name);
+        name += length;
+    }
+    text_add(symbol, "E");
+}
+
+static bool is_symbol_part(char c) {
+    return isalnum((unsigned char)c) || c == '_' || c == '$';
+}
+
+/* Both binaries and PTX hold their symbols as plain words. */
+static bool find_mangled(const text *code, const char *name, text *symbol) {
+    text plain = {0};
+    bool found = false;
+    const char *start = text_string(code), *end = start + code->size;
+    for (const char *at = start; !found && (at = memchr(at, '_', (size_t)(end - at)));) {
+        const char *word = at;
+        while (at < end && is_symbol_part(*at))
+            at++;
+        if (word > start && is_symbol_part(word[-1]))
+            continue;
+        text_truncate(symbol, 0);
+        text_truncate(&plain, 0);
+        text_append(symbol, word, (size_t)(at - word));
+        const char *bare = skip_static_prefix(text_string(symbol));
+        found = names_match(demangle_name(bare, &plain) ? text_string(&plain) : bare, name);
+    }
+    symbol->failed |= plain.failed;
+    text_free(&plain);
+    if (!found)
+        text_truncate(symbol, 0);
+    return found;
+}
+
+lathe_status image_global_symbol(const program_image *image, const char *name, text *symbol) {
+    name += starts_with(name, "::") ? strlen("::") : 0;
+    const bool found = find_mangled(&image->code, name, symbol);
+    if (!found && strstr(name, "::"))
+        mangle_variable(name, symbol);
+    else if (!found)
+        text_add(symbol, name);
+    return text_status(symbol);
+}
+
 static const char *instance_of(const program_image *image, const char *symbol) {
     for (const char *item = NULL; (item = text_next_item(&image->instances, item));) {
         const char *its_symbol = text_next_item(&image->instances, item);
@@ -130,13 +191,19 @@ static lathe_status sort_kernels(program_image *image) {
     return LATHE_OK;
 }
 
-lathe_status image_name_kernels(program_image *image) {
+lathe_status image_name_kernels(program_image *image, const char *clash_prefix) {
     kernel_record *kernels = image->kernels;
     for (size_t i = 0; i < image->kernel_count; i++) {
         const char *symbol = text_string(&kernels[i].symbol);
         const char *instance = instance_of(image, symbol);
-        if (instance || !demangle_name(symbol, &kernels[i].name))
-            text_add(&kernels[i].name, instance ? instance : symbol);
+        text *name = &kernels[i].name;
+        if (instance || !demangle_name(symbol, name))
+            text_add(name, instance ? instance : symbol);
+        const size_t skipped = strlen(clash_prefix);
+        if (name->size > skipped && starts_with(name->data, clash_prefix)) {
+            memmove(name->data, name->data + skipped, name->size - skipped);
+            text_truncate(name, name->size - skipped);
+        }
     }
     TRY(sort_kernels(image));
     for (size_t first = 0, end = 0; first < image->kernel_count; first = end) {

@@ -110,6 +110,11 @@ static lathe_status set_cluster(const lathe_kernel *kernel, const backend_entry 
     return LATHE_OK;
 }
 
+/* Code for an older target has no wait in it, so it must not start early on a newer device. */
+static uint32_t usable_flags(const lathe_kernel *kernel, const lathe_shape *shape) {
+    return shape->flags & ~(uint32_t)(kernel->limits.cannot_wait ? LATHE_LAUNCH_DEPENDENT : 0);
+}
+
 __attribute__((noinline)) static lathe_status set_any_shape(const lathe_kernel *kernel,
                                                             const backend_entry *device,
                                                             const lathe_shape *shape,
@@ -137,7 +142,7 @@ __attribute__((noinline)) static lathe_status set_any_shape(const lathe_kernel *
     }
     TRY(check_limits(kernel, device, launch));
 
-    launch->flags = shape->flags;
+    launch->flags = usable_flags(kernel, shape);
     if (shape->flags & ~(uint32_t)(LATHE_LAUNCH_DEPENDENT | LATHE_LAUNCH_COOPERATIVE))
         return REFUSE("flags is 0x%x, which has bits that are no LATHE_LAUNCH_*", shape->flags);
     if (shape->flags & LATHE_LAUNCH_COOPERATIVE &&
@@ -166,7 +171,8 @@ lathe_status launch_set_shape(const lathe_kernel *kernel, const lathe_shape *sha
     const backend_entry *device = kernel->program->resource.device->entry;
     if (!is_plain_line(kernel, device, shape))
         return set_any_shape(kernel, device, shape, launch);
-    *launch = (op_launch){
-        .grid = {shape->grid[0], 1, 1}, .block = {shape->block[0], 1, 1}, .flags = shape->flags};
+    *launch = (op_launch){.grid = {shape->grid[0], 1, 1},
+                          .block = {shape->block[0], 1, 1},
+                          .flags = usable_flags(kernel, shape)};
     return LATHE_OK;
 }

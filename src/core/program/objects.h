@@ -3,6 +3,7 @@
 
 #include "backends/program.h"
 #include "core/device/device.h"
+#include "core/program/input.h"
 #include "core/program/program.h"
 
 enum { MAX_TEXTURE_BINDINGS = 128 };
@@ -57,10 +58,12 @@ lathe_status program_check_device(const lathe_program *program, const char *call
 
 /* Refuses bad values and combinations, whatever the format and the device. */
 lathe_status program_check_desc(const lathe_program_desc *desc);
+jit_options program_jit_options(const lathe_program_desc *desc);
 
-/* Compiles source or PTX, or takes it from the cache, and loads it if the program has a device. */
+/* Compiles and links the inputs, or takes the result from the cache, and loads it if the program
+ * has a device. */
 lathe_status program_compile(lathe_program *program, const lathe_program_desc *desc,
-                             const compile_request *basics, lathe_build_log *log);
+                             const program_input *inputs, size_t count, lathe_build_log *log);
 
 /* Loads the image, if the program has a device and compiling has not done so. */
 lathe_status program_load(lathe_program *program, lathe_build_log *log);

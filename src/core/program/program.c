@@ -1,12 +1,10 @@
 #include "base/clock.h"
-#include "base/file.h"
 #include "base/host_state.h"
 #include "base/sized.h"
 #include "core/program/binary.h"
 #include "core/program/kernel_names.h"
 #include "core/program/objects.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -49,53 +47,14 @@ static lathe_status create_program(lathe_device *device, lathe_program **created
     return LATHE_OK;
 }
 
-static lathe_status read_input(const lathe_program_desc *desc, text *input) {
-    int error = 0;
-    if (desc->source) {
-        const size_t size = desc->source_size ? desc->source_size : strlen(desc->source);
-        if (size > LARGEST_PROGRAM)
-            error = EFBIG;
-        else
-            text_append(input, desc->source, size);
-    } else {
-        error = file_read(desc->path, LARGEST_PROGRAM, input);
-    }
-    TRY(text_status(input));
-    if (error == EFBIG)
-        return FAIL(LATHE_ERROR_INVALID, "it is larger than the limit of 1 GiB");
-    if (error)
-        return FAIL(error == ENOENT ? LATHE_ERROR_NOT_FOUND : LATHE_ERROR_IO, "%s",
-                    strerror(error));
-    return input->size ? LATHE_OK : FAIL(LATHE_ERROR_INVALID, "it is empty");
-}
-
-/* Drops a byte-order mark and closing NULs, and refuses what is not text. */
-static lathe_status clean_text(text *input) {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
-    const char *data = text_string(input);
-    if (starts_with(data, "\xff\xfe") || starts_with(data, "\xfe\xff"))
-        return FAIL(LATHE_ERROR_INVALID, "it is UTF-16 or UTF-32 text; save it as UTF-8");
-    size_t size = input->size;
-    while (size && (data[size - 1] == '\0' || data[size - 1] == '\x1a'))
-        size--;
-    if (!size || strlen(data) < size)
-        return FAIL(LATHE_ERROR_INVALID,
-                    "it has a NUL at byte %zu, so it is not UTF-8 text, and it is no binary that "
-                    "Lathe recognises",
-                    strlen(data));
-    const size_t skipped = starts_with(data, byte_order_mark) ? strlen(byte_order_mark) : 0;
-    memmove(input->data, data + skipped, size - skipped);
-    text_truncate(input, size - skipped);
-    return LATHE_OK;
-}
-
 static bool has_items(const char *const *list) {
     return list && *list;
 }
 
 /* Options that would silently do nothing. */
 static lathe_status check_options_apply(const lathe_program_desc *desc, lathe_format format) {
-    const bool finished = format != LATHE_FORMAT_PTX && format != LATHE_FORMAT_FATBIN;
+    const bool finished = format != LATHE_FORMAT_PTX && format != LATHE_FORMAT_FATBIN &&
+                          format != LATHE_FORMAT_LIBRARY && !desc->link_count;
     const char *idle = has_items(desc->defines)              ? "defines"
                        : has_items(desc->include_dirs)       ? "include folders"
                        : has_items(desc->options)            ? "raw options"
@@ -107,18 +66,6 @@ static lathe_status check_options_apply(const lathe_program_desc *desc, lathe_fo
         return FAIL(LATHE_ERROR_INVALID, "%s cannot apply to code that is already compiled (%s)",
                     idle, lathe_format_name(format));
     return LATHE_OK;
-}
-
-static jit_options jit_options_of(const lathe_program_desc *desc) {
-    jit_options jit = {
-        .max_registers = desc->max_registers,
-        .threads_per_block = desc->threads_per_block,
-        .optimization = desc->optimization,
-        .fallback = desc->fallback,
-        .flags = desc->flags & ~(uint32_t)LATHE_BUILD_NO_CACHE,
-    };
-    snprintf(jit.target, sizeof jit.target, "%s", desc->target ? desc->target : "");
-    return jit;
 }
 
 lathe_status program_load(lathe_program *program, lathe_build_log *log) {
@@ -133,50 +80,104 @@ lathe_status program_load(lathe_program *program, lathe_build_log *log) {
     return status;
 }
 
+/* Refuses code that is not whole, and tells whether it has yet to be linked. */
+static lathe_status inspect_code(const lathe_program *program, lathe_format format,
+                                 const text *code, bool *relocatable) {
+    program_image image = {.format = format, .code = *code};
+    const lathe_status status = program->backend->inspect(&image);
+    *relocatable = image.relocatable;
+    image.code = (text){0};
+    image_free(&image);
+    return status;
+}
+
+/* Replaces a relocatable image by what linking makes of it. */
+static lathe_status link_image(lathe_program *program, const lathe_program_desc *desc,
+                               lathe_build_log *log) {
+    program_image object = program->image;
+    program->image = (program_image){0};
+    const program_input input = {text_string(&program->name), false, object.format, object.code};
+    const lathe_status status = program_compile(program, desc, &input, 1, log);
+    image_free(&object);
+    return status;
+}
+
 static lathe_status load_exported(lathe_program *program, const lathe_program_desc *desc,
-                                  const text *input, lathe_build_log *log) {
+                                  const program_input *input, lathe_build_log *log) {
     program_image *image = &program->image;
-    TRY(binary_parse(input->data, input->size, image));
+    TRY(binary_parse(input->contents.data, input->contents.size, image));
     lathe_format format = image->format;
     TRY(program->backend->accept(program_device_handle(program), desc, &format));
     if (format != image->format)
         return FAIL(LATHE_ERROR_UNSUPPORTED, "it was exported for another backend");
     /* The checksum shows that nothing changed, not that the code was whole to begin with. */
-    program_image code = {.format = format, .code = image->code};
-    const lathe_status status = program->backend->inspect(&code);
-    code.code = (text){0};
-    image_free(&code);
-    TRY(status);
-    return program_load(program, log);
+    bool relocatable;
+    TRY(inspect_code(program, format, &image->code, &relocatable));
+    /* Release 1.0.0 exported relocatable code without linking it. */
+    return relocatable ? link_image(program, desc, log) : program_load(program, log);
 }
 
-/* May take over `input`. */
-static lathe_status fill_program(lathe_program *program, const lathe_program_desc *desc,
-                                 text *input, lathe_build_log *log) {
-    const char *name = text_string(&program->name);
-    lathe_format format =
-        desc->format ? desc->format : format_detect(input->data, input->size, name);
-    TRY(check_options_apply(desc, format));
-    if (format == LATHE_FORMAT_EXPORTED)
+static bool is_text(lathe_format format) {
+    return format == LATHE_FORMAT_SOURCE || format == LATHE_FORMAT_PTX;
+}
+
+static lathe_status admit_input(const lathe_program *program, const lathe_program_desc *desc,
+                                program_input *input) {
+    if (input->format == LATHE_FORMAT_EXPORTED)
+        return FAIL(LATHE_ERROR_INVALID, "an exported binary is finished, and cannot be linked");
+    TRY(program->backend->accept(program_device_handle(program), desc, &input->format));
+    return is_text(input->format) ? input_clean_text(input) : LATHE_OK;
+}
+
+/* May take over the input's contents. */
+static lathe_status build_alone(lathe_program *program, const lathe_program_desc *desc,
+                                program_input *input, lathe_build_log *log) {
+    TRY(check_options_apply(desc, input->format));
+    if (input->format == LATHE_FORMAT_EXPORTED)
         return load_exported(program, desc, input, log);
-    TRY(program->backend->accept(program_device_handle(program), desc, &format));
-    if (format == LATHE_FORMAT_SOURCE || format == LATHE_FORMAT_PTX) {
-        TRY(clean_text(input));
-        const compile_request request = {
-            .format = format,
-            .name = name,
-            .source = input,
-            .defines = desc->defines,
-            .options = desc->options,
-            .instances = desc->instances,
-            .jit = jit_options_of(desc),
-        };
-        return program_compile(program, desc, &request, log);
+    TRY(admit_input(program, desc, input));
+    if (is_text(input->format))
+        return program_compile(program, desc, input, 1, log);
+    program_image *image = &program->image;
+    *image = (program_image){input->format, input->contents, .jit = program_jit_options(desc)};
+    input->contents = (text){0};
+    TRY(program->backend->inspect(image));
+    return image->relocatable ? link_image(program, desc, log) : program_load(program, log);
+}
+
+static lathe_status build_linked(lathe_program *program, const lathe_program_desc *desc,
+                                 program_input *inputs, lathe_build_log *log) {
+    bool has_source = false;
+    for (size_t i = 0; i <= desc->link_count; i++) {
+        program_input *input = &inputs[i];
+        lathe_status status =
+            i ? input_read(&desc->link[i - 1], LATHE_FORMAT_AUTO, input) : LATHE_OK;
+        if (status == LATHE_OK)
+            status = admit_input(program, desc, input);
+        bool relocatable;
+        if (status == LATHE_OK && !is_text(input->format))
+            status = inspect_code(program, input->format, &input->contents, &relocatable);
+        if (status != LATHE_OK)
+            return i ? FAIL(status, "cannot link %s: %s", input->name, lathe_last_error()) : status;
+        has_source |= input->format == LATHE_FORMAT_SOURCE;
     }
-    program->image = (program_image){.format = format, .code = *input, .jit = jit_options_of(desc)};
-    *input = (text){0};
-    TRY(program->backend->inspect(&program->image));
-    return program_load(program, log);
+    TRY(check_options_apply(desc, has_source ? LATHE_FORMAT_SOURCE : inputs[0].format));
+    return program_compile(program, desc, inputs, desc->link_count + 1, log);
+}
+
+static lathe_status fill_program(lathe_program *program, const lathe_program_desc *desc,
+                                 lathe_build_log *log) {
+    program_input *inputs = calloc(desc->link_count + 1, sizeof *inputs);
+    if (!inputs)
+        return FAIL_NO_HOST_MEMORY();
+    lathe_status status = input_read(&(lathe_input){desc->path, desc->source, desc->source_size},
+                                     desc->format, inputs);
+    if (status == LATHE_OK)
+        status = (desc->link_count ? build_linked : build_alone)(program, desc, inputs, log);
+    for (size_t i = 0; i <= desc->link_count; i++)
+        text_free(&inputs[i].contents);
+    free(inputs);
+    return status;
 }
 
 static lathe_status make_program(lathe_device *device, const lathe_program_desc *desc,
@@ -187,16 +188,11 @@ static lathe_status make_program(lathe_device *device, const lathe_program_desc 
     TRY(create_program(device, program));
     text_add(&(*program)->name, name);
     TRY(text_status(&(*program)->name));
-    text input = {0};
-    lathe_status status = read_input(desc, &input);
-    if (status == LATHE_OK)
-        status = fill_program(*program, desc, &input, log);
-    text_free(&input);
-    TRY(status);
+    TRY(fill_program(*program, desc, log));
     if (desc->target)
         TRY((*program)->backend->check_target(&(*program)->image, desc->target));
     TRY(text_status(&log->messages.info));
-    TRY(image_name_kernels(&(*program)->image));
+    TRY(image_name_kernels(&(*program)->image, (*program)->backend->clash_prefix));
     return binary_write(&(*program)->image, &(*program)->exported);
 }
 

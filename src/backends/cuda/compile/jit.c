@@ -1,5 +1,5 @@
 /* The driver's own compiler and loader, with their options and logs. */
-#include "backends/cuda/compile.h"
+#include "backends/cuda/compile/compile.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -79,14 +79,25 @@ static lathe_status check_build(CUresult result, const char *tried) {
     }
 }
 
-static lathe_status link_once(jit_call *call, const text *ptx, text *cubin) {
+static CUjitInputType input_type(const link_input *input) {
+    switch (input->format) {
+    case LATHE_FORMAT_PTX: return CU_JIT_INPUT_PTX;
+    case LATHE_FORMAT_CUBIN: return CU_JIT_INPUT_CUBIN;
+    case LATHE_FORMAT_FATBIN: return CU_JIT_INPUT_FATBINARY;
+    default: return is_archive(input->code) ? CU_JIT_INPUT_LIBRARY : CU_JIT_INPUT_OBJECT;
+    }
+}
+
+static lathe_status link_once(jit_call *call, const link_input *inputs, size_t count, text *cubin) {
     CUlinkState linker;
     TRY(CUDA_CALL(cuLinkCreate, call->count, call->keys, call->values, &linker));
     void *bytes = NULL;
     size_t size = 0;
-    lathe_status status = check_build(cuda.cuLinkAddData(linker, CU_JIT_INPUT_PTX, ptx->data,
-                                                         ptx->size + 1, "PTX", 0, NULL, NULL),
-                                      "cuLinkAddData");
+    lathe_status status = LATHE_OK;
+    for (const link_input *input = inputs; input < inputs + count && status == LATHE_OK; input++)
+        status = check_build(cuda.cuLinkAddData(linker, input_type(input), input->code->data,
+                                                link_input_size(input), input->name, 0, NULL, NULL),
+                             "cuLinkAddData");
     if (status == LATHE_OK)
         status = check_build(cuda.cuLinkComplete(linker, &bytes, &size), "cuLinkComplete");
     text_truncate(cubin, 0);
@@ -96,15 +107,15 @@ static lathe_status link_once(jit_call *call, const text *ptx, text *cubin) {
     return status == LATHE_OK ? text_status(cubin) : status;
 }
 
-lathe_status driver_assemble(const backend_device *device, const text *ptx, const jit_options *jit,
-                             text *cubin, build_messages *messages) {
+lathe_status driver_link(const backend_device *device, const link_input *inputs, size_t count,
+                         const jit_options *jit, text *cubin, build_messages *messages) {
     cuda_scope scope;
     TRY(cuda_enter_relaxed(device, &scope));
     jit_call call;
     lathe_status status;
     for (size_t size = FIRST_LOG_SIZE; (status = prepare(&call, jit, size)) == LATHE_OK;
          size *= 16) {
-        status = link_once(&call, ptx, cubin);
+        status = link_once(&call, inputs, count, cubin);
         if (finish(&call, messages))
             break;
     }

@@ -1,7 +1,8 @@
 /* Which code and which options are CUDA's. */
-#include "backends/cuda/compile.h"
+#include "backends/cuda/compile/compile.h"
 
 #include <ctype.h>
+#include <elf.h>
 #include <string.h>
 
 enum { FEWEST_REGISTERS = 16, MOST_REGISTERS = 255, LARGEST_BLOCK = 1024 };
@@ -48,6 +49,15 @@ static bool looks_like_cubin(const char *bytes, size_t size) {
            (size <= MACHINE_OFFSET || (unsigned char)bytes[MACHINE_OFFSET] == MACHINE_CUDA);
 }
 
+/* What `nvcc -dc` and `nvcc -lib` make. */
+static bool looks_like_library(const char *bytes, size_t size) {
+    Elf64_Ehdr header = {0};
+    memcpy(&header, bytes, size < sizeof header ? 0 : sizeof header);
+    return bytes_start_with(bytes, size, "!<arch>\n") ||
+           (bytes_start_with(bytes, size, ELFMAG) && header.e_type == ET_REL &&
+            (header.e_machine == EM_X86_64 || header.e_machine == EM_AARCH64));
+}
+
 /* PTX starts with .version, after any comments. */
 static bool looks_like_ptx(const char *bytes, size_t size) {
     for (size_t at = bytes_start_with(bytes, size, "\xef\xbb\xbf") ? 3 : 0; at < size; at++) {
@@ -68,5 +78,6 @@ const format_sign cuda_formats[] = {
     {LATHE_FORMAT_CUBIN, .matches = looks_like_cubin, .extension = ".cubin"},
     {LATHE_FORMAT_PTX, .matches = looks_like_ptx, .extension = ".ptx"},
     {LATHE_FORMAT_FATBIN, .prefix = "\x50\xed\x55\xba", .extension = ".fatbin"},
+    {LATHE_FORMAT_LIBRARY, .matches = looks_like_library},
     {0},
 };

@@ -203,9 +203,30 @@ lathe_status cubin_inspect(const void *bytes, size_t size, program_image *image)
         TRY(read_kernel(&file, string_at(&file, table.sh_link, symbol.st_name), i, image));
     }
     image->listed = true;
+    image->relocatable = file.header.e_type == ET_REL;
     if (image->format == LATHE_FORMAT_CUBIN && !image->built_for.size)
         text_format(&image->built_for, "sm_%u", target_of(&file));
     return LATHE_OK;
+}
+
+void cubin_list_symbols(const text *code, text *defined, text *needed) {
+    cubin file = {.bytes = (const unsigned char *)code->data, .size = code->size};
+    Elf64_Shdr table;
+    if (check_layout(&file) != LATHE_OK || !find_section(&file, ".symtab", "", &table))
+        return;
+    byte_reader symbols = contents(&file, table);
+    for (const void *entry; (entry = read_bytes(&symbols, sizeof(Elf64_Sym)));) {
+        Elf64_Sym symbol;
+        memcpy(&symbol, entry, sizeof symbol);
+        const char *name = string_at(&file, table.sh_link, symbol.st_name);
+        const int binding = ELF64_ST_BIND(symbol.st_info);
+        if (binding == STB_LOCAL || !*name || symbol.st_shndx == SHN_COMMON)
+            continue;
+        if (symbol.st_shndx != SHN_UNDEF)
+            text_add_item(defined, "%s%s", binding == STB_WEAK ? "?" : "", name);
+        else if (binding == STB_GLOBAL && ELF64_ST_TYPE(symbol.st_info) == STT_FUNC)
+            text_add_item(needed, "%s", name);
+    }
 }
 
 lathe_status fatbin_inspect(const void *bytes, size_t size, program_image *image) {
@@ -237,6 +258,10 @@ lathe_status fatbin_inspect(const void *bytes, size_t size, program_image *image
 
 lathe_status cuda_inspect(program_image *image) {
     const text *code = &image->code;
+    if (image->format == LATHE_FORMAT_LIBRARY) {
+        image->relocatable = true;
+        return library_inspect(code->data, code->size);
+    }
     if (image->format == LATHE_FORMAT_PTX)
         return ptx_inspect(code->data, code->size, image);
     return (image->format == LATHE_FORMAT_CUBIN ? cubin_inspect

@@ -1,4 +1,4 @@
-#include "backends/cuda/compile.h"
+#include "backends/cuda/compile/compile.h"
 #include "backends/cuda/inspect.h"
 #include "backends/cuda/toolkit.h"
 #include "base/file.h"
@@ -7,9 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-enum { NVRTC_OUT_OF_MEMORY = 1, NVRTC_INVALID_OPTION = 5, MOST_TARGETS = 128 };
+enum { NVRTC_OUT_OF_MEMORY = 1, NVRTC_INVALID_OPTION = 5, MOST_TARGETS = 128, MOST_REPAIRS = 4 };
 
 #define NVRTC_FUNCTIONS(X)                                                                         \
     X(REQUIRED, int, version, "nvrtcVersion", (int *, int *))                                      \
@@ -39,44 +38,11 @@ typedef struct session {
     nvrtc_api nvrtc;
     char target[TARGET_SIZE];
     void *program;
-    text options, ptx;
+    bool relocatable;
+    prelude ahead;
+    text options, source, log, ptx;
     const char **option_array, **header_array;
 } session;
-
-static bool add_folder(compiler_info *found, const char *root, const char *relative,
-                       const char *sign) {
-    char path[PATH_MAX], real[PATH_MAX];
-    if (!root || !path_format(path, "%s/%s/%s", root, relative, sign) || access(path, F_OK) != 0 ||
-        !path_format(path, "%s/%s", root, relative) || !realpath(path, real))
-        return false;
-    text_add_item(&found->system_folders, "%s", real);
-    return true;
-}
-
-static bool add_toolkit_headers(compiler_info *found, const char *root) {
-    if (!add_folder(found, root, "include", "cuda_fp16.h"))
-        return false;
-    add_folder(found, root, "include/cccl", "cuda");
-    return true;
-}
-
-/* The library's own toolkit first, since headers may need a compiler of their version. */
-static void find_headers(compiler_info *found) {
-    char folder[PATH_MAX], root[PATH_MAX];
-    if (!path_folder(folder, found->path) || !path_folder(root, folder) ||
-        add_toolkit_headers(found, root))
-        return;
-    if (add_folder(found, root, "../cuda_runtime/include", "cuda_fp16.h")) { /* pip, for CUDA 12 */
-        add_folder(found, root, "../cuda_cccl/include", "cuda");
-        add_folder(found, root, "../cuda_nvcc/include", "crt");
-        return;
-    }
-    const char *const others[] = {environment_value("CUDA_HOME"), environment_value("CUDA_PATH"),
-                                  starts_with(root, "/usr/lib") ? "/usr" : NULL, "/usr/local/cuda"};
-    for (size_t i = 0; i < COUNT_OF(others); i++)
-        if (add_toolkit_headers(found, others[i]))
-            return;
-}
 
 lathe_status nvrtc_find(const backend_device *device, compiler_info *found) {
     enum { OLDEST_FOR_CUDA_13 = 75, CUDA_12 = 12000 };
@@ -87,7 +53,7 @@ lathe_status nvrtc_find(const backend_device *device, compiler_info *found) {
     toolkit_library library;
     TRY(toolkit_find(&query, &library));
     memcpy(found->path, library.path, sizeof found->path);
-    find_headers(found);
+    toolkit_find_headers(library.major, found);
     hash_add_file_identity(&found->identity, found->path);
     hash_add(&found->identity, found->system_folders.data, found->system_folders.size);
     return text_status(&found->system_folders);
@@ -154,12 +120,26 @@ static uint32_t register_limit(const jit_options *jit) {
     return MIN(fitting, jit->max_registers ? jit->max_registers : MOST);
 }
 
+static bool asks_for_relocatable(const char *const *options) {
+    static const char *const spellings[] = {"-dc", "--device-c", "-rdc=true",
+                                            "--relocatable-device-code=true"};
+    for (; options && *options; options++)
+        for (size_t i = 0; i < COUNT_OF(spellings); i++)
+            if (strcmp(*options, spellings[i]) == 0)
+                return true;
+    return false;
+}
+
 static void add_options(session *work, const compiler_info *compiler,
-                        const compile_request *request) {
+                        const compile_request *request, bool links) {
     text *options = &work->options;
     const jit_options *jit = &request->jit;
     text_add_item(options, "--gpu-architecture=%s", work->target);
     text_add_item(options, "--device-as-default-execution-space");
+    const bool asked = asks_for_relocatable(request->options);
+    work->relocatable = links || asked;
+    if (links && !asked)
+        text_add_item(options, "--relocatable-device-code=true");
     /* Or it would start the driver, to keep a second cache. */
     if (work->nvrtc.major * 100 + work->nvrtc.minor >= 1209)
         text_add_item(options, "--no-cache");
@@ -172,7 +152,10 @@ static void add_options(session *work, const compiler_info *compiler,
     if (jit->flags & LATHE_BUILD_QUIET)
         text_add_item(options, "--disable-warnings");
     for (const char *const *define = request->defines; define && *define; define++)
-        text_add_item(options, "--define-macro=%s", *define);
+        if (define_is_option(request, *define))
+            text_add_item(options, "--define-macro=%s", *define);
+    if (!request->may_wait)
+        text_add_item(options, "--define-macro=LATHE_NEVER_WAITS");
     for (const char *folder = NULL; (folder = text_next_item(request->folders, folder));)
         text_add_item(options, "--include-path=%s", folder);
     for (const char *const *option = request->options; option && *option; option++)
@@ -181,7 +164,7 @@ static void add_options(session *work, const compiler_info *compiler,
         text_add_item(options, "--include-path=%s", folder);
 }
 
-static lathe_status create_program(session *work, const compile_request *request) {
+static lathe_status list_headers(session *work, const compile_request *request) {
     const size_t count = request->header_count;
     const char **texts = work->header_array = calloc(2 * count + 1, sizeof *texts);
     if (!texts)
@@ -190,8 +173,19 @@ static lathe_status create_program(session *work, const compile_request *request
         texts[i] = request->headers[i].text;
         texts[count + i] = request->headers[i].name;
     }
+    return LATHE_OK;
+}
+
+/* In place of any earlier one. */
+static lathe_status create_program(session *work, const compile_request *request) {
+    const size_t count = request->header_count;
+    const char *const *texts = work->header_array;
+    if (work->program)
+        work->nvrtc.destroy(&work->program);
+    work->program = NULL;
+    TRY(prelude_write_source(&work->ahead, request, &work->source));
     TRY(check(work,
-              work->nvrtc.create(&work->program, request->source->data, request->name, (int)count,
+              work->nvrtc.create(&work->program, work->source.data, request->name, (int)count,
                                  texts, texts + count),
               "nvrtcCreateProgram"));
     for (const char *const *name = request->instances; name && *name; name++)
@@ -200,7 +194,7 @@ static lathe_status create_program(session *work, const compile_request *request
 }
 
 static lathe_status collect_output(session *work, const compile_request *request,
-                                   program_image *image) {
+                                   program_image *image, text *info) {
     const nvrtc_api *nvrtc = &work->nvrtc;
     for (const char *const *name = request->instances; name && *name; name++) {
         const char *symbol;
@@ -219,41 +213,55 @@ static lathe_status collect_output(session *work, const compile_request *request
     if (image->format == LATHE_FORMAT_PTX) {
         image->jit = request->jit;
         image->jit.target[0] = '\0';
+        image->relocatable = work->relocatable;
     }
+    if (ptx->size && request->may_wait && !(request->jit.flags & LATHE_BUILD_QUIET))
+        ptx_warn_of_early_loads(ptx->data, ptx->size, info);
     TRY(cuda_inspect(image));
     return work->ptx.size ? ptx_inspect(work->ptx.data, work->ptx.size, image) : LATHE_OK;
 }
 
 static lathe_status run(session *work, const backend_device *device, const compiler_info *compiler,
-                        const compile_request *request, program_image *image,
+                        const compile_request *request, bool links, program_image *image,
                         build_messages *messages) {
     const nvrtc_api *nvrtc = &work->nvrtc;
     TRY(load_nvrtc(compiler->path, &work->nvrtc));
     TRY(choose_target(work, device, request->jit.target));
-    add_options(work, compiler, request);
+    add_options(work, compiler, request, links);
     int count;
     TRY(list_to_array(&work->options, &work->option_array, &count));
-    TRY(create_program(work, request));
-    const int result = nvrtc->compile(work->program, count, work->option_array);
-    TRY(tool_fetch(work->program, nvrtc->log_size, nvrtc->log, true,
-                   result ? &messages->errors : &messages->info));
+    TRY(list_headers(work, request));
+    int result, repairs = 0;
+    do {
+        TRY(create_program(work, request));
+        result = nvrtc->compile(work->program, count, work->option_array);
+        text_truncate(&work->log, 0);
+        TRY(tool_fetch(work->program, nvrtc->log_size, nvrtc->log, true, &work->log));
+    } while (result && repairs++ < MOST_REPAIRS &&
+             prelude_repair(&work->ahead, compiler, request, text_string(&work->log)));
+    if (result)
+        toolkit_explain_missing_header(nvrtc->major, compiler, &work->log);
+    text_append(result ? &messages->errors : &messages->info, work->log.data, work->log.size);
     if (result)
         return FAIL(result == NVRTC_OUT_OF_MEMORY    ? LATHE_ERROR_OUT_OF_MEMORY
                     : result == NVRTC_INVALID_OPTION ? LATHE_ERROR_INVALID
                                                      : LATHE_ERROR_BUILD_FAILED,
                     "NVRTC %d.%d failed with %s", nvrtc->major, nvrtc->minor,
                     nvrtc->error_name(result));
-    return collect_output(work, request, image);
+    return collect_output(work, request, image, &messages->info);
 }
 
 lathe_status nvrtc_compile(const backend_device *device, const compiler_info *compiler,
-                           const compile_request *request, program_image *image,
+                           const compile_request *request, bool links, program_image *image,
                            build_messages *messages) {
     session work = {0};
-    const lathe_status status = run(&work, device, compiler, request, image, messages);
+    const lathe_status status = run(&work, device, compiler, request, links, image, messages);
     if (work.program)
         work.nvrtc.destroy(&work.program);
     text_free(&work.options);
+    text_free(&work.ahead.repairs);
+    text_free(&work.source);
+    text_free(&work.log);
     text_free(&work.ptx);
     free(work.option_array);
     free(work.header_array);

@@ -116,3 +116,62 @@ lathe_status ptx_inspect(const char *ptx, size_t size, program_image *image) {
     image->listed = true;
     return LATHE_OK;
 }
+
+/* A kernel, as far as it has been read. */
+typedef struct load_survey {
+    lexer name;
+    bool waits, loads_early;
+    text in_table; /* for each 64-bit register, whether it points into a variable of the module */
+} load_survey;
+
+static size_t wide_register(const lexer *in) {
+    return bytes_start_with(in->token, in->length, "%rd") ? number(in, strlen("%rd")) : 0;
+}
+
+/* Up to its semicolon. The tables of cos() and its kin are loaded as read-only too, rightly. */
+static void survey_statement(lexer *in, load_survey *kernel) {
+    const bool is_move = is(in, "mov"), is_dependency = is(in, "griddepcontrol");
+    bool read_only = false, from_table = false;
+    size_t target = 0, operand = 0;
+    while (advance(in) && !is(in, ";") && !is(in, ":") && (read_only || !is(in, "{"))) {
+        const size_t index = wide_register(in);
+        kernel->waits |= is_dependency && is(in, ".wait");
+        read_only |= is(in, ".nc");
+        operand += is(in, ",");
+        if (!operand)
+            target = index;
+        else if (index)
+            from_table |= index < kernel->in_table.size && kernel->in_table.data[index];
+        else
+            from_table |= is_move && (isalpha((unsigned char)*in->token) || *in->token == '_');
+    }
+    kernel->loads_early |= read_only && !from_table;
+    if (!target || !from_table || read_only)
+        return;
+    while (kernel->in_table.size <= target && !kernel->in_table.failed)
+        text_append(&kernel->in_table, "", 1);
+    if (!kernel->in_table.failed)
+        kernel->in_table.data[target] = 1;
+}
+
+void ptx_warn_of_early_loads(const char *ptx, size_t size, text *log) {
+    lexer in = {.at = ptx, .end = ptx + size};
+    load_survey kernel = {0};
+    while (advance(&in)) {
+        if (is(&in, ".entry") || is(&in, ".func")) {
+            text_free(&kernel.in_table);
+            kernel = (load_survey){.name = is(&in, ".entry") && advance(&in) ? in : (lexer){0}};
+        } else if (kernel.name.length && isalpha((unsigned char)*in.token)) {
+            survey_statement(&in, &kernel);
+        }
+        if (!kernel.name.length || !kernel.waits || !kernel.loads_early)
+            continue;
+        text_format(log,
+                    "warning: kernel %.*s waits for the kernel ahead of it, but what it loads "
+                    "through __restrict__ or __ldg() may be read before the wait; use "
+                    "LATHE_RESTRICT and plain loads for data that an earlier kernel writes\n",
+                    (int)kernel.name.length, kernel.name.token);
+        kernel.name.length = 0;
+    }
+    text_free(&kernel.in_table);
+}

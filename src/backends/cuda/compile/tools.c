@@ -1,5 +1,5 @@
 /* What the compilers share. */
-#include "backends/cuda/compile.h"
+#include "backends/cuda/compile/compile.h"
 
 #include <stdlib.h>
 #include <string.h>
