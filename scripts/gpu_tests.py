@@ -44,6 +44,7 @@ LONG_TESTS = {
     "bench/commands": (40, 1),
     "examples/llama": (30, 1),
     "examples/pages": (30, 1),
+    "weights/formats": (30, 1),
     "cli/matmul": (20, 1),
 }
 SHORT_TEST = (5, 1)
@@ -55,7 +56,7 @@ SANITIZERS = {
     "synccheck": (["--num-cuda-barriers", "256"], 10),
 }
 SANITIZED_BY_KERNEL = ("matmul/decode", "matmul/batch", "matmul/prefill", "matmul/chains")
-SANITIZED_WHOLE = ("matmul/hopper",)  # these pin their own kernels
+SANITIZED_WHOLE = ("matmul/hopper", "weights/formats")  # these choose their own kernels
 
 
 @dataclass
@@ -98,7 +99,7 @@ def sanitizer_jobs(programs: dict[str, str], selector: str) -> Iterator[Job]:
             yield Job(name, [*sanitizer, programs[test]], tiny | pinned, cost)
         for test in SANITIZED_WHOLE:
             job = Job(f"{selector} {tool} {test}", [*sanitizer, programs[test]], tiny, 8 * cost)
-            yield from job.shards(LONG_TESTS[test][1])
+            yield from job.shards(LONG_TESTS.get(test, SHORT_TEST)[1])
 
 
 def plan_jobs(devices: list[Device]) -> list[Job]:

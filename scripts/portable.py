@@ -110,7 +110,7 @@ def pack(build: Path, folder: Path) -> None:
             copy(path, folder / "build" / path.name, "Makefile", *unwanted)
 
     programs = [path for path in (folder / "build").rglob("*") if is_program(path)]
-    output_of("strip", "--strip-debug", *programs)
+    output_of("strip", "--strip-unneeded", *programs)
     warn_of_paths(programs, build)
     (folder / "lib").mkdir()
     for name, path in needed_libraries(programs).items():

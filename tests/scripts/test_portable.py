@@ -59,6 +59,17 @@ class Portable(unittest.TestCase):
         self.assertIn("core/buffer: timed out after 1 s", result.stdout)
         self.assertTrue(result.stdout.endswith("\n0 passed, 2 failed, 0 skipped\n"))
 
+    def test_a_serial_test_runs_alone(self):
+        manifest = self.folder / "device-tests.json"
+        listed = json.loads(manifest.read_text())
+        for test in listed["tests"]:
+            test["alone"] |= test["name"] == "core/device"
+        manifest.write_text(json.dumps(listed))
+        self.replace_test("test_core_interop", f"sleep 0.5; touch '{self.folder}/ended'")
+        self.replace_test("test_core_device", f"test -e '{self.folder}/ended'")
+        result = self.make("core/(device|interop)$", "--jobs 4")
+        self.assertTrue(result.stdout.endswith("\n2 passed, 0 failed, 0 skipped\n"), result.stdout)
+
     def test_a_pattern_that_matches_nothing_fails(self):
         result = self.make("no-such-test")
         self.assertNotEqual(result.returncode, 0)
