@@ -57,6 +57,9 @@ typedef struct backend {
     lathe_status (*stream_wait)(backend_stream *stream, backend_event *event);
     /* Enqueues, and sees that the work starts without a further call. */
     lathe_status (*submit)(backend_stream *stream, const op *op);
+    /* For a driver that compiles at a launch: has it do so now for launches like this one, and
+     * waits. The buffers are null, so the kernel must return at once. May be NULL. */
+    lathe_status (*rehearse)(backend_device *device, const op_launch *launch);
     /* A stream runs nothing past a gate until it is opened, which any thread may do, once. For
      * timing; NULL where one call launches a whole graph. */
     lathe_status (*gate_close)(backend_stream *stream, backend_gate **gate);

@@ -60,7 +60,8 @@ struct plan_family {
 
     /* Appends a run's operations. The call's workspace is real and 256-byte aligned, and holds
      * anything: a dependent launch must wait before it touches it. Serves any element-aligned
-     * operands, and allocates nothing. */
+     * operands, and allocates nothing. On OpenCL it also gets calls that are all zeros but for M
+     * (rehearsal.h), and its kernels must return at once when their buffers are null. */
     lathe_status (*encode)(const plan_kernel *kernel, const void *call, encoding *out);
 };
 

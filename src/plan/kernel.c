@@ -3,6 +3,7 @@
 #include "base/util.h"
 #include "core/program/program.h"
 #include "plan/choice.h"
+#include "plan/rehearsal.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -74,7 +75,9 @@ static lathe_status fill(plan_kernel *kernel) {
     builder build = {{add_program}, kernel};
     if (family->sources)
         TRY(family->sources(&kernel->task, kernel->settings.values, &build.sink));
-    return family->prepare ? family->prepare(kernel) : LATHE_OK;
+    if (family->prepare)
+        TRY(family->prepare(kernel));
+    return kernel_rehearse(kernel);
 }
 
 lathe_status kernel_create(const plan_family *family, const plan_settings *settings,

@@ -66,6 +66,7 @@ typedef struct operator_spec {
     const operand_spec *operands;
     size_t operand_count, call_size;
     operand_spec workspace;
+    size_t m_at; /* where the call has M, as an int64_t */
 
     const plan_family *const *families; /* in order of preference; ends with NULL */
     const testbed_spec *testbed;

@@ -205,13 +205,6 @@ static process_result play(void **state, const char *role, const char *first, co
                                (const char *[]){"CMOCKA_TEST_ABORT=1", first, second, NULL}});
 }
 
-#define REQUIRE_POCL(state)                                                                        \
-    do {                                                                                           \
-        const lathe_device_info *info = &((const fixture *)*(state))->info;                        \
-        if (info->kind != LATHE_KIND_CPU || !strstr(info->platform, "Portable Computing"))         \
-            skip_because("it is about PoCL's CPU device");                                         \
-    } while (0)
-
 /* Without PoCL's own handler, LLVM takes the signals later, at the first build. */
 static void the_program_keeps_its_signals(void **state) {
     assert_exit(play(state, "keep_signals", "LATHE_CACHE=off", NULL), 0);

@@ -11,6 +11,10 @@ void use_test_cache(void) {
         setenv("LATHE_CACHE_DIR", beside_tests("cache"), 1);
 }
 
+bool is_on_pocl(const fixture *f) {
+    return f->info.kind == LATHE_KIND_CPU && strstr(f->info.platform, "Portable Computing");
+}
+
 /* cmocka gives a group's functions no argument of their own. */
 static const char *group_selector;
 static lathe_backend absent_backend;

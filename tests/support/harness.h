@@ -33,6 +33,14 @@ typedef struct fixture {
     lathe_device_info info;
 } fixture;
 
+/* Skips the running test unless its fixture is on PoCL's CPU device. */
+#define REQUIRE_POCL(state)                                                                        \
+    do {                                                                                           \
+        if (!is_on_pocl(*(state)))                                                                 \
+            skip_because("it is about PoCL's CPU device");                                         \
+    } while (0)
+bool is_on_pocl(const fixture *f);
+
 /* Runs the tests on every device found, or on the one that $LATHE_DEVICE names, each with a fixture
  * in *state. A backend without a device counts as a skip, or as a failure if $LATHE_TEST_REQUIRE
  * names it or no backend has one. Returns the exit status. */

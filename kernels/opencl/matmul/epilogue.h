@@ -17,7 +17,10 @@
         ulong bias_offset, const __global char *residual_buffer, ulong residual_offset,            \
         __global char *c_buffer, ulong c_offset, long ldr, int m, float alpha, float beta
 
+// A launch without C is a rehearsal, which only makes the driver compile.
 #define MATMUL_OPERANDS                                                                            \
+    if (!c_buffer)                                                                                 \
+        return;                                                                                    \
     const __global input *const a = (const __global input *)(a_buffer + a_offset);                 \
     const __global input *const b = (const __global input *)(b_buffer + b_offset);                 \
     const __global input *const gate = (const __global input *)(gate_buffer + gate_offset);        \

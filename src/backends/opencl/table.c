@@ -17,6 +17,7 @@ const backend opencl_backend = {
     .stream_query = opencl_stream_query,
     .stream_wait = opencl_stream_wait,
     .submit = opencl_submit,
+    .rehearse = opencl_rehearse,
     .gate_close = opencl_gate_close,
     .gate_open = opencl_gate_open,
     .event_create = opencl_event_create,

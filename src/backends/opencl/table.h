@@ -19,6 +19,7 @@ lathe_status opencl_stream_synchronize(backend_stream *stream);
 lathe_status opencl_stream_query(backend_stream *stream);
 lathe_status opencl_stream_wait(backend_stream *stream, backend_event *event);
 lathe_status opencl_submit(backend_stream *stream, const op *work);
+lathe_status opencl_rehearse(backend_device *device, const op_launch *launch);
 lathe_status opencl_gate_close(backend_stream *stream, backend_gate **gate);
 lathe_status opencl_gate_open(backend_gate *gate);
 

@@ -73,6 +73,7 @@ const operator_spec matmul_spec = {
     .operand_count = COUNT_OF(operands),
     .call_size = sizeof(matmul_call),
     .workspace = {"the workspace", OPERAND_WRITTEN, AT(workspace)},
+    .m_at = offsetof(matmul_call, m),
     .families = matmul_families,
     .testbed = &matmul_testbed,
 };
