@@ -6,7 +6,7 @@ if(CMAKE_CXX_COMPILER)
   enable_language(CXX)
   add_executable(test_backends_prototypes test_prototypes.cpp)
   target_link_libraries(test_backends_prototypes PRIVATE test_support)
-  set_target_properties(test_backends_prototypes PROPERTIES CXX_STANDARD 17
+  set_target_properties(test_backends_prototypes PROPERTIES CXX_STANDARD 20
                         RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   add_test(NAME backends/prototypes COMMAND test_backends_prototypes)
 else()

@@ -36,9 +36,10 @@ namespace {
 // "int32", "*int64" or "**". Bytes count as void, and the tests of declarations compare structs.
 template <class T> std::string shape() {
     if constexpr (std::is_pointer_v<T>)
-        return "*" + shape<std::remove_pointer_t<T>>();
+        return std::string("*") + shape<std::remove_pointer_t<T>>();
     else if constexpr (std::is_scalar_v<T> && !std::is_same_v<const T, const char>)
-        return (std::is_floating_point_v<T> ? "float" : "int") + std::to_string(8 * sizeof(T));
+        return std::string(std::is_floating_point_v<T> ? "float" : "int") +
+               std::to_string(8 * sizeof(T));
     else
         return "";
 }
@@ -46,7 +47,8 @@ template <class T> std::string shape() {
 template <class Function> struct prototype;
 template <class Result, class... Parameters> struct prototype<Result(Parameters...)> {
     static std::string of(const char *name) {
-        return ((shape<Result>() + " " + name + ":") + ... + (" " + shape<Parameters>()));
+        return ((shape<Result>() + " " + name + ":") + ... +
+                (std::string(" ") + shape<Parameters>()));
     }
 };
 

@@ -132,7 +132,7 @@ __attribute__((no_sanitize("undefined"))) static void divide_in_the_program(void
     build_and_run();
 #ifdef __x86_64__
     volatile int seven = 7, zero = 0;
-    seven /= zero; /* NOLINT(clang-analyzer-core.DivideZero) */
+    assert_int_equal(seven / zero, 0); /* NOLINT(clang-analyzer-core.DivideZero) */
 #else
     raise(SIGFPE);
 #endif

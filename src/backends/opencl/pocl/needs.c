@@ -11,13 +11,14 @@
 /* In MiB: a little more than PoCL 3.1 to 7.1 take. */
 enum { START_ROOM = 320, START_ROOM_PER_CORE = 32, COMPILE_ROOM = 640, LAUNCH_ROOM = 64 };
 
-static bool is_limited(int resource) {
-    struct rlimit limit;
-    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+static bool is_limited(void) {
+    struct rlimit space, data;
+    return getrlimit(RLIMIT_AS, &space) == 0 && getrlimit(RLIMIT_DATA, &data) == 0 &&
+           (space.rlim_cur != RLIM_INFINITY || data.rlim_cur != RLIM_INFINITY);
 }
 
 static bool has_room(size_t bytes) {
-    if (!is_limited(RLIMIT_AS) && !is_limited(RLIMIT_DATA))
+    if (!is_limited())
         return true;
     void *probe = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
