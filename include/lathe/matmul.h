@@ -7,6 +7,9 @@
  * the epilogue are f32, rounded once into C. R is C unless the run names another buffer; with beta
  * 0 it is never read.
  *
+ * B and G are buffers, or weights (weights.h) in any format. A plan is made for the weights' form
+ * and shape, and runs with any weights that have them.
+ *
  * Making a plan compiles every kernel that it may need, so running it never does. It gives the same
  * bits on every run with the same M (and, on cuBLASLt, the same alignment), and may run on several
  * streams at once. Freeze the weights (buffer.h) to let it load them while the kernel before is
@@ -18,6 +21,7 @@
 #include <lathe/dtype.h>
 #include <lathe/graph.h>
 #include <lathe/plan.h>
+#include <lathe/weights.h>
 
 typedef enum lathe_layout {
     LATHE_LAYOUT_NK = 0, /* a row for each output, as checkpoints store weights */
@@ -56,7 +60,7 @@ typedef struct lathe_matmul_trial {
 typedef struct lathe_matmul_desc {
     size_t struct_size;
     int64_t m, n, k;
-    lathe_dtype dtype;     /* of A, B, G and bias */
+    lathe_dtype dtype;     /* of A and bias, and of B and G in buffers */
     lathe_dtype out_dtype; /* of C and R: `dtype` (the default) or f32 */
     lathe_layout b_layout; /* of B and G */
     lathe_activation activation;
@@ -68,6 +72,10 @@ typedef struct lathe_matmul_desc {
     /* With LATHE_MATMUL_TUNE: called for each candidate, on the thread that makes the plan. */
     void (*on_trial)(const lathe_matmul_trial *trial, void *user);
     void *user;
+    /* Weights like those that it will run with; `n` and `k` then default to theirs. The plan does
+     * not keep them. If it is gated, `weights` is a stack of G and then B, unless G is given apart.
+     */
+    lathe_weights *weights, *gate_weights;
 } lathe_matmul_desc;
 #define LATHE_MATMUL_DESC(...) LATHE_DESC(lathe_matmul_desc, __VA_ARGS__)
 
@@ -82,6 +90,8 @@ typedef struct lathe_matmul_args {
     size_t a_offset, b_offset, c_offset, bias_offset, gate_offset, residual_offset;
     lathe_buffer *workspace; /* default: one that the stream or the executable keeps */
     size_t workspace_offset; /* a multiple of 256 */
+    lathe_weights *weights, *gate_weights; /* in place of `b` and `gate`, as in the description */
+    int64_t matrix;                        /* which of their bank */
 } lathe_matmul_args;
 #define LATHE_MATMUL_ARGS(...) LATHE_DESC(lathe_matmul_args, __VA_ARGS__)
 

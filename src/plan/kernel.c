@@ -43,12 +43,8 @@ typedef struct builder {
     plan_kernel *kernel;
 } builder;
 
-static lathe_status add_program(source_sink *sink, const plan_source *source) {
-    plan_kernel *kernel = CONTAINER_OF(sink, builder, sink)->kernel;
-    if (source->slot >= PLAN_MAX_PROGRAMS || kernel->programs[source->slot].problem)
-        return FAIL(LATHE_ERROR_UNSUPPORTED, "%s is for slot %zu, but needs a free one below %d",
-                    source->path, source->slot, PLAN_MAX_PROGRAMS);
-    plan_program *added = &kernel->programs[source->slot];
+static lathe_status build_program(const plan_kernel *kernel, const plan_source *source,
+                                  plan_program *added) {
     added->problem = copy_problem(&kernel->task, source->problem);
     if (!added->problem)
         return FAIL_NO_HOST_MEMORY();
@@ -58,12 +54,24 @@ static lathe_status add_program(source_sink *sink, const plan_source *source) {
     return LATHE_OK;
 }
 
+static lathe_status add_program(source_sink *sink, const plan_source *source) {
+    plan_kernel *kernel = CONTAINER_OF(sink, builder, sink)->kernel;
+    if (source->slot >= PLAN_MAX_PROGRAMS || kernel->programs[source->slot].problem)
+        return FAIL(LATHE_ERROR_UNSUPPORTED, "%s is for slot %zu, but needs a free one below %d",
+                    source->path, source->slot, PLAN_MAX_PROGRAMS);
+    return build_program(kernel, source, &kernel->programs[source->slot]);
+}
+
+static void free_program(plan_program *it) {
+    lathe_program_release(it->program);
+    free(it->problem);
+}
+
 static void destroy(resource *self) {
     plan_kernel *kernel = CONTAINER_OF(self, plan_kernel, resource);
-    for (size_t i = 0; i < PLAN_MAX_PROGRAMS; i++) {
-        lathe_program_release(kernel->programs[i].program);
-        free(kernel->programs[i].problem);
-    }
+    for (size_t i = 0; i < PLAN_MAX_PROGRAMS; i++)
+        free_program(&kernel->programs[i]);
+    free_program(&kernel->prologue);
     free((void *)kernel->task.problem);
     free(kernel);
 }
@@ -72,6 +80,11 @@ static lathe_status fill(plan_kernel *kernel) {
     const plan_family *family = kernel->family;
     if (!kernel->task.problem)
         return FAIL_NO_HOST_MEMORY();
+    if (prologue_bytes(&kernel->task, kernel->task.band.max_m)) {
+        plan_source source;
+        TRY(kernel->task.spec->prologue->source(&kernel->task, &source));
+        TRY(build_program(kernel, &source, &kernel->prologue));
+    }
     builder build = {{add_program}, kernel};
     if (family->sources)
         TRY(family->sources(&kernel->task, kernel->settings.values, &build.sink));

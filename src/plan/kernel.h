@@ -45,6 +45,20 @@ static inline lathe_status source_add(source_sink *sink, const plan_source *sour
 lathe_status source_build(const plan_source *source, const plan_task *task, lathe_device *device,
                           lathe_program **program, lathe_kernel **entry);
 
+/* A launch that some problems need ahead of any family's, such as a gather of an operand. It takes
+ * the start of the workspace, and the family gets the rest. */
+struct prologue_spec {
+    /* For up to `m` rows: a multiple of 256, or 0 if the problem has no prologue. */
+    size_t (*workspace)(const void *problem, int64_t m);
+    lathe_status (*source)(const plan_task *task, plan_source *source);
+    /* Appends the launch, and changes the call into the one that the family is to see. */
+    void (*encode)(const plan_task *task, backend_kernel *entry, void *call, encoding *out);
+};
+
+static inline size_t prologue_bytes(const plan_task *task, int64_t m) {
+    return task->spec->prologue ? task->spec->prologue->workspace(task->problem, m) : 0;
+}
+
 typedef struct plan_program {
     lathe_program *program; /* NULL in a slot that is not in use */
     backend_kernel *entry;
@@ -58,6 +72,7 @@ typedef struct plan_kernel {
     plan_settings settings;
     size_t workspace_bytes; /* the most that any call of its band needs */
     plan_program programs[PLAN_MAX_PROGRAMS];
+    plan_program prologue;
 } plan_kernel;
 
 /* Checks the settings, and builds them. resource_release() frees the result. */

@@ -52,6 +52,7 @@ typedef struct operand_spec {
     .memory_at = offsetof(call, member)
 
 typedef struct plan_family plan_family;
+typedef struct prologue_spec prologue_spec;
 typedef struct testbed_spec testbed_spec;
 
 typedef struct operator_spec {
@@ -69,6 +70,7 @@ typedef struct operator_spec {
     size_t m_at; /* where the call has M, as an int64_t */
 
     const plan_family *const *families; /* in order of preference; ends with NULL */
+    const prologue_spec *prologue;      /* may be NULL */
     const testbed_spec *testbed;
 } operator_spec;
 

@@ -23,7 +23,7 @@ typedef struct plan_request {
     plan_pin pin;                       /* its family is NULL if none is pinned */
     bool own_kernels, tune, untuned;
     void (*on_trial)(const plan_trial *trial, const void *context);
-    const void *context;
+    const void *context; /* the operator's own, for `on_trial` and its testbed */
 } plan_request;
 
 /* Sets the pin from a kernel's name, once all else is set. NULL and "" pin nothing. */

@@ -110,11 +110,14 @@ lathe_status run_place(plan_run *run, const void *args, const operand_shape *sha
 
 static lathe_status encode(const encoder *self, op_memory scratch, encoding *out) {
     const plan_kernel *kernel = self->context;
-    if (!self->scratch_size)
+    if (!self->scratch_size && !kernel->prologue.entry)
         return kernel->family->encode(kernel, self->state, out);
     _Alignas(max_align_t) unsigned char call[PLAN_MAX_CALL_BYTES];
     memcpy(call, self->state, self->state_size);
-    memcpy(call + kernel->task.spec->workspace.memory_at, &scratch, sizeof scratch);
+    if (self->scratch_size)
+        memcpy(call + kernel->task.spec->workspace.memory_at, &scratch, sizeof scratch);
+    if (kernel->prologue.entry)
+        kernel->task.spec->prologue->encode(&kernel->task, kernel->prologue.entry, call, out);
     return kernel->family->encode(kernel, call, out);
 }
 
@@ -126,12 +129,14 @@ lathe_status run_finish(plan_run *run, const void *call) {
         return FAIL(LATHE_ERROR_UNSUPPORTED,
                     "%s: kernel %s asks for %zu bytes of workspace, but declared only %zu",
                     run->caller, run->band->name, needed, kernel->workspace_bytes);
+    const size_t ahead =
+        kernel->prologue.entry ? prologue_bytes(&kernel->task, run->band->rows.max_m) : 0;
     run->uses[run->count] = (command_use){&run->plan->resource, ACCESS_ANY};
     run->command.encoder = (encoder){.encode = encode,
                                      .context = kernel,
                                      .state = call,
                                      .state_size = kernel->task.spec->call_size,
-                                     .scratch_size = run->has_workspace ? 0 : needed};
+                                     .scratch_size = run->has_workspace ? 0 : ahead + needed};
     run->command.name = run->band->name;
     run->command.owner = &run->plan->resource;
     run->command.uses = run->uses;

@@ -14,11 +14,13 @@ static lathe_status make(testbed *bed, lathe_device *device) {
     return bed->task.spec->testbed->make(bed);
 }
 
-lathe_status testbed_create(lathe_device *device, const plan_task *task, testbed **bed) {
+lathe_status testbed_create(lathe_device *device, const plan_task *task, const void *context,
+                            testbed **bed) {
     testbed *made = calloc(1, task->spec->testbed->size);
     if (!made)
         return FAIL_NO_HOST_MEMORY();
     made->task = *task;
+    made->context = context;
     made->copies = 1;
     const lathe_status status = make(made, device);
     if (status != LATHE_OK) {

@@ -7,7 +7,8 @@
 #include <lathe/buffer.h>
 
 typedef struct testbed {
-    plan_task task; /* it runs the band's largest M */
+    plan_task task;      /* it runs the band's largest M */
+    const void *context; /* the request's */
     lathe_stream *stream;
     lathe_pool *pool; /* of its own, so that the memory goes back to the driver */
     uint64_t copies;  /* of the weights */
@@ -26,8 +27,9 @@ struct testbed_spec {
     lathe_status (*verify)(testbed *bed, operator_plan *plan, bool *right);
 };
 
-/* The task's problem must outlive it. */
-lathe_status testbed_create(lathe_device *device, const plan_task *task, testbed **bed);
+/* The task's problem and the context must outlive it. */
+lathe_status testbed_create(lathe_device *device, const plan_task *task, const void *context,
+                            testbed **bed);
 
 /* Takes NULL. */
 void testbed_destroy(testbed *bed);

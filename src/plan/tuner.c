@@ -167,7 +167,7 @@ static lathe_status hold(contest *all, plan_choice *winner) {
     all->contenders = calloc(all->count + 1, sizeof *all->contenders);
     if (!all->contenders)
         return FAIL_NO_HOST_MEMORY();
-    TRY(testbed_create(all->request->device, &task, &all->bed));
+    TRY(testbed_create(all->request->device, &task, all->request->context, &all->bed));
     build_all(all);
     TRY(time_all(all));
     report(all);

@@ -56,16 +56,18 @@ lathe_status weights_check_matrix(const lathe_weights *weights, int64_t matrix,
     return LATHE_OK;
 }
 
+const char *const form_code_names[] = {"plain", "f32",  "f16",  "bf16", "uint",
+                                       "e2m1",  "int8", "e4m3", NULL};
+const char *const form_scale_names[] = {"none", "f32",  "f16",  "bf16", "block",
+                                        "e8m0", "e4m3", "q4_k", "q6_k", NULL};
+
 void form_describe(weights_form form, bool act_order, char name[FORM_NAME_SIZE]) {
-    static const char *const codes[] = {"", "f32", "f16", "bf16", "uint", "e2m1", "int8", "e4m3"};
-    static const char *const scales[] = {"",     "f32",  "f16",  "bf16", "block",
-                                         "e8m0", "e4m3", "q4_k", "q6_k"};
     char bits[12] = "", groups[24] = "";
     if (form.codes == CODES_UNSIGNED)
         snprintf(bits, sizeof bits, "%d", form.bits);
     if (form.scales != SCALES_NONE)
-        snprintf(groups, sizeof groups, " g%d %s", form.group, scales[form.scales]);
-    snprintf(name, FORM_NAME_SIZE, "%s%s%s%s%s%s", codes[form.codes], bits, groups,
+        snprintf(groups, sizeof groups, " g%d %s", form.group, form_scale_names[form.scales]);
+    snprintf(name, FORM_NAME_SIZE, "%s%s%s%s%s%s", form_code_names[form.codes], bits, groups,
              form.zeros ? " zeros" : "", form.row_scales ? " row-scales" : "",
              act_order ? " act-order" : "");
 }

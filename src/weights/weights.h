@@ -40,4 +40,7 @@ packed_matrix weights_matrix(const lathe_weights *weights, int64_t matrix);
 /* Refuses a matrix that the bank does not have. */
 lathe_status weights_check_matrix(const lathe_weights *weights, int64_t matrix, const char *caller);
 
+/* For each CODES_* and SCALES_*; they end with NULL. */
+extern const char *const form_code_names[], *const form_scale_names[];
+
 void form_describe(weights_form form, bool act_order, char name[FORM_NAME_SIZE]);

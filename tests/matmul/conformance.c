@@ -1,27 +1,10 @@
 #include "conformance.h"
 
 #include "base/util.h"
-#include "contenders.h"
-#include "operands.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-/* N and K are multiples of this, and of nothing larger. */
-enum { RAGGED = 1, EIGHTS = 8, TILES = 128 };
-
-typedef enum stride_style { PACKED, ALIGNED, ODD } stride_style;
-
-typedef struct style {
-    lathe_dtype dtype, out_dtype;
-    lathe_layout layout;
-    int64_t multiple;
-    stride_style strides;
-    lathe_activation activation;
-    uint64_t flags;
-    int64_t most_n, most_k; /* 0 for the scale's */
-} style;
 
 #define NK LATHE_LAYOUT_NK
 #define KN LATHE_LAYOUT_KN
@@ -91,8 +74,8 @@ static int64_t random_stride(uint64_t *seed, int64_t row, stride_style strides) 
     return strides == ODD ? aligned + 1 : aligned;
 }
 
-static lathe_matmul_desc random_problem(uint64_t *seed, const style *s, test_scale scale,
-                                        suite_part part, size_t turn) {
+lathe_matmul_desc random_problem(uint64_t *seed, const style *s, test_scale scale, suite_part part,
+                                 size_t turn) {
     static const int64_t most_n[] = {200, 400, 4500}, most_k[] = {400, 2400, 3000};
     static const int64_t bands[PART_COUNT][5][2] = {
         {{9, 16}, {1, 1}, {5, 8}, {3, 4}, {2, 2}},
@@ -165,6 +148,18 @@ static bool run_contender(operands *ops, const contender *it, uint64_t *seed) {
     return true;
 }
 
+size_t run_contenders(operands *ops, const contenders *all, uint64_t *seed) {
+    size_t failures = 0;
+    print_problem(&ops->ref.desc);
+    for (const contender *it = all->list; it < all->list + all->count; it++) {
+        const bool right = run_contender(ops, it, seed);
+        print_message("  %s %s%s\n", right ? "right:" : "WRONG:", it->info.kernel,
+                      *it->pin ? "" : " (the default)");
+        failures += !right;
+    }
+    return failures;
+}
+
 void run_pinned(const fixture *f, const lathe_matmul_desc *desc) {
     contender it = {.info.struct_size = sizeof it.info};
     snprintf(it.pin, sizeof it.pin, "%s", desc->kernel);
@@ -220,13 +215,8 @@ void run_conformance(const fixture *f, suite_part part) {
             continue;
         operands ops;
         operands_create(f, &desc, seed, &ops);
-        print_problem(&desc);
-        for (const contender *it = all.list; it < all.list + all.count; it++, plans++) {
-            const bool right = run_contender(&ops, it, &seed);
-            print_message("  %s %s%s\n", right ? "right:" : "WRONG:", it->info.kernel,
-                          *it->pin ? "" : " (the default)");
-            failures += !right;
-        }
+        plans += all.count;
+        failures += run_contenders(&ops, &all, &seed);
         operands_release(&ops);
         contenders_release(&all);
     }

@@ -46,6 +46,10 @@ void print_problem(const lathe_matmul_desc *d) {
                   (long long)d->ldb, (long long)d->ldc, (long long)d->ldr, d->activation,
                   d->flags & LATHE_MATMUL_BIAS ? ", bias" : "",
                   d->flags & LATHE_MATMUL_GATED ? ", gated" : "");
+    lathe_weights_info info = {.struct_size = sizeof info};
+    if (d->weights && lathe_weights_get_info(d->weights, &info) == LATHE_OK)
+        print_message("  on %s weights, \"%s\"%s\n", lathe_weights_format_name(info.format),
+                      info.form, d->gate_weights ? ", with the gate apart" : "");
 }
 
 static void add(contenders *all, const char *pin) {

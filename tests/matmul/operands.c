@@ -96,11 +96,11 @@ void operands_create(const fixture *f, const lathe_matmul_desc *desc, uint64_t s
     upload_both(f, &(matrix){ref->a, d->m, d->k, d->lda, d->dtype, false}, ops->a);
     upload_both(f, &(matrix){ref->bias, 1, d->n, d->n, d->dtype, false}, ops->bias);
     upload_both(f, &residual, ops->residual);
-    if (ref->gate) {
+    if (ref->gate && !d->weights) {
         upload(f, weights, 2, false, (placed *[]){&ops->gate[0], &ops->b[0]});
         upload(f, &weights[0], 1, true, (placed *[]){&ops->gate[1]});
         upload(f, &weights[1], 1, true, (placed *[]){&ops->b[1]});
-    } else {
+    } else if (!d->weights) {
         upload_both(f, &weights[1], ops->b);
     }
 
@@ -166,12 +166,14 @@ static void set_operands(run *it) {
     const placed gate = ops->gate[!!(off & OFF_GATE)], bias = ops->bias[!!(off & OFF_BIAS)];
     const placed residual =
         it->how->separate_residual ? ops->residual[!!(off & OFF_RESIDUAL)] : (placed){0};
-    it->args = *LATHE_MATMUL_ARGS(.a = a.buffer, .b = b.buffer, .c = ops->c[0], .bias = bias.buffer,
-                                  .gate = gate.buffer, .residual = residual.buffer, .m = it->args.m,
-                                  .a_offset = a.offset, .b_offset = b.offset,
-                                  .c_offset = start_of(ops->ref.desc.out_dtype, off & OFF_C),
-                                  .bias_offset = bias.offset, .gate_offset = gate.offset,
-                                  .residual_offset = residual.offset);
+    it->args =
+        *LATHE_MATMUL_ARGS(.a = a.buffer, .b = b.buffer, .c = ops->c[0], .bias = bias.buffer,
+                           .gate = gate.buffer, .residual = residual.buffer, .m = it->args.m,
+                           .a_offset = a.offset, .b_offset = b.offset,
+                           .c_offset = start_of(ops->ref.desc.out_dtype, off & OFF_C),
+                           .bias_offset = bias.offset, .gate_offset = gate.offset,
+                           .residual_offset = residual.offset, .weights = ops->ref.desc.weights,
+                           .gate_weights = ops->ref.desc.gate_weights, .matrix = ops->matrix);
     lathe_buffer *const weights[] = {b.buffer, gate.buffer};
     for (size_t i = 0; i < COUNT_OF(weights) && weights[i]; i++)
         if (lathe_buffer_is_frozen(weights[i]) == it->how->mutable_weights)

@@ -15,6 +15,7 @@ typedef struct operands {
     /* Aligned, and an odd number of elements off. The aligned gate is the other half of B's buffer.
      */
     placed a[2], b[2], gate[2], bias[2], residual[2];
+    int64_t matrix; /* of the description's weights, if it has any; they replace `b` and `gate` */
     lathe_buffer *c[2]; /* one for each stream */
     lathe_stream *second_stream;
     size_t c_bytes;

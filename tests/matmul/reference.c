@@ -53,15 +53,24 @@ void reference_release(reference *ref) {
     free(ref->known);
 }
 
-/* Tensor cores truncate as they add, so their error grows faster than rounding's would. */
-static estimate dot(const float *x, const float *y, int64_t length) {
-    double sum = 0, size = 0;
+static double half_ulp_of(lathe_dtype dtype) {
+    return dtype == LATHE_BF16 ? 0x1p-8 : dtype == LATHE_F16 ? 0x1p-11 : 0;
+}
+
+/* Tensor cores truncate as they add, so their error grows faster than rounding's would. The
+ * roundings of weights are random, and add up as such. */
+static estimate dot(const reference *ref, const float *x, const float *y) {
+    const int64_t length = ref->desc.k;
+    double sum = 0, size = 0, squares = 0;
     for (int64_t i = 0; i < length; i++) {
         const double product = (double)x[i] * y[i];
         sum += product;
         size += fabs(product);
+        squares += product * product;
     }
-    return (estimate){sum, size * 0x1p-24 * (8 + sqrt((double)length))};
+    const double weights =
+        ref->rounds_weights ? 5 * half_ulp_of(ref->desc.dtype) * sqrt(squares) : 0;
+    return (estimate){sum, size * 0x1p-24 * (8 + sqrt((double)length)) + weights};
 }
 
 static estimate activate(lathe_activation activation, estimate in) {
@@ -89,9 +98,9 @@ expectation reference_expect(reference *ref, int64_t row, int64_t column, float 
     const lathe_matmul_desc *d = &ref->desc;
     dot_products *dots = &ref->known[row * d->n + column];
     if (!dots->done) {
-        dots->b = dot(ref->a + row * d->k, ref->b + column * d->k, d->k);
+        dots->b = dot(ref, ref->a + row * d->k, ref->b + column * d->k);
         if (ref->gate)
-            dots->gate = dot(ref->a + row * d->k, ref->gate + column * d->k, d->k);
+            dots->gate = dot(ref, ref->a + row * d->k, ref->gate + column * d->k);
         dots->done = true;
     }
 
@@ -110,9 +119,7 @@ expectation reference_expect(reference *ref, int64_t row, int64_t column, float 
     const double value = y.value + added;
     const double error = y.error + 0x1p-22 * (fabs(y.value) + fabs(added));
 
-    const double half_ulp = d->out_dtype == LATHE_BF16  ? 0x1p-8
-                            : d->out_dtype == LATHE_F16 ? 0x1p-11
-                                                        : 0;
+    const double half_ulp = half_ulp_of(d->out_dtype);
     const double subnormal = d->out_dtype == LATHE_F16 ? 0x1p-25 : 1e-30;
     /* Some of cuBLASLt's algorithms round the sum before they add the bias or the residual. */
     const double early = (ref->bias ? fabs(value - bias) : 0) + (beta != 0 ? fabs(y.value) : 0);

@@ -7,6 +7,7 @@ typedef struct reference {
     lathe_matmul_desc desc; /* with its defaults filled in */
     /* Packed, and exact in their types. The weights have a row for each output in either layout. */
     float *a, *b, *gate, *bias, *residual;
+    bool rounds_weights;        /* a kernel may round each one to A's type, as tensor cores need */
     struct dot_products *known; /* for each element of C, once it was asked for */
 } reference;
 

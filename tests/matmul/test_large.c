@@ -115,7 +115,7 @@ static void matrices_may_have_over_2_to_the_31_elements(void **state) {
                                         .out_dtype = LATHE_BF16};
         const plan_task task = matmul_task(&f->info, &problem, (plan_band){m, m});
         testbed *bed;
-        assert_ok(testbed_create(f->device, &task, &bed));
+        assert_ok(testbed_create(f->device, &task, NULL, &bed));
         contenders all;
         contenders_create(f, &desc, (lineup){0}, &all);
         failures += all.failures;

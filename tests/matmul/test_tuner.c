@@ -385,7 +385,7 @@ static void the_tuner_knows_every_epilogue(void **state) {
                     .flags = activation % 2 ? LATHE_MATMUL_BIAS : LATHE_MATMUL_GATED),
             &plan));
         testbed *bed;
-        assert_ok(testbed_create(f->device, &matmul_plan(plan)->task, &bed));
+        assert_ok(testbed_create(f->device, &matmul_plan(plan)->task, NULL, &bed));
         bool right;
         assert_ok(matmul_testbed.verify(bed, matmul_plan(plan), &right));
         if (!right)

@@ -1,1 +1,1 @@
-lathe_add_tests()
+lathe_add_tests(matmul_helpers)

@@ -1,7 +1,5 @@
 /* The tensor-core order, spelled out as the fragment layouts of the PTX manual give it. */
-#include "base/util.h"
 #include "support/harness.h"
-#include "weights/packer.h"
 #include "weights/weights.h"
 
 static void assert_place(bit_place got, unsigned word, unsigned shift) {
@@ -40,25 +38,10 @@ static void a_lane_has_its_scales_side_by_side(void **state) {
     }
 }
 
-static void the_kernels_compile_for_old_and_new_cards(void **state) {
-    (void)state;
-    use_test_cache();
-    static const char *const targets[] = {"sm_75", "sm_90"};
-    for (size_t i = 0; i < COUNT_OF(targets); i++) {
-        lathe_program *program;
-        const lathe_status status = packer_build(NULL, targets[i], &program);
-        if (status == LATHE_ERROR_UNSUPPORTED)
-            skip_because("%s", lathe_last_error());
-        assert_ok(status);
-        lathe_program_release(program);
-    }
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_lane_has_its_own_fragments),
         cmocka_unit_test(a_lane_has_its_scales_side_by_side),
-        cmocka_unit_test(the_kernels_compile_for_old_and_new_cards),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,12 +2,16 @@
  *
  * A source gets the defines N, K, LDA, LDB and LDC (plain literals, so widen before multiplying),
  * IN_TYPE and OUT_TYPE (lathe_dtype's numbers), ACTIVATION (lathe_activation's), and B_KN, HAS_BIAS
- * and GATED (0 or 1). */
+ * and GATED (0 or 1). With packed weights, W_CODES, W_BITS, W_SCALES, W_GROUP, W_ZEROS,
+ * W_ROW_SCALES and W_ORDER are their form (formats/layout.h); W_CODES is 0 for a plain matrix of
+ * A's type. */
 #pragma once
 
 #include "plan/family.h"
 
 #include <lathe/matmul.h>
+
+#include "formats/layout.h"
 
 typedef struct matmul_problem {
     int64_t n, k;
@@ -16,6 +20,13 @@ typedef struct matmul_problem {
     lathe_layout b_layout;
     lathe_activation activation;
     bool bias, gated;
+    weights_form form; /* zeros if B is a plain matrix of `dtype` */
+    /* Of the rows in B's first strip, how many are the gate's. Not 0 only if they are one stack and
+     * 16 does not divide N. */
+    int32_t up_shift;
+    /* Under act-order, the caller's lda: families get a sorted copy of A, and `lda` is that one's.
+     */
+    int64_t gather_lda;
 } matmul_problem;
 
 /* The problem's fields, for a family's `supports`. */
@@ -32,12 +43,29 @@ enum {
     MATMUL_ACTIVATION,
     MATMUL_BIAS,
     MATMUL_GATED,
+    MATMUL_CODES,
+    MATMUL_BITS,
+    MATMUL_SCALES,
+    MATMUL_GROUP,
+    MATMUL_ZEROS,
+    MATMUL_ROW_SCALES,
+    MATMUL_ORDER,
+    MATMUL_UP_SHIFT,
+    MATMUL_GATHER_LDA,
 };
 
 /* These never grow: a new value is for each family to add. */
 #define SUPPORTS_HALVES (SUPPORTS(LATHE_F16) | SUPPORTS(LATHE_BF16))
 #define SUPPORTS_FLOATS (SUPPORTS(LATHE_F32) | SUPPORTS_HALVES)
 #define SUPPORTS_NK_AND_KN (SUPPORTS(LATHE_LAYOUT_NK) | SUPPORTS(LATHE_LAYOUT_KN))
+
+#define SUPPORTS_QUANTISED                                                                         \
+    (SUPPORTS(CODES_UNSIGNED) | SUPPORTS(CODES_E2M1) | SUPPORTS(CODES_INT8) | SUPPORTS(CODES_E4M3))
+
+/* Every header of formats/layout.h, and row scales. */
+#define MATMUL_EVERY_SCALE                                                                         \
+    [MATMUL_SCALES] = SUPPORTS(SCALES_Q6_K + 1) - 1, [MATMUL_ZEROS] = SUPPORTS_EITHER,             \
+    [MATMUL_ROW_SCALES] = SUPPORTS_EITHER
 
 /* All that the epilogue headers of kernels/cuda and kernels/opencl do. */
 #define MATMUL_FUSED_EPILOGUE                                                                      \
@@ -49,7 +77,9 @@ enum {
 
 /* Operands that are not in use have a NULL handle. */
 typedef struct matmul_call {
-    op_memory a, b, gate, bias, c;
+    op_memory a, b, gate, bias, c; /* packed weights start at the strip that has their first row */
+    op_memory b_row_scales, gate_row_scales; /* from that row's on, in the same allocations */
+    op_memory columns;                       /* for the gather */
     op_memory residual; /* C if the caller named none; not in use when beta is 0 */
     op_memory workspace;
     int64_t m;

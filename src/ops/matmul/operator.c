@@ -1,5 +1,6 @@
 /* The matmul's tables. */
 #include "base/util.h"
+#include "ops/matmul/packed/operands.h"
 #include "ops/matmul/plan.h"
 
 #include <stdio.h>
@@ -28,12 +29,24 @@ static const problem_field fields[] = {
     [MATMUL_ACTIVATION] = {FIELD(activation, "ACTIVATION"), .value_names = activations},
     [MATMUL_BIAS] = {FIELD(bias, "HAS_BIAS"), .value_names = answers},
     [MATMUL_GATED] = {FIELD(gated, "GATED"), .value_names = answers},
+    [MATMUL_CODES] = {FIELD(form.codes, "W_CODES"), .value_names = form_code_names},
+    [MATMUL_BITS] = {FIELD(form.bits, "W_BITS"), .universal = true},
+    [MATMUL_SCALES] = {FIELD(form.scales, "W_SCALES"), .value_names = form_scale_names},
+    [MATMUL_GROUP] = {FIELD(form.group, "W_GROUP"), .universal = true},
+    [MATMUL_ZEROS] = {FIELD(form.zeros, "W_ZEROS"), .value_names = answers},
+    [MATMUL_ROW_SCALES] = {FIELD(form.row_scales, "W_ROW_SCALES"), .value_names = answers},
+    [MATMUL_ORDER] = {FIELD(form.order, "W_ORDER")},
+    [MATMUL_UP_SHIFT] = {FIELD(up_shift, "UP_SHIFT")},
+    [MATMUL_GATHER_LDA] = {FIELD(gather_lda, "GATHER_LDA"), .universal = true},
 };
 
 static void describe(const void *problem, int64_t m, char *out, size_t size) {
     const matmul_problem *p = problem;
-    snprintf(out, size, "%lldx%lldx%lld in %s", (long long)m, (long long)p->n, (long long)p->k,
-             lathe_dtype_name(p->dtype));
+    char form[FORM_NAME_SIZE] = "";
+    if (p->form.codes)
+        form_describe(p->form, p->gather_lda, form);
+    snprintf(out, size, "%lldx%lldx%lld in %s%s%s", (long long)m, (long long)p->n, (long long)p->k,
+             lathe_dtype_name(p->dtype), *form ? " with weights of the form " : "", form);
 }
 
 enum { A, B, C, GATE, BIAS, RESIDUAL };
@@ -54,10 +67,10 @@ void matmul_shapes(const matmul_problem *p, int64_t m, bool has_residual,
     const size_t in = lathe_dtype_size(p->dtype), out = lathe_dtype_size(p->out_dtype);
     const bool kn = p->b_layout == LATHE_LAYOUT_KN;
     const int64_t b_rows = kn ? p->k : p->n, b_columns = kn ? p->n : p->k;
-    shapes[A] = (operand_shape){m, p->k, p->lda, in};
-    shapes[B] = (operand_shape){b_rows, b_columns, p->ldb, in};
+    shapes[A] = (operand_shape){m, p->k, p->gather_lda ? p->gather_lda : p->lda, in};
+    shapes[B] = p->form.codes ? weights_shape(p) : (operand_shape){b_rows, b_columns, p->ldb, in};
     shapes[C] = (operand_shape){m, p->n, p->ldc, out};
-    shapes[GATE] = (operand_shape){b_rows, b_columns, p->ldb, p->gated ? in : 0};
+    shapes[GATE] = p->gated ? shapes[B] : (operand_shape){0};
     shapes[BIAS] = (operand_shape){1, p->n, p->n, p->bias ? in : 0};
     shapes[RESIDUAL] = (operand_shape){m, p->n, p->ldr, has_residual ? out : 0};
 }
@@ -75,5 +88,6 @@ const operator_spec matmul_spec = {
     .workspace = {"the workspace", OPERAND_WRITTEN, AT(workspace)},
     .m_at = offsetof(matmul_call, m),
     .families = matmul_families,
+    .prologue = &matmul_gather,
     .testbed = &matmul_testbed,
 };

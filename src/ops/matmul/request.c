@@ -1,5 +1,6 @@
 /* A caller's description of a matmul, checked. */
 #include "core/device/device.h"
+#include "ops/matmul/packed/operands.h"
 #include "ops/matmul/plan.h"
 
 #define REFUSE(format, ...) FAIL(LATHE_ERROR_INVALID, "lathe_matmul_create: " format, __VA_ARGS__)
@@ -85,7 +86,10 @@ lathe_status matmul_read_request(lathe_device *device, const lathe_matmul_desc *
     const plan_band range = {desc->min_m ? desc->min_m : desc->m, desc->m};
     TRY(check_size("m", range.max_m, INT32_MAX));
     TRY(check_size("min_m", range.min_m, range.max_m));
-    TRY(read_problem(desc, problem));
+    lathe_matmul_desc shaped = *desc;
+    weights_default_shape(&shaped);
+    TRY(read_problem(&shaped, problem));
+    TRY(weights_into_problem(device, desc, problem));
     *request = (plan_request){.caller = "lathe_matmul_create",
                               .device = device,
                               .task = matmul_task(device->info, problem, range),

@@ -2,6 +2,7 @@
 #include "base/sized.h"
 #include "core/graph/graph.h"
 #include "core/stream/stream.h"
+#include "ops/matmul/packed/operands.h"
 #include "ops/matmul/plan.h"
 
 typedef struct matmul_run {
@@ -16,6 +17,7 @@ static lathe_status prepare(matmul_run *run, lathe_matmul *plan, const lathe_mat
     TRY(run_begin(&run->base, matmul_plan(plan), &args.m, may_load_early, caller));
 
     const matmul_problem *problem = matmul_plan(plan)->task.problem;
+    TRY(weights_into_args(problem, &args, caller));
     const bool has_residual = args.residual && beta != 0;
     operand_shape shapes[MATMUL_OPERANDS];
     matmul_shapes(problem, args.m, has_residual, shapes);
@@ -25,6 +27,7 @@ static lathe_status prepare(matmul_run *run, lathe_matmul *plan, const lathe_mat
                           .alpha = alpha,
                           .beta = beta};
     TRY(run_place(&run->base, &args, shapes, call));
+    weights_into_call(problem, &args, call);
     if (!has_residual && beta != 0)
         call->residual = call->c;
     call->weights_frozen = run->base.weights_frozen;

@@ -1,5 +1,6 @@
 /* The matmul's operands for the tuner. */
 #include "base/util.h"
+#include "ops/matmul/packed/bank.h"
 #include "ops/matmul/plan.h"
 
 #include <stdlib.h>
@@ -16,12 +17,14 @@ typedef struct matmul_bed {
     testbed base;
     float alpha; /* brings the sums to about 1, where the activations bend */
     lathe_buffer *a, *weights, *c;
+    tuning_bank bank; /* in place of `weights`, if they are packed */
     size_t matrix_bytes, copy_bytes, bias_offset;
 
     float pattern[PATTERN_LENGTH];
     unsigned char encoded[PATTERN_LENGTH * sizeof(float)];
     int64_t rows[SAMPLED_ROWS], columns[SAMPLED_ROWS][SAMPLED_COLUMNS];
-    double expected[SAMPLED_ROWS][SAMPLED_COLUMNS];
+    double sums[2][SAMPLED_ROWS][SAMPLED_COLUMNS]; /* with B, and with the gate */
+    float *weight_rows;                            /* of the bank, for one row's sampled columns */
     void *row_read;
     float *row;
 } matmul_bed;
@@ -67,22 +70,44 @@ static double element(const matmul_bed *bed, size_t byte_offset, int64_t index) 
     return bed->pattern[(first + (size_t)index) % PATTERN_LENGTH];
 }
 
-static double product(const matmul_bed *bed, size_t weights_offset, int64_t row, int64_t column) {
-    const matmul_problem *p = problem_of(bed);
-    const bool kn = p->b_layout == LATHE_LAYOUT_KN;
-    double sum = 0;
-    for (int64_t k = 0; k < p->k; k++)
-        sum += element(bed, ALIGNMENT, row * p->lda + k) *
-               element(bed, weights_offset, kn ? k * p->ldb + column : column * p->ldb + k);
-    return bed->alpha * sum;
+static int64_t lda_of(const matmul_problem *p) {
+    return p->gather_lda ? p->gather_lda : p->lda;
 }
 
-static double expect(const matmul_bed *bed, int64_t row, int64_t column) {
+/* Fills the sums of one sampled row with B or with the gate. */
+static lathe_status add_up(matmul_bed *bed, size_t index, bool gate) {
     const matmul_problem *p = problem_of(bed);
-    const double plain = product(bed, 0, row, column);
+    const bool kn = p->b_layout == LATHE_LAYOUT_KN;
+    if (p->form.codes)
+        TRY(bank_read_rows(&bed->base, &bed->bank, gate, bed->columns[index], bed->weight_rows));
+    for (int64_t j = 0; j < SAMPLED_COLUMNS; j++) {
+        const int64_t column = bed->columns[index][j];
+        for (int64_t k = 0; k < p->k; k++)
+            bed->sums[gate][index][j] +=
+                element(bed, ALIGNMENT, bed->rows[index] * lda_of(p) + k) *
+                (p->form.codes ? bed->weight_rows[j * p->k + k]
+                               : element(bed, gate ? bed->matrix_bytes : 0,
+                                         kn ? k * p->ldb + column : column * p->ldb + k));
+    }
+    return LATHE_OK;
+}
+
+/* A caller's weights may be of any size, so it comes from the sums themselves. */
+static float choose_alpha(const matmul_bed *bed) {
+    double mean = 0;
+    for (size_t i = 0; i < SAMPLED_ROWS * SAMPLED_COLUMNS; i++)
+        mean += magnitude(bed->sums[0][i / SAMPLED_COLUMNS][i % SAMPLED_COLUMNS]) /
+                (SAMPLED_ROWS * SAMPLED_COLUMNS);
+    return mean > 1e-30 ? (float)(0.75 / mean) : 1;
+}
+
+static double expect(const matmul_bed *bed, size_t index, size_t j) {
+    const matmul_problem *p = problem_of(bed);
+    const double plain = bed->alpha * bed->sums[0][index][j];
     if (p->gated)
-        return activate(p->activation, product(bed, bed->matrix_bytes, row, column)) * plain;
-    return activate(p->activation, plain + (p->bias ? element(bed, bed->bias_offset, column) : 0));
+        return activate(p->activation, bed->alpha * bed->sums[1][index][j]) * plain;
+    return activate(p->activation,
+                    plain + (p->bias ? element(bed, bed->bias_offset, bed->columns[index][j]) : 0));
 }
 
 /* The edges first, since they are where kernels go wrong. */
@@ -97,16 +122,14 @@ static lathe_status make_answers(matmul_bed *bed) {
         bed->pattern[i] = (float)testbed_random(&random) * 0x1p-31F - 1;
     TRY(lathe_dtype_convert(bed->encoded, p->dtype, bed->pattern, LATHE_F32, PATTERN_LENGTH));
     TRY(lathe_dtype_convert(bed->pattern, LATHE_F32, bed->encoded, p->dtype, PATTERN_LENGTH));
-    bed->alpha = 2;
-    for (int64_t k = p->k; k >= 4; k /= 4)
-        bed->alpha /= 2;
     for (size_t i = 0; i < SAMPLED_ROWS; i++) {
         bed->rows[i] = sample(&random, i, bed->base.task.band.max_m);
-        for (size_t j = 0; j < SAMPLED_COLUMNS; j++) {
+        for (size_t j = 0; j < SAMPLED_COLUMNS; j++)
             bed->columns[i][j] = sample(&random, j, p->n);
-            bed->expected[i][j] = expect(bed, bed->rows[i], bed->columns[i][j]);
-        }
+        for (int gate = 0; gate <= p->gated; gate++)
+            TRY(add_up(bed, i, gate));
     }
+    bed->alpha = choose_alpha(bed);
     return LATHE_OK;
 }
 
@@ -121,24 +144,32 @@ static lathe_status make(testbed *base) {
     const int64_t m = base->task.band.max_m;
     bed->matrix_bytes = bytes_of(p->b_layout == LATHE_LAYOUT_KN ? p->k : p->n, p->ldb, p->dtype);
     bed->copy_bytes = MIN(bed->matrix_bytes, SIZE_MAX / 2) << p->gated;
-    bed->bias_offset = ALIGNMENT + bytes_of(m, p->lda, p->dtype);
+    bed->bias_offset = ALIGNMENT + bytes_of(m, lda_of(p), p->dtype);
     TRY(testbed_allocate(base, bed->bias_offset + bytes_of(1, p->n, p->dtype), &bed->a));
     TRY(testbed_allocate(base, bytes_of(m, p->ldc, p->out_dtype), &bed->c));
-    TRY(testbed_allocate_copies(base, bed->copy_bytes, &bed->weights));
+    if (p->form.codes)
+        TRY(bank_make(base, base->context, SAMPLED_COLUMNS, &bed->bank));
+    else
+        TRY(testbed_allocate_copies(base, bed->copy_bytes, &bed->weights));
 
     bed->row = malloc((size_t)p->n * sizeof *bed->row);
     bed->row_read = malloc((size_t)p->n * lathe_dtype_size(p->out_dtype));
-    if (!bed->row || !bed->row_read)
+    bed->weight_rows = malloc((p->form.codes ? (size_t)p->k : 1) * SAMPLED_COLUMNS * sizeof(float));
+    if (!bed->row || !bed->row_read || !bed->weight_rows)
         return FAIL_NO_HOST_MEMORY();
     TRY(make_answers(bed));
     const size_t pattern_bytes = PATTERN_LENGTH * lathe_dtype_size(p->dtype);
     TRY(testbed_repeat(base, bed->a, bed->encoded, pattern_bytes));
+    if (p->form.codes)
+        return LATHE_OK;
     TRY(testbed_repeat(base, bed->weights, bed->encoded, pattern_bytes));
     return lathe_buffer_freeze(bed->weights);
 }
 
 static void release(testbed *base) {
     matmul_bed *bed = (matmul_bed *)base;
+    bank_release(&bed->bank);
+    free(bed->weight_rows);
     free(bed->row);
     free(bed->row_read);
 }
@@ -146,15 +177,23 @@ static void release(testbed *base) {
 static lathe_status run(const testbed *base, operator_plan *plan, lathe_stream *stream,
                         uint64_t copy) {
     const matmul_bed *bed = (const matmul_bed *)base;
-    const size_t start = copy * bed->copy_bytes;
-    return lathe_matmul_run(matmul_handle(plan), stream,
-                            LATHE_MATMUL_ARGS(.a = bed->a, .b = bed->weights, .c = bed->c,
-                                              .bias = problem_of(bed)->bias ? bed->a : NULL,
-                                              .gate = problem_of(bed)->gated ? bed->weights : NULL,
-                                              .a_offset = ALIGNMENT, .b_offset = start,
-                                              .bias_offset = bed->bias_offset,
-                                              .gate_offset = start + bed->matrix_bytes),
-                            bed->alpha, 0);
+    const matmul_problem *p = problem_of(bed);
+    lathe_matmul_args args =
+        *LATHE_MATMUL_ARGS(.a = bed->a, .c = bed->c, .bias = p->bias ? bed->a : NULL,
+                           .a_offset = ALIGNMENT, .bias_offset = bed->bias_offset);
+    if (p->form.codes) {
+        bank_set_args(&bed->bank, copy, &args);
+    } else {
+        args.b = bed->weights;
+        args.b_offset = copy * bed->copy_bytes;
+        args.gate = p->gated ? bed->weights : NULL;
+        args.gate_offset = args.b_offset + bed->matrix_bytes;
+    }
+    return lathe_matmul_run(matmul_handle(plan), stream, &args, bed->alpha, 0);
+}
+
+static double rounding_of(lathe_dtype type) {
+    return type == LATHE_BF16 ? 0x1p-8 : type == LATHE_F16 ? 0x1p-11 : 0;
 }
 
 static bool row_is_right(const matmul_bed *bed, size_t index) {
@@ -163,12 +202,14 @@ static bool row_is_right(const matmul_bed *bed, size_t index) {
         if (__builtin_isnan(bed->row[column]))
             return FAIL(false, "C[%lld][%lld] is NaN or unwritten", row, (long long)column);
 
-    const lathe_dtype type = problem_of(bed)->out_dtype;
-    const double rounding = type == LATHE_BF16 ? 0x1p-8 : type == LATHE_F16 ? 0x1p-11 : 0;
+    /* Tensor cores take packed weights rounded to A's type. Rows of real ones differ in size. */
+    const matmul_problem *p = problem_of(bed);
+    const double slack = 1e-3 + (p->form.codes ? 16 * rounding_of(p->dtype) : 0);
     for (size_t j = 0; j < SAMPLED_COLUMNS; j++) {
         const long long column = bed->columns[index][j];
-        const double got = bed->row[column], wanted = bed->expected[index][j];
-        if (magnitude(got - wanted) > (rounding + 1e-3) * magnitude(wanted) + 1e-3)
+        const double got = bed->row[column], wanted = expect(bed, index, j);
+        if (magnitude(got - wanted) >
+            (rounding_of(p->out_dtype) + slack) * magnitude(wanted) + slack)
             return FAIL(false, "C[%lld][%lld] is %g, but should be %g", row, column, got, wanted);
     }
     return true;

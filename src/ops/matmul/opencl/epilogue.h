@@ -22,3 +22,10 @@ static inline void encode_opencl_operands(encoding *out, const matmul_call *call
     ENCODE(out, float, call->alpha);
     ENCODE(out, float, call->beta);
 }
+
+/* Appends those for PACKED_PARAMETERS (packed_operands.h). */
+static inline void encode_opencl_packed(encoding *out, const matmul_call *call) {
+    encode_opencl_operands(out, call);
+    ENCODE(out, uint64_t, call->b_row_scales.offset);
+    ENCODE(out, uint64_t, call->gate_row_scales.offset);
+}

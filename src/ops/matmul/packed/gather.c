@@ -1,0 +1,43 @@
+/* Act-order weights were packed with K sorted by group, so a run first copies A in that order. The
+ * family's kernel sees only the copy. */
+#include "base/util.h"
+#include "ops/matmul/packed/operands.h"
+
+static uint32_t thread_count(const plan_task *task) {
+    return MIN(task->device->max_block_size, 256);
+}
+
+static int64_t block_count(const plan_task *task, int64_t m) {
+    const matmul_problem *problem = task->problem;
+    return m * CEIL_DIV(problem->k, thread_count(task));
+}
+
+static size_t workspace(const void *context, int64_t m) {
+    const matmul_problem *problem = context;
+    if (!problem->gather_lda)
+        return 0;
+    return ROUND_UP((size_t)(m * problem->lda) * lathe_dtype_size(problem->dtype), 256);
+}
+
+static lathe_status source(const plan_task *task, plan_source *out) {
+    if (block_count(task, task->band.max_m) > INT32_MAX)
+        return FAIL(LATHE_ERROR_UNSUPPORTED, "A is too large to be put in act-order by one launch");
+    *out = (plan_source){.path = "portable/matmul/gather_columns.cu", .entry = "gather_columns"};
+    return LATHE_OK;
+}
+
+static void encode(const plan_task *task, backend_kernel *entry, void *context, encoding *out) {
+    matmul_call *call = context;
+    op_launch *launch =
+        encode_launch(out, entry, (uint32_t)block_count(task, call->m), 1, thread_count(task));
+    launch->flags = LATHE_LAUNCH_DEPENDENT;
+    const op_memory places[] = {call->workspace, call->a, call->columns};
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        encode_memory(out, (op_memory){.handle = places[i].handle});
+        ENCODE(out, uint64_t, places[i].offset);
+    }
+    call->a = call->workspace;
+    call->workspace.offset += workspace(task->problem, call->m);
+}
+
+const prologue_spec matmul_gather = {.workspace = workspace, .source = source, .encode = encode};

@@ -1,0 +1,101 @@
+/* The CUDA kernels for weights, through NVRTC, for cards that are not here. */
+#include "base/util.h"
+#include "matmul/contenders.h"
+#include "weights/packer.h"
+#include "weights/weights.h"
+
+#include <stdio.h>
+
+typedef struct compiler {
+    source_sink sink;
+    plan_task task;
+    char target[16];
+} compiler;
+
+static lathe_status compile(source_sink *sink, const plan_source *given) {
+    const compiler *it = CONTAINER_OF(sink, compiler, sink);
+    plan_source source = *given;
+    source.target = it->target;
+    lathe_program *program;
+    lathe_kernel *kernel;
+    assert_ok(source_build(&source, &it->task, NULL, &program, &kernel));
+    lathe_kernel_info info = {.struct_size = sizeof info};
+    assert_ok(lathe_kernel_get_info(kernel, &info));
+    print_message("%s for %s: %u registers\n", source.path, source.target, info.registers);
+    assert_int_equal(info.private_bytes, 0);
+    lathe_program_release(program);
+    return LATHE_OK;
+}
+
+static const struct target {
+    uint32_t capability;
+    int64_t m;
+    weights_form form;
+} targets[] = {
+    {75, 1, {CODES_UNSIGNED, 4, SCALES_BF16, 128, 1, 0, ORDER_MMA}},
+    {80, 4, {CODES_UNSIGNED, 5, SCALES_Q4_K, 32, 0, 0, ORDER_MMA}},
+    {86, 1, {CODES_UNSIGNED, 6, SCALES_Q6_K, 16, 0, 0, ORDER_MMA}},
+    {89, 1, {CODES_E4M3, 8, SCALES_BLOCK, 128, 0, 0, ORDER_MMA}},
+    {90, 512, {CODES_E2M1, 4, SCALES_E4M3, 16, 0, 1, ORDER_MMA}},
+    {100, 1, {CODES_INT8, 8, SCALES_NONE, 256, 0, 1, ORDER_MMA}},
+    {120, 1, {LATHE_F16, 16, SCALES_NONE, 256, 0, 0, ORDER_MMA}},
+};
+
+static void the_plain_kernels_compile_for(void **state) {
+    const struct target *target = *state;
+    const size_t turn = (size_t)(target - targets);
+    const lathe_device_info device = {.selector = "cuda:0",
+                                      .backend = LATHE_BACKEND_CUDA,
+                                      .kind = LATHE_KIND_GPU,
+                                      .compute_units = 80,
+                                      .compute_capability = target->capability,
+                                      .max_block_size = 1024,
+                                      .max_shared_bytes = 64 << 10};
+    const lathe_dtype dtype = turn % 2 ? LATHE_BF16 : LATHE_F32;
+    const matmul_problem problem = {.n = 4100,
+                                    .k = 2816,
+                                    .lda = 2816,
+                                    .ldb = 2816,
+                                    .ldc = 4100,
+                                    .ldr = 4100,
+                                    .dtype = dtype,
+                                    .out_dtype = dtype,
+                                    .activation = (lathe_activation)(turn % 5),
+                                    .bias = turn % 3 == 0,
+                                    .gated = turn % 3 == 2,
+                                    .form = target->form,
+                                    .up_shift = turn == 5 ? 4 : 0,
+                                    .gather_lda = 3000};
+    compiler it = {
+        {compile}, matmul_task(&device, &problem, (plan_band){target->m, target->m}), ""};
+    snprintf(it.target, sizeof it.target, "sm_%u", target->capability);
+
+    lathe_program *probe;
+    if (lathe_program_compile(
+            LATHE_PROGRAM_DESC(.source = "__global__ void k() {}", .target = it.target), &probe,
+            NULL) != LATHE_OK)
+        skip_because("%s", lathe_last_error());
+    lathe_program_release(probe);
+    const plan_family *family = cuda_choice("cuda-packed-fma").family;
+    plan_choice choice;
+    assert_ok(family_check(family, &it.task));
+    assert_ok(choice_default(family, &it.task, NULL, &choice));
+    assert_ok(family->sources(&it.task, choice.settings.values, &it.sink));
+    if (target->capability != 75 && target->capability != 90)
+        return;
+    plan_source gather;
+    assert_ok(it.task.spec->prologue->source(&it.task, &gather));
+    assert_ok(compile(&it.sink, &gather));
+    lathe_program *packing;
+    assert_ok(packer_build(NULL, it.target, &packing));
+    lathe_program_release(packing);
+}
+
+int main(void) {
+    use_test_cache();
+    struct CMUnitTest tests[COUNT_OF(targets)];
+    for (size_t i = 0; i < COUNT_OF(targets); i++)
+        tests[i] = (struct CMUnitTest)cmocka_unit_test_prestate(the_plain_kernels_compile_for,
+                                                                (void *)&targets[i]);
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
