@@ -55,7 +55,8 @@ typedef struct backend {
     lathe_status (*stream_synchronize)(backend_stream *stream);
     lathe_status (*stream_query)(backend_stream *stream);
     lathe_status (*stream_wait)(backend_stream *stream, backend_event *event);
-    /* Enqueues, and sees that the work starts without a further call. */
+    /* Enqueues, and sees that the work starts without a further call. Out of memory means that
+     * a launch was not enqueued, since the core then submits it again. */
     lathe_status (*submit)(backend_stream *stream, const op *op);
     /* For a driver that compiles at a launch: has it do so now for launches like this one, and
      * waits. The buffers are null, so the kernel must return at once. May be NULL. */

@@ -19,8 +19,10 @@ struct graph_backend {
     lathe_status (*create)(backend_device *device, const graph_step *steps, size_t count,
                            backend_graph **graph, size_t *failed_step);
     void (*destroy)(backend_graph *graph);
-    /* The core has ordered the stream after the graph's earlier launches. */
-    lathe_status (*launch)(backend_graph *graph, backend_stream *stream);
+    /* The core has ordered the stream after the graph's earlier launches. A launch that runs out of
+     * memory is taken up again with the `next_step` that it left, unless that is SIZE_MAX. It is 0
+     * at first. */
+    lathe_status (*launch)(backend_graph *graph, backend_stream *stream, size_t *next_step);
     /* The operation is of the step's kind. A failure changes nothing. */
     lathe_status (*update)(backend_graph *graph, size_t step, const op *op);
 

@@ -39,6 +39,7 @@ static void synchronize(workbench *bench, size_t iteration) {
 static void live_as_a_stream(workbench *bench, size_t iteration) {
     (void)iteration;
     lathe_stream *stream = new_stream(bench);
+    add_on(bench, stream, bench->counters);
     assert_ok(lathe_stream_synchronize(stream));
     lathe_stream_release(stream);
 }
@@ -79,8 +80,15 @@ static void expect_all_level(void (*populate)(workbench *bench), size_t operatio
 static lathe_stream *streams[MANY];
 
 static void make_live_streams(workbench *bench) {
-    for (size_t i = 0; i < population; i++)
+    lathe_buffer *shared;
+    assert_ok(lathe_buffer_create(bench->stream, LATHE_BUFFER_DESC(.size = 1), &shared));
+    for (size_t i = 0; i < population; i++) {
         streams[i] = new_stream(bench);
+        add_on(bench, streams[i], bench->counters);
+        add_on(bench, streams[i], shared);
+        assert_ok(lathe_executable_launch(bench->executable, streams[i]));
+    }
+    lathe_buffer_release(shared);
     assert_ok(lathe_device_synchronize(bench->device));
 }
 

@@ -96,7 +96,8 @@ static lathe_status create(backend_device *device, const graph_step *steps, size
     return status;
 }
 
-static lathe_status launch(backend_graph *graph, backend_stream *stream) {
+static lathe_status launch(backend_graph *graph, backend_stream *stream, size_t *next_step) {
+    *next_step = 0; /* the driver takes all of it or none */
     cuda_scope scope;
     TRY(cuda_enter(graph->device, &scope));
     const lathe_status status =

@@ -79,9 +79,11 @@ lathe_status cuda_per_thread_end(backend_stream *stream, lathe_status status) {
     error_mute();
     const bool covered = move_tail(stream) == LATHE_OK;
     error_unmute();
-    if (!covered)
-        TRY(CUDA_CALL_RELAXED(stream->device, cuStreamSynchronize, stream->native));
-    return status;
+    const lathe_status waited =
+        covered ? LATHE_OK : CUDA_CALL_RELAXED(stream->device, cuStreamSynchronize, stream->native);
+    if (waited == LATHE_OK)
+        return status;
+    return waited == LATHE_ERROR_OUT_OF_MEMORY ? LATHE_ERROR_DRIVER : waited;
 }
 
 /* The core records events from threads that have nothing to do with the stream, whose own streams

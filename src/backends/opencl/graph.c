@@ -45,10 +45,11 @@ static lathe_status create(backend_device *device, const graph_step *steps, size
     return LATHE_OK;
 }
 
-static lathe_status launch(backend_graph *graph, backend_stream *stream) {
-    for (size_t i = 0; i < graph->count; i++) {
+static lathe_status launch(backend_graph *graph, backend_stream *stream, size_t *next_step) {
+    for (size_t i = *next_step; i < graph->count; i++) {
         const lathe_status status = opencl_enqueue(stream, &graph->steps[i].stored.op);
         if (status != LATHE_OK) {
+            *next_step = graph->steps[i].stored.op.kind == OP_NATIVE ? SIZE_MAX : i;
             error_mute();
             opencl_flush(stream);
             error_unmute();
@@ -56,6 +57,7 @@ static lathe_status launch(backend_graph *graph, backend_stream *stream) {
                         graph->steps[i].node, lathe_last_error());
         }
     }
+    *next_step = graph->count;
     return opencl_flush(stream);
 }
 

@@ -3,6 +3,7 @@
 #include "base/util.h"
 #include "core/graph/scratch.h"
 #include "core/graph/steps.h"
+#include "core/memory/reclaim.h"
 #include "core/stream/stream.h"
 
 #include <inttypes.h>
@@ -115,6 +116,13 @@ static lathe_status add_node(lathe_executable *executable, size_t index, const g
     return LATHE_OK;
 }
 
+static lathe_status create_handle(lathe_executable *executable, const lathe_graph *graph,
+                                  size_t *failed) {
+    *failed = SIZE_MAX;
+    return steps_instantiate(&executable->steps, executable->spans, graph, &executable->handle,
+                             failed);
+}
+
 static lathe_status lower(lathe_executable *executable, const lathe_graph *graph, size_t *failed) {
     TRY(graph_scratch_assign(&executable->scratch, graph->device, graph->nodes, graph->count));
     for (size_t i = 0; i < graph->count; i++) {
@@ -124,8 +132,7 @@ static lathe_status lower(lathe_executable *executable, const lathe_graph *graph
             return device_note(graph->device, status);
         }
     }
-    return steps_instantiate(&executable->steps, executable->spans, graph, &executable->handle,
-                             failed);
+    return RECLAIMING(graph->device, create_handle(executable, graph, failed));
 }
 
 static lathe_status instantiate(lathe_graph *graph, lathe_executable **created, size_t *failed) {
@@ -213,9 +220,14 @@ static lathe_status check_nodes(lathe_executable *executable) {
     return LATHE_OK;
 }
 
-static lathe_status run(backend_stream *stream, void *context) {
+static lathe_status run(lathe_stream *stream, void *context) {
     const lathe_executable *executable = context;
-    return executable->backend->launch(executable->handle, stream);
+    size_t next_step = 0;
+    const lathe_status status =
+        executable->backend->launch(executable->handle, stream->handle, &next_step);
+    if (status == LATHE_ERROR_OUT_OF_MEMORY && next_step != SIZE_MAX && stream_reclaim(stream))
+        return executable->backend->launch(executable->handle, stream->handle, &next_step);
+    return status;
 }
 
 lathe_status lathe_executable_launch(lathe_executable *executable, lathe_stream *stream) {
@@ -310,7 +322,7 @@ lathe_status executable_update(lathe_executable *executable, lathe_node node,
                     command->name);
     pthread_mutex_lock(&executable->lock);
     const lathe_status status =
-        device_note(executable->resource.device, update(executable, index, command));
+        RECLAIMING(executable->resource.device, update(executable, index, command));
     if (status != LATHE_OK)
         error_set("cannot update node %zu (%s) to %s: %s", index, executable->nodes[index].name,
                   command->name, lathe_last_error());

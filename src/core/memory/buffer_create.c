@@ -78,8 +78,7 @@ static lathe_status set_contents(lathe_stream *stream, allocation *memory,
     if (stream == stream->device->private_stream)
         return stream_submit_and_wait(stream, &work, race);
     TRY(stream_submit_now(stream, &work, race));
-    stamp *own = resource_stamp(&memory->resource, stream);
-    atomic_store_explicit(&own->ready, own->used, memory_order_release);
+    resource_set_barrier(&memory->resource, resource_stamp(&memory->resource, stream));
     return LATHE_OK;
 }
 

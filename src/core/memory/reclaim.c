@@ -23,3 +23,15 @@ void device_reclaim(lathe_device *device) {
     device_collect_all(device);
     pools_trim(device, TRIM_ALL);
 }
+
+bool stream_reclaim(lathe_stream *stream) {
+    lathe_device *device = stream->device;
+    if (!timeline_wait_for_earlier(stream))
+        return false;
+    FOR_EACH_STREAM (it, device, STREAMS_OPEN)
+        if (it != stream)
+            timeline_wait_unless_locked(it);
+    device_collect_all(device);
+    pools_trim(device, TRIM_ALL);
+    return true;
+}

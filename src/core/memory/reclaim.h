@@ -1,4 +1,4 @@
-/* Giving memory back to the driver, after a wait and when it runs out. Hold no stream's lock. */
+/* Giving memory back to the driver, after a wait and when it runs out. */
 #pragma once
 
 #include "core/device/device.h"
@@ -7,8 +7,13 @@
  * hold beyond their thresholds. */
 void device_settle(lathe_device *device, lathe_stream *stream);
 
-/* For want of memory: waits for the streams that allow it, collects, and empties the pools. */
+/* For want of memory: waits for the streams that allow it, collects, and empties the pools. Hold no
+ * stream's lock. */
 void device_reclaim(lathe_device *device);
+
+/* The same in the middle of a command, whose stream's lock is held throughout, so that no other
+ * command comes between its operations. False if the stream cannot be waited for. */
+__attribute__((cold)) bool stream_reclaim(lathe_stream *stream);
 
 /* The status of a call into the driver that may need device memory. If it runs out, it is evaluated
  * once more after device_reclaim(), so its failure must leave nothing done. */

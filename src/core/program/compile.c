@@ -5,6 +5,7 @@
 #include "base/host_state.h"
 #include "cache/includes.h"
 #include "cache/store.h"
+#include "core/memory/reclaim.h"
 #include "core/program/binary.h"
 #include "core/program/headers.h"
 #include "core/program/objects.h"
@@ -149,12 +150,32 @@ static bool key_is_complete(const compile_job *job, text *why) {
     return true;
 }
 
+static lathe_status load_image(lathe_program *program, lathe_build_log *log) {
+    host_state host;
+    host_state_save(&host, HOST_RUNS_COMPILER);
+    const lathe_status status = program->backend->load(
+        program_device_handle(program), &program->image, &log->messages, &program->handle);
+    host_state_restore(&host);
+    return status;
+}
+
+lathe_status program_load(lathe_program *program, lathe_build_log *log) {
+    lathe_device *device = program->resource.device;
+    return device && !program->handle ? RECLAIMING(device, load_image(program, log)) : LATHE_OK;
+}
+
 /* An entry is the info log, then an exported binary. */
 static lathe_status load_entry(lathe_program *program, const text *entry, lathe_build_log *log) {
     byte_reader in = {(const unsigned char *)entry->data, entry->size, false};
     read_blob(&in, &log->messages.info);
     TRY(binary_parse(in.data, in.size, &program->image));
     return program_load(program, log);
+}
+
+static void forget_attempt(lathe_program *program, lathe_build_log *log) {
+    image_free(&program->image);
+    text_free(&log->messages.info);
+    text_free(&log->messages.errors);
 }
 
 /* Sets log->cached on a hit. An entry that cannot be loaded is a miss. */
@@ -166,11 +187,8 @@ static void try_cache(lathe_program *program, hash128 key, lathe_build_log *log)
     log->cached = load_entry(program, &entry, log) == LATHE_OK;
     error_unmute();
     text_free(&entry);
-    if (!log->cached) {
-        image_free(&program->image);
-        text_free(&log->messages.info);
-        text_free(&log->messages.errors);
-    }
+    if (!log->cached)
+        forget_attempt(program, log);
 }
 
 static void explain_store_failure(size_t size, text *why) {
@@ -205,6 +223,16 @@ static void fill_cache(compile_job *job, const program_image *image, hash128 key
     error_unmute();
 }
 
+static lathe_status compile_image(compile_job *job, lathe_program *program, lathe_build_log *log) {
+    host_state host;
+    host_state_save(&host, HOST_RUNS_COMPILER);
+    const lathe_status status =
+        program->backend->compile(program_device_handle(program), &job->compiler, job->requests,
+                                  job->count, &program->image, &log->messages, &program->handle);
+    host_state_restore(&host);
+    return status;
+}
+
 static lathe_status run_compiler(compile_job *job, lathe_program *program, hash128 key,
                                  bool key_complete, lathe_build_log *log) {
     char nonce[HASH_HEX_SIZE];
@@ -220,12 +248,14 @@ static lathe_status run_compiler(compile_job *job, lathe_program *program, hash1
         request->nonce =
             unit->findings.reads_files || request->indirect_headers || !key_complete ? nonce : NULL;
     }
-    host_state host;
-    host_state_save(&host, HOST_RUNS_COMPILER);
-    const lathe_status status =
-        program->backend->compile(program_device_handle(program), &job->compiler, job->requests,
-                                  job->count, &program->image, &log->messages, &program->handle);
-    host_state_restore(&host);
+    lathe_device *device = program->resource.device;
+    lathe_status status = compile_image(job, program, log);
+    /* A driver's compiler may load the program too. */
+    if (status == LATHE_ERROR_OUT_OF_MEMORY && device) {
+        forget_attempt(program, log);
+        device_reclaim(device);
+        status = compile_image(job, program, log);
+    }
     TRY(status);
     return program_load(program, log);
 }

@@ -2,6 +2,7 @@
 #include "base/sized.h"
 #include "base/util.h"
 #include "core/memory/buffer.h"
+#include "core/memory/reclaim.h"
 #include "core/program/kernel_names.h"
 #include "core/program/objects.h"
 
@@ -62,8 +63,10 @@ static lathe_status open_kernel(lathe_kernel *kernel, const char *name) {
     kernel->limits = kernel->record->limits;
     if (!program->handle)
         return LATHE_OK;
-    TRY(program->backend->kernel_open(program->handle, text_string(&kernel->record->symbol),
-                                      &kernel->limits, &kernel->handle));
+    TRY(RECLAIMING(program->resource.device,
+                   program->backend->kernel_open(program->handle,
+                                                 text_string(&kernel->record->symbol),
+                                                 &kernel->limits, &kernel->handle)));
     const uint64_t shared = MIN(program->resource.device->info->max_shared_bytes, UINT32_MAX);
     kernel->max_dynamic_shared_bytes =
         (uint32_t)(shared - MIN(shared, kernel->limits.shared_bytes));
@@ -148,7 +151,8 @@ lathe_status lathe_program_global(lathe_program *program, const char *name, lath
                     name, program->resource.device->info->selector);
     void *handle = NULL;
     size_t size = 0;
-    const lathe_status status = find_global(program, name, &handle, &size);
+    const lathe_status status =
+        RECLAIMING(program->resource.device, find_global(program, name, &handle, &size));
     TRY(program_explain_look_up(program, status, "global", name));
     return buffer_borrow(&program->resource, handle, size, buffer);
 }
@@ -177,9 +181,9 @@ lathe_status lathe_kernel_occupancy(const lathe_kernel *kernel, size_t shared_by
                     "have %u",
                     kernel_name(kernel), shared_bytes, kernel->max_dynamic_shared_bytes);
     uint32_t count = 0;
-    TRY(device_note(program->resource.device,
-                    program->backend->occupancy(program->handle, kernel->handle, shared_bytes,
-                                                block_size, &count)));
+    TRY(RECLAIMING(program->resource.device,
+                   program->backend->occupancy(program->handle, kernel->handle, shared_bytes,
+                                               block_size, &count)));
     const uint32_t *required = kernel->limits.required_block;
     if (required[0])
         *block_size = required[0] * required[1] * required[2];

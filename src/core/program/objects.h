@@ -54,7 +54,13 @@ static inline backend_device *program_device_handle(const lathe_program *program
 }
 
 /* Refuses a program that has no device, and what device_check() does. */
-lathe_status program_check_device(const lathe_program *program, const char *caller);
+static inline lathe_status program_check_device(const lathe_program *program, const char *caller) {
+    if (!program->resource.device)
+        return FAIL(LATHE_ERROR_INVALID,
+                    "%s: %s was compiled without a device; export it, and build that on one",
+                    caller, text_string(&program->name));
+    return device_check(program->resource.device, caller);
+}
 
 /* Refuses bad values and combinations, whatever the format and the device. */
 lathe_status program_check_desc(const lathe_program_desc *desc);

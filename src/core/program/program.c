@@ -1,5 +1,4 @@
 #include "base/clock.h"
-#include "base/host_state.h"
 #include "base/sized.h"
 #include "core/program/binary.h"
 #include "core/program/kernel_names.h"
@@ -66,18 +65,6 @@ static lathe_status check_options_apply(const lathe_program_desc *desc, lathe_fo
         return FAIL(LATHE_ERROR_INVALID, "%s cannot apply to code that is already compiled (%s)",
                     idle, lathe_format_name(format));
     return LATHE_OK;
-}
-
-lathe_status program_load(lathe_program *program, lathe_build_log *log) {
-    backend_device *device = program_device_handle(program);
-    if (!device || program->handle)
-        return LATHE_OK;
-    host_state host;
-    host_state_save(&host, HOST_RUNS_COMPILER);
-    const lathe_status status =
-        program->backend->load(device, &program->image, &log->messages, &program->handle);
-    host_state_restore(&host);
-    return status;
 }
 
 /* Refuses code that is not whole, and tells whether it has yet to be linked. */
@@ -270,14 +257,6 @@ void lathe_program_release(lathe_program *program) {
 
 lathe_device *lathe_program_device(const lathe_program *program) {
     return program ? program->resource.device : NULL;
-}
-
-lathe_status program_check_device(const lathe_program *program, const char *caller) {
-    if (!program->resource.device)
-        return FAIL(LATHE_ERROR_INVALID,
-                    "%s: %s was compiled without a device; export it, and build that on one",
-                    caller, text_string(&program->name));
-    return device_check(program->resource.device, caller);
 }
 
 lathe_status lathe_device_check_compiler(lathe_device *device) {

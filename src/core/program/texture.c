@@ -1,6 +1,7 @@
 #include "base/sized.h"
 #include "base/util.h"
 #include "core/memory/buffer.h"
+#include "core/memory/reclaim.h"
 #include "core/program/objects.h"
 
 #include <stdlib.h>
@@ -57,11 +58,11 @@ lathe_status lathe_texture_create(const lathe_texture_desc *desc, lathe_texture 
     lathe_texture *created = calloc(1, sizeof *created);
     if (!created)
         return FAIL_NO_HOST_MEMORY();
-    const lathe_status status =
-        device->backend->programs->texture_create(device->handle, &range, &created->handle);
+    const lathe_status status = RECLAIMING(device, device->backend->programs->texture_create(
+                                                       device->handle, &range, &created->handle));
     if (status != LATHE_OK) {
         free(created);
-        return device_note(device, status);
+        return status;
     }
     resource_init(&created->resource, device, destroy_texture);
     resource_retain(memory);

@@ -4,25 +4,8 @@
 
 #include "backends/graph.h"
 #include "core/memory/buffer.h"
+#include "core/memory/reclaim.h"
 #include "core/stream/timeline.h"
-
-lathe_status command_check_uses(const command *work, const lathe_device *device) {
-    for (size_t i = 0; i < work->use_count; i++) {
-        const command_use *use = &work->uses[i];
-        TRY(device_check_same(device, use->resource->device, "an object that it uses", work->name));
-        if (use->access == ACCESS_WRITE && resource_is_frozen(use->resource))
-            return FAIL(
-                LATHE_ERROR_INVALID,
-                "%s: the buffer to write is frozen; lathe_buffer_thaw() allows writes again",
-                work->name);
-        if (use->access == ACCESS_EARLY && !resource_is_frozen(use->resource))
-            return FAIL(
-                LATHE_ERROR_INVALID,
-                "%s: a buffer that it loads early is not frozen; call lathe_buffer_freeze()",
-                work->name);
-    }
-    return LATHE_OK;
-}
 
 /* No other thread can be storing a higher number: that takes the stream's lock. */
 static stamp *stamp_use(lathe_stream *stream, resource *used) {
@@ -42,20 +25,29 @@ static bool lacks_scratch(const allocation *scratch, const command *work) {
     return scratch_needed(work) > (scratch ? scratch->capacity : 0);
 }
 
+static lathe_status submit_op(lathe_stream *stream, const op *work, bool may_repeat) {
+    const backend *driver = stream->device->backend;
+    const lathe_status status = driver->submit(stream->handle, work);
+    return status == LATHE_ERROR_OUT_OF_MEMORY && may_repeat && stream_reclaim(stream)
+               ? driver->submit(stream->handle, work)
+               : status;
+}
+
 /* Not inlined, so that other commands do not pay for its large frame. */
 __attribute__((noinline)) static lathe_status
 enqueue_encoded(lathe_stream *stream, const encoder *work, const allocation *scratch) {
     encoding encoded;
     TRY(encoder_run(work, (op_memory){.handle = scratch ? scratch->handle : NULL}, &encoded));
     for (size_t i = 0; i < encoded.op_count; i++)
-        TRY(stream->device->backend->submit(stream->handle, &encoded.ops[i]));
+        TRY(submit_op(stream, &encoded.ops[i], true));
     return LATHE_OK;
 }
 
+/* A caller's own native work may have failed half way, so it is not repeated. */
 static lathe_status enqueue(lathe_stream *stream, const command *work, const allocation *scratch) {
     return device_note(stream->device,
                        work->owner ? enqueue_encoded(stream, &work->encoder, scratch)
-                                   : stream->device->backend->submit(stream->handle, &work->op));
+                                   : submit_op(stream, &work->op, work->op.kind != OP_NATIVE));
 }
 
 /* A command that fails keeps its number and stamps, since a part of it may have been enqueued. */
@@ -103,7 +95,7 @@ static lathe_status prepare(lathe_stream *stream, const command *work, bool fore
     for (size_t i = 0; i < work->use_count; i++) {
         const resource *used = work->uses[i].resource;
         TRY(foreign ? timeline_order_on_host(used, work->name)
-                    : timeline_order(stream, used, work->name));
+                    : RECLAIMING(stream->device, timeline_order(stream, used, work->name)));
     }
     if (!grow)
         return LATHE_OK;
@@ -179,7 +171,8 @@ static lathe_status begin_run(lathe_stream *stream, resource *whole, const char 
     TRY(stream_check_not_capturing_locked(stream, caller));
     if (timeline_needs_order(stream, whole)) {
         pthread_mutex_unlock(&stream->lock);
-        const lathe_status status = timeline_order(stream, whole, caller);
+        const lathe_status status =
+            RECLAIMING(stream->device, timeline_order(stream, whole, caller));
         pthread_mutex_lock(&stream->lock);
         TRY(status);
         TRY(stream_check_not_capturing_locked(stream, caller));
@@ -188,19 +181,19 @@ static lathe_status begin_run(lathe_stream *stream, resource *whole, const char 
     stamp *own = stamp_use(stream, whole);
     if (!own)
         return FAIL_NO_HOST_MEMORY();
-    atomic_store_explicit(&own->ready, stream->submitted, memory_order_release);
+    resource_set_barrier(whole, own);
     return LATHE_OK;
 }
 
 lathe_status stream_run(lathe_stream *stream, resource *whole,
-                        lathe_status (*run)(backend_stream *stream, void *context), void *context,
+                        lathe_status (*run)(lathe_stream *stream, void *context), void *context,
                         const char *caller) {
     TRY(device_check(stream->device, caller));
     TRY(device_check_same(stream->device, whole->device, "what it runs", caller));
     pthread_mutex_lock(&stream->lock);
     lathe_status status = begin_run(stream, whole, caller);
     if (status == LATHE_OK)
-        status = device_note(stream->device, run(stream->handle, context));
+        status = device_note(stream->device, run(stream, context));
     pthread_mutex_unlock(&stream->lock);
     return status;
 }

@@ -28,6 +28,5 @@ void resource_revive(resource *self) {
     refcount_init(&self->references);
     device_retain(self->device);
     atomic_store_explicit(&self->frozen, false, memory_order_relaxed);
-    FOR_EACH_STAMP (stamp, it, self)
-        atomic_store_explicit(&it->ready, it->used, memory_order_relaxed);
+    resource_bar_old_uses(self);
 }

@@ -9,12 +9,15 @@
 
 typedef struct resource resource;
 
-/* A resource's dealings with one stream. Stamps are claimed in order and never given up. */
+/* A resource's dealings with one stream. Stamps are claimed in order, and kept for its life. */
 typedef struct stamp {
     _Atomic(lathe_stream *) stream;
-    _Atomic uint64_t used;  /* its last use there */
-    _Atomic uint64_t ready; /* a use on any other stream must come after this */
+    _Atomic uint64_t used; /* its last use there */
+    uint64_t barrier;      /* if not 0, a use on any other stream must come after this */
+    struct stamp *next_barrier;
     _Atomic(struct stamp *) next;
+    _Atomic(struct stamp *)
+        branches[2]; /* those in the heap, as a trie of their streams' indices */
 } stamp;
 
 struct resource {
@@ -25,7 +28,10 @@ struct resource {
     /* `destroy` runs at the last release, and itself honours the stamps. For pools. */
     bool recycled;
     atomic_uint captures; /* uses by captures that have not ended, which forbid freezing */
-    stamp stamps[2];      /* a chain, which goes on in the heap */
+    /* The stamps that have a barrier. They change only before a buffer is handed out, or under an
+     * executable's lock. */
+    stamp *barriers;
+    stamp stamps[2]; /* a chain, which goes on in the heap */
     /* After the last release: the number that it waits for, and its place in a heap or a list. */
     uint64_t awaited;
     resource *later[2];
@@ -49,6 +55,13 @@ static inline bool resource_is_frozen(const resource *self) {
     return atomic_load_explicit(&self->frozen, memory_order_acquire);
 }
 
+/* Makes the latest use on a stream the one barrier. That use must be behind all the earlier ones.
+ */
+void resource_set_barrier(resource *self, stamp *latest);
+
+/* Makes a barrier of each use that has not ended, and of no other. */
+void resource_bar_old_uses(resource *self);
+
 /* For a resource that is stamped as a whole for its parts, as an executable is. Call the first on
  * taking a part, so that the whole runs only after the part's creation, and the second before
  * dropping one early, so that it outlives the whole's uses so far. Only host memory can fail them,
@@ -56,10 +69,12 @@ static inline bool resource_is_frozen(const resource *self) {
 lathe_status resource_inherit_order(resource *whole, const resource *part);
 lathe_status resource_inherit_uses(resource *part, const resource *whole);
 
-/* Goes through the stamps in use. */
+/* Go through the stamps in use, and through those that have a barrier. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are a type and a declarator */
 #define FOR_EACH_STAMP(type, it, resource)                                                         \
     for (type *it = (resource)->stamps; it && it->stream; it = it->next)
+#define FOR_EACH_BARRIER(it, resource)                                                             \
+    for (const stamp *it = (resource)->barriers; it; it = it->next_barrier)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Finds or claims the stamp for a stream. NULL if the host is out of memory. */

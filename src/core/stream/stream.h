@@ -106,7 +106,7 @@ struct lathe_event {
  * It is ordered after all that `whole` inherited, and after the resource's previous run on any
  * stream (the caller serialises those calls), and stamps the resource. Refused in a capture. */
 lathe_status stream_run(lathe_stream *stream, resource *whole,
-                        lathe_status (*run)(backend_stream *stream, void *context), void *context,
+                        lathe_status (*run)(lathe_stream *stream, void *context), void *context,
                         const char *caller);
 
 /* Refuses a call that would wait for a stream that Lathe or the caller is capturing. */

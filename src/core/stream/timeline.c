@@ -95,6 +95,12 @@ static lathe_status refuse_foreign(const char *caller) {
                 caller);
 }
 
+static lathe_status block_on(const lathe_stream *stream, stream_state state) {
+    const backend *driver = stream->device->backend;
+    return state == STREAM_SEALED ? driver->event_synchronize(stream->fence.event)
+                                  : driver->stream_synchronize(stream->handle);
+}
+
 /* Gives the lock up while it blocks, so that other threads can go on using the stream. */
 static lathe_status wait_locked(lathe_stream *stream, const char *caller) {
     const stream_state state = stream->state;
@@ -106,12 +112,9 @@ static lathe_status wait_locked(lathe_stream *stream, const char *caller) {
     if (capturing)
         return refuse_foreign(caller);
 
-    const backend *driver = stream->device->backend;
     stream->waiters++;
     pthread_mutex_unlock(&stream->lock);
-    const lathe_status status = state == STREAM_SEALED
-                                    ? driver->event_synchronize(stream->fence.event)
-                                    : driver->stream_synchronize(stream->handle);
+    const lathe_status status = block_on(stream, state);
     pthread_mutex_lock(&stream->lock);
     stream->waiters--;
     if (status == LATHE_OK)
@@ -124,6 +127,28 @@ lathe_status timeline_wait(lathe_stream *stream, const char *caller) {
     const lathe_status status = wait_locked(stream, caller);
     pthread_mutex_unlock(&stream->lock);
     return status;
+}
+
+static bool wait_keeping_lock(lathe_stream *stream, uint64_t target) {
+    error_mute();
+    const bool ended = may_touch(stream) &&
+                       device_note(stream->device, block_on(stream, stream->state)) == LATHE_OK;
+    error_unmute();
+    if (ended)
+        sequence_raise(&stream->completed, target);
+    return ended;
+}
+
+bool timeline_wait_for_earlier(lathe_stream *stream) {
+    return wait_keeping_lock(stream, stream->submitted - 1);
+}
+
+void timeline_wait_unless_locked(lathe_stream *stream) {
+    if (pthread_mutex_trylock(&stream->lock))
+        return;
+    if (!stream_has_passed(stream, stream->submitted))
+        wait_keeping_lock(stream, stream->submitted);
+    pthread_mutex_unlock(&stream->lock);
 }
 
 lathe_status timeline_wait_for_uses(const resource *used, const char *caller) {
@@ -141,8 +166,8 @@ static bool is_behind(const lathe_stream *stream, const lathe_stream *other, uin
 }
 
 bool timeline_needs_order(const lathe_stream *stream, const resource *used) {
-    FOR_EACH_STAMP (const stamp, it, used)
-        if (!is_behind(stream, it->stream, it->ready))
+    FOR_EACH_BARRIER (it, used)
+        if (!is_behind(stream, it->stream, it->barrier))
             return true;
     return false;
 }
@@ -170,14 +195,14 @@ static lathe_status put_behind(lathe_stream *stream, lathe_stream *other, uint64
 }
 
 lathe_status timeline_order(lathe_stream *stream, const resource *used, const char *caller) {
-    FOR_EACH_STAMP (const stamp, it, used) {
+    FOR_EACH_BARRIER (it, used) {
         lathe_stream *other = it->stream;
-        if (other == stream || stream_has_passed(other, it->ready))
+        if (other == stream || stream_has_passed(other, it->barrier))
             continue;
         const bool ours_first = stream->index < other->index;
         pthread_mutex_lock(ours_first ? &stream->lock : &other->lock);
         pthread_mutex_lock(ours_first ? &other->lock : &stream->lock);
-        const lathe_status status = put_behind(stream, other, it->ready, caller);
+        const lathe_status status = put_behind(stream, other, it->barrier, caller);
         pthread_mutex_unlock(&other->lock);
         pthread_mutex_unlock(&stream->lock);
         TRY(status);
@@ -188,9 +213,9 @@ lathe_status timeline_order(lathe_stream *stream, const resource *used, const ch
 /* Earlier work on the captured streams themselves is the caller's to order, as all of its own is.
  */
 lathe_status timeline_order_on_host(const resource *used, const char *caller) {
-    FOR_EACH_STAMP (const stamp, it, used) {
+    FOR_EACH_BARRIER (it, used) {
         lathe_stream *other = it->stream;
-        if (stream_has_passed(other, it->ready))
+        if (stream_has_passed(other, it->barrier))
             continue;
         pthread_mutex_lock(&other->lock);
         error_mute();

@@ -24,10 +24,15 @@ uint64_t timeline_submitted(lathe_stream *stream);
 /* Waits for a stream in any state. Refused if it is in the caller's own capture. */
 lathe_status timeline_wait(lathe_stream *stream, const char *caller);
 
+/* For a thread that holds a stream's lock, and so may wait for no other's. The first is for that
+ * stream, and leaves the command in hand outstanding; it tells whether it could wait. */
+bool timeline_wait_for_earlier(lathe_stream *stream);
+void timeline_wait_unless_locked(lathe_stream *stream);
+
 /* Waits for the streams that are using a resource. */
 lathe_status timeline_wait_for_uses(const resource *used, const char *caller);
 
-/* Whether the stream has yet to be put behind something that makes the resource ready. Hold its
+/* Whether the stream has yet to be put behind a barrier of the resource. Hold its
  * lock. */
 bool timeline_needs_order(const lathe_stream *stream, const resource *used);
 

@@ -94,6 +94,8 @@ static int fake_lt_matmul(lt_handle handle, const lt_operation *operation, const
                           const lt_algorithm *algorithm, void *workspace, size_t workspace_bytes,
                           void *stream) {
     FAKE_CALL();
+    if (injected == FAULT_NO_MEMORY)
+        return LT_ALLOC_FAILED;
     if (fake_cuda_admit(NEEDS_CONTEXT, injected) != CUDA_SUCCESS)
         return LT_EXECUTION_FAILED;
     fake_cuda_bytes((uintptr_t)workspace, workspace_bytes);

@@ -3,7 +3,7 @@
 #include "backends/cuda/driver.h"
 #include "backends/cuda/toolkit.h"
 #include "base/util.h"
-#include "core/device/device.h"
+#include "core/memory/reclaim.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -53,12 +53,19 @@ static lathe_status load(void) {
     return LATHE_OK;
 }
 
-static lathe_status open_locked(uint32_t card, lt_handle *handle) {
+static lathe_status open_locked(lathe_device *device, lt_handle *handle) {
+    const uint32_t card = device->info->id.index;
     if (!loaded)
         TRY(load());
     if (!handles[card]) {
         lt_handle made;
-        const lathe_status status = cublaslt_check(cublaslt.create(&made), "cublasLtCreate");
+        int result = cublaslt.create(&made);
+        /* On a full card it may also say that it is not initialised. */
+        if (result != LT_SUCCESS) {
+            device_reclaim(device);
+            result = cublaslt.create(&made);
+        }
+        const lathe_status status = cublaslt_check(result, "cublasLtCreate");
         if (status != LATHE_OK)
             return status == LATHE_ERROR_OUT_OF_MEMORY ? status : LATHE_ERROR_UNSUPPORTED;
         handles[card] = made;
@@ -71,7 +78,7 @@ lathe_status cublaslt_open(const lathe_device *device, lt_handle *handle) {
     if (device->info->id.index >= MAX_CARDS)
         return FAIL(LATHE_ERROR_UNSUPPORTED, "cuBLASLt is used on the first %d cards", MAX_CARDS);
     pthread_mutex_lock(&lock);
-    const lathe_status status = open_locked(device->info->id.index, handle);
+    const lathe_status status = open_locked((lathe_device *)device, handle);
     pthread_mutex_unlock(&lock);
     return status;
 }
