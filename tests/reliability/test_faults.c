@@ -38,6 +38,47 @@ static void expect(bool holds, const trial *t, lathe_status status, const char *
                  lathe_status_name(status), message);
 }
 
+/* The calls for which a real driver takes device memory. */
+static bool needs_memory(const char *function) {
+    static const char *const functions[] = {"cuMemAlloc",
+                                            "cuMemHostAlloc",
+                                            "cuStreamCreateWithPriority",
+                                            "cuEventCreate",
+                                            "cuEventRecord",
+                                            "cuModuleLoadDataEx",
+                                            "cuModuleGetFunction",
+                                            "cuModuleGetGlobal",
+                                            "cuTexObjectCreate",
+                                            "cuLaunchKernelEx",
+                                            "cuMemsetD8Async",
+                                            "cuMemsetD32Async",
+                                            "cuMemcpyHtoDAsync",
+                                            "cuMemcpyDtoDAsync",
+                                            "cuMemcpyDtoHAsync",
+                                            "cuGraphInstantiateWithParams",
+                                            "cuGraphLaunch",
+                                            "cuGraphExecKernelNodeSetParams",
+                                            "lt_create",
+
+                                            "lt_matmul",
+                                            "clCreateBuffer",
+
+                                            "clBuildProgram",
+                                            "clCreateKernel",
+                                            "clEnqueueNDRangeKernel"};
+    for (size_t i = 0; i < COUNT_OF(functions); i++)
+        if (!strcmp(function, functions[i]))
+            return true;
+    return false;
+}
+
+/* A device that is being opened has no pool to empty, and the caller's capture forbids it. */
+static bool deserves_another_try(const trial *t) {
+    return t->planned->site == SITE_DRIVER && t->planned->kind == FAULT_NO_MEMORY &&
+           needs_memory(fault_victim()) && !strstr(message, "cannot open") &&
+           strcmp(t->part->name, "the_callers_capture") != 0;
+}
+
 static lathe_status play(const trial *t) {
     world w = {.selector = lathe_backend_name(t->backend),
                .backend = t->backend,
@@ -56,6 +97,7 @@ static lathe_status play(const trial *t) {
     expect(fake_cuda_thread_was_restored(), t, status, "the thread's CUDA state changed", "");
     if (status != LATHE_OK) {
         expect(fault_victim(), t, status, "failed for no reason", "");
+        expect(!deserves_another_try(t), t, status, "no second try for want of memory", "");
         expect(*message, t, status, "no message", "");
         expect(!strncmp(message, lathe_last_error(), sizeof message - 1), t, status,
                "releasing changed the message to ", lathe_last_error());

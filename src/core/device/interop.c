@@ -2,6 +2,7 @@
 #include "base/sized.h"
 #include "core/device/catalog.h"
 #include "core/memory/buffer.h"
+#include "core/memory/reclaim.h"
 #include "core/stream/stream.h"
 
 #include <lathe/interop.h>
@@ -39,7 +40,7 @@ lathe_status lathe_stream_wrap(lathe_device *device, const lathe_wrap_desc *desc
     TRY(SIZED_READ(&wrap, desc));
     TRY(device_check(device, __func__));
     backend_stream *handle;
-    TRY(device_note(device, device->backend->stream_wrap(device->handle, wrap.handle, &handle)));
+    TRY(RECLAIMING(device, device->backend->stream_wrap(device->handle, wrap.handle, &handle)));
     TRY(stream_adopt(device, handle, stream));
     (*stream)->release_handle = wrap.release;
     (*stream)->release_user = wrap.user;
