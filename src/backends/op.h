@@ -19,6 +19,7 @@ typedef struct op_arg {
         op_memory memory;      /* a NULL handle is a null pointer */
         uint32_t local_offset; /* where it starts in dynamic shared memory, which CUDA passes */
     };
+    size_t extent; /* of memory that is part of an allocation; 0 if it runs to the end */
 } op_arg;
 
 enum { OP_MAX_ARGS = 256 };

@@ -13,14 +13,16 @@ void opencl_kernel_destroy(backend_kernel *kernel) {
     pthread_mutex_destroy(&kernel->lock);
 }
 
-/* A kernel takes no offset, so it gets a sub-buffer from there to the end. Sub-buffers do not nest:
- * a caller's own is traced back to its parent. */
-static lathe_status create_tail(op_memory memory, cl_mem *tail) {
+/* A kernel takes no offset, so it gets a sub-buffer. Writing through one of two that overlap, or
+ * beside their parent, is undefined, so a view's covers the view and no more. Sub-buffers do not
+ * nest: a caller's own is traced back to its parent. */
+static lathe_status create_part(const op_arg *arg, cl_mem *part) {
+    const op_memory memory = arg->memory;
     cl_mem parent;
     size_t size, origin = 0;
     TRY(OPENCL_CALL(clGetMemObjectInfo, memory.handle, CL_MEM_SIZE, sizeof size, &size, NULL));
     if (memory.offset >= size) {
-        *tail = NULL;
+        *part = NULL;
         return LATHE_OK;
     }
     TRY(OPENCL_CALL(clGetMemObjectInfo, memory.handle, CL_MEM_ASSOCIATED_MEMOBJECT, sizeof parent,
@@ -28,34 +30,51 @@ static lathe_status create_tail(op_memory memory, cl_mem *tail) {
     if (parent)
         TRY(OPENCL_CALL(clGetMemObjectInfo, memory.handle, CL_MEM_OFFSET, sizeof origin, &origin,
                         NULL));
-    const cl_buffer_region region = {origin + memory.offset, size - memory.offset};
+    const cl_buffer_region region = {origin + memory.offset,
+                                     arg->extent ? arg->extent : size - memory.offset};
     cl_int error;
-    *tail = opencl.clCreateSubBuffer(parent ? parent : memory.handle, 0,
+    *part = opencl.clCreateSubBuffer(parent ? parent : memory.handle, 0,
                                      CL_BUFFER_CREATE_TYPE_REGION, &region, &error);
     return opencl_check(error, "clCreateSubBuffer");
 }
 
-typedef struct tail_list {
-    cl_mem tails[OP_MAX_ARGS];
+typedef struct part_list {
+    const op_arg *args[OP_MAX_ARGS];
+    cl_mem parts[OP_MAX_ARGS];
     size_t count;
-} tail_list;
+} part_list;
+
+/* A view that is passed twice, as for work in place, is one sub-buffer. */
+static lathe_status find_part(const op_arg *arg, part_list *list, cl_mem *part) {
+    for (size_t i = 0; i < list->count; i++) {
+        const op_arg *other = list->args[i];
+        if (other->memory.handle == arg->memory.handle &&
+            other->memory.offset == arg->memory.offset && other->extent == arg->extent) {
+            *part = list->parts[i];
+            return LATHE_OK;
+        }
+    }
+    TRY(create_part(arg, part));
+    if (*part) {
+        list->args[list->count] = arg;
+        list->parts[list->count++] = *part;
+    }
+    return LATHE_OK;
+}
 
 static lathe_status set_argument(cl_kernel kernel, cl_uint index, const op_arg *arg,
-                                 tail_list *list) {
+                                 part_list *list) {
     if (arg->kind != OP_ARG_MEMORY)
         return OPENCL_CALL(clSetKernelArg, kernel, index, arg->size,
                            arg->kind == OP_ARG_VALUE ? arg->value : NULL);
     cl_mem memory = arg->memory.handle;
-    if (memory && arg->memory.offset) {
-        TRY(create_tail(arg->memory, &memory));
-        if (memory)
-            list->tails[list->count++] = memory;
-    }
+    if (memory && (arg->memory.offset || arg->extent))
+        TRY(find_part(arg, list, &memory));
     return OPENCL_CALL(clSetKernelArg, kernel, index, sizeof memory, &memory);
 }
 
 static lathe_status launch_locked(cl_command_queue queue, const op_launch *launch,
-                                  tail_list *list) {
+                                  part_list *list) {
     cl_kernel kernel = launch->kernel->native;
     for (cl_uint i = 0; i < launch->arg_count; i++) {
         const lathe_status status = set_argument(kernel, i, &launch->args[i], list);
@@ -73,14 +92,14 @@ static lathe_status launch_locked(cl_command_queue queue, const op_launch *launc
 }
 
 static lathe_status enqueue_launch(cl_command_queue queue, const op_launch *launch) {
-    tail_list list;
+    part_list list;
     list.count = 0;
     pthread_mutex_lock(&launch->kernel->lock);
     const lathe_status status = launch_locked(queue, launch, &list);
     pthread_mutex_unlock(&launch->kernel->lock);
     /* The driver keeps them until the kernel has ended. */
     for (size_t i = 0; i < list.count; i++)
-        opencl.clReleaseMemObject(list.tails[i]);
+        opencl.clReleaseMemObject(list.parts[i]);
     return status;
 }
 
@@ -118,8 +137,10 @@ lathe_status opencl_enqueue(backend_stream *stream, const op *work) {
 
 lathe_status opencl_submit(backend_stream *stream, const op *work) {
     const lathe_status status = opencl_enqueue(stream, work);
-    if (status == LATHE_OK)
-        return opencl_flush(stream);
+    if (status == LATHE_OK) {
+        const lathe_status flushed = opencl_flush(stream);
+        return flushed == LATHE_ERROR_OUT_OF_MEMORY ? LATHE_ERROR_DRIVER : flushed;
+    }
     /* Part of it may be on the queue. */
     error_mute();
     opencl_flush(stream);

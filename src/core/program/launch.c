@@ -59,7 +59,9 @@ static lathe_status add_buffer(builder *build, size_t index, const lathe_arg *ar
         return REFUSE_ARG("starts at byte %zu of its allocation, and %s needs an offset that is a "
                           "multiple of %u",
                           offset, build->device->info->selector, alignment);
-    *out = (op_arg){OP_ARG_MEMORY, sizeof(uint64_t), .memory = {memory->handle, offset}};
+    const size_t extent = buffer->size < memory->whole.size ? buffer->size - arg->offset : 0;
+    *out = (op_arg){OP_ARG_MEMORY, sizeof(uint64_t), .memory = {memory->handle, offset},
+                    .extent = extent};
     use(build, &memory->resource);
     return LATHE_OK;
 }
