@@ -94,6 +94,14 @@ static void the_cxx_library_is_there(void **state) {
             .defines = LIST("T=float", "N=3"));
     NEED_HEADER(f, "tuple");
     expect_answer(f, desc, 7770003);
+    assert_ok(
+        try_build(
+            f, LATHE_PROGRAM_DESC(
+                       .source =
+                           "#include <cmath>\n#include <complex>\n#include <complex>\n"
+                           "__global__ void k(std::complex<float> *z, float *x) {\n"
+                           "    *x = std::abs(std::pow(*z, *x)) + std::abs(*x) + std::arg(*z);\n}"))
+            .status);
 }
 
 static void cmath_is_whole(void **state) {

@@ -19,7 +19,7 @@ static const char helper[] = PORTABLE("EXPORTED int helper(int x) { return x + V
 
 static bool has_jitlink(void) {
     char path[PATH_MAX];
-    assert_ok(jitlink_find("", path));
+    assert_ok(jitlink_find(NULL, "", path));
     return *path;
 }
 

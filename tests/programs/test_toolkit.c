@@ -43,6 +43,8 @@ static void headers_of_another_major_version_are_passed_over(void **state) {
     assert_contains(folders_for(root, wheel, 12), "/cuda_runtime/include\n");
     assert_contains(folders_for(root, wheel, 12), "/cuda_cccl/include\n");
     assert_null(strstr(folders_for(root, wheel, 12), "/home/"));
+    put_text(root, "nvidia_cuda_cccl_cu11-11.8.89.dist-info/RECORD", "");
+    assert_null(strstr(folders_for(root, wheel, 12), "/cuda_cccl/"));
     assert_null(strstr(folders_for(root, "nvidia/cu13/lib/libnvrtc.so.13", 13), root));
 }
 

@@ -21,7 +21,7 @@ lathe_status cuda_find_compiler(backend_device *device, lathe_format format, com
     if (format == LATHE_FORMAT_SOURCE)
         return nvrtc_find(device, found);
     /* The driver assembles PTX by itself, but the device runtime lies beside nvJitLink. */
-    TRY(jitlink_find("", found->path));
+    TRY(jitlink_find(device, "", found->path));
     hash_add_file_identity(&found->identity, found->path);
     return LATHE_OK;
 }

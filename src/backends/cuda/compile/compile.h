@@ -52,8 +52,9 @@ typedef struct link_input {
     const text *code;
 } link_input;
 
-/* Leaves the path empty if there is none. One beside `neighbour`, which may be "", goes first. */
-lathe_status jitlink_find(const char *neighbour, char path[PATH_MAX]);
+/* Leaves the path empty if there is none. One beside `neighbour`, which may be "", goes first.
+ * `device` may be NULL. */
+lathe_status jitlink_find(const backend_device *device, const char *neighbour, char path[PATH_MAX]);
 
 /* These make one cubin of their inputs. */
 lathe_status jitlink_link(const char *library, const link_input *inputs, size_t count,
@@ -80,6 +81,9 @@ lathe_status driver_load_module(const backend_device *device, const program_imag
 
 /* 90 for "sm_90a" or "compute_90". */
 int target_number(const char *target);
+
+/* What max_registers and threads_per_block allow a thread; 0 for no limit. */
+uint32_t register_limit(const jit_options *jit);
 
 /* The options' level as the tools count it; -1 for the default. */
 static inline int optimization_level(const jit_options *jit) {

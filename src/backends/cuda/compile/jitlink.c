@@ -24,8 +24,10 @@ typedef struct jitlink_api {
     JITLINK_FUNCTIONS(DYNLIB_FIELD)
 } jitlink_api;
 
-lathe_status jitlink_find(const char *neighbour, char path[PATH_MAX]) {
-    static const toolkit_query query = {"nvJitLink", "LATHE_NVJITLINK", "nvjitlink", 0};
+lathe_status jitlink_find(const backend_device *device, const char *neighbour,
+                          char path[PATH_MAX]) {
+    const toolkit_query query = {"nvJitLink", "LATHE_NVJITLINK", "nvjitlink",
+                                 device ? cuda.version : 0};
     toolkit_library library;
     *path = '\0';
     const lathe_status status = toolkit_find_beside(&query, neighbour, &library)
@@ -82,8 +84,8 @@ lathe_status jitlink_link(const char *library, const link_input *inputs, size_t 
 
     text options = {0};
     text_add_item(&options, "-arch=%s", jit->target);
-    if (jit->max_registers)
-        text_add_item(&options, "-maxrregcount=%u", jit->max_registers);
+    if (register_limit(jit))
+        text_add_item(&options, "-maxrregcount=%u", register_limit(jit));
     if (optimization_level(jit) >= 0)
         text_add_item(&options, "-Xptxas=-O%d", MIN(optimization_level(jit), 3));
     if (jit->flags & LATHE_BUILD_VERBOSE)

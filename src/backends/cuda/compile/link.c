@@ -121,7 +121,7 @@ static void hide_runtime_kernels(program_image *image) {
     size_t kept = 0;
     for (size_t i = 0; i < image->kernel_count; i++) {
         const text *symbol = &image->kernels[i].symbol;
-        if (contains(symbol, "memcpy_3d_device") || contains(symbol, "memset_3d_device"))
+        if (contains(symbol, "16memcpy_3d_deviceI") || contains(symbol, "16memset_3d_deviceI"))
             record_free(&image->kernels[i]);
         else
             image->kernels[kept++] = image->kernels[i];
@@ -141,7 +141,7 @@ static void keep_signatures(const program_image *object, program_image *image) {
 
 static lathe_status run_job(link_job *job, const program_image *objects, size_t count,
                             program_image *image, build_messages *messages) {
-    TRY(jitlink_find(job->compiler->path, job->jitlink));
+    TRY(jitlink_find(job->device, job->compiler->path, job->jitlink));
     if (!*job->jitlink && !job->device)
         return FAIL(
             LATHE_ERROR_UNSUPPORTED,

@@ -111,15 +111,6 @@ static lathe_status choose_target(session *work, const backend_device *device, c
     return LATHE_OK;
 }
 
-/* A block's warps share four register files, and a thread's registers come in eights. */
-static uint32_t register_limit(const jit_options *jit) {
-    enum { REGISTERS = 65536, FOUR_WARPS = 128, MOST = 255 };
-    if (!jit->threads_per_block)
-        return jit->max_registers;
-    const uint32_t fitting = REGISTERS / ROUND_UP(jit->threads_per_block, FOUR_WARPS) / 8 * 8;
-    return MIN(fitting, jit->max_registers ? jit->max_registers : MOST);
-}
-
 static bool asks_for_relocatable(const char *const *options) {
     static const char *const spellings[] = {"-dc", "--device-c", "-rdc=true",
                                             "--relocatable-device-code=true"};
@@ -241,6 +232,8 @@ static lathe_status run(session *work, const backend_device *device, const compi
              prelude_repair(&work->ahead, compiler, request, text_string(&work->log)));
     if (result)
         toolkit_explain_missing_header(nvrtc->major, compiler, &work->log);
+    if (result && !work->relocatable && strstr(text_string(&work->log), "kernel launch"))
+        text_add(&work->log, "note: a kernel that launches kernels needs the option -rdc=true\n");
     text_append(result ? &messages->errors : &messages->info, work->log.data, work->log.size);
     if (result)
         return FAIL(result == NVRTC_OUT_OF_MEMORY    ? LATHE_ERROR_OUT_OF_MEMORY

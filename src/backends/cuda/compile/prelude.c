@@ -109,6 +109,20 @@ bool prelude_repair(prelude *ahead, const compiler_info *compiler, const compile
     return shield_library(ahead, compiler, request, log) || supplied || renamed;
 }
 
+/* The functions that <cmath> declares in std would hide libcu++'s of the same names. */
+static void add_complex_functions(text *header) {
+    static const char *const names[] = {"abs",  "sqrt", "exp",  "log",   "log10", "pow",
+                                        "sin",  "cos",  "tan",  "asin",  "acos",  "atan",
+                                        "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"};
+    text_add(header, "#include <cmath>\nnamespace std {\n");
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        text_format(header,
+                    "template <class _T, class... _U> __device__ auto %s(const complex<_T> &__z, "
+                    "const _U &...__u) { return ::cuda::std::%s(__z, __u...); }\n",
+                    names[i], names[i]);
+    text_add(header, "}\n");
+}
+
 /* libcu++ has the C++ library, in the namespace cuda::std. */
 bool cuda_stand_in(const char *name, text *header) {
     static const char *const in_libcudacxx[] = {
@@ -126,12 +140,15 @@ bool cuda_stand_in(const char *name, text *header) {
         if (strcmp(name, in_libcudacxx[i]) != 0)
             continue;
         /* It had some headers under private names before it offered them. */
-        text_format(header,
-                    "#if !__has_include(<cuda/std/%s>) && __has_include(<cuda/std/__%s_>)\n"
-                    "#include <cuda/std/__%s_>\n#else\n#include <cuda/std/%s>\n#endif\n"
-                    "namespace cuda { namespace std {} }\n"
-                    "namespace std { using namespace ::cuda::std; }\n",
-                    name, name, name, name);
+        text_format(
+            header,
+            "#pragma once\n#if !__has_include(<cuda/std/%s>) && __has_include(<cuda/std/__%s_>)\n"
+            "#include <cuda/std/__%s_>\n#else\n#include <cuda/std/%s>\n#endif\n"
+            "namespace cuda { namespace std {} }\n"
+            "namespace std { using namespace ::cuda::std; }\n",
+            name, name, name, name);
+        if (strcmp(name, "complex") == 0)
+            add_complex_functions(header);
         return true;
     }
     return false;

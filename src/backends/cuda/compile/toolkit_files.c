@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/util.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -50,15 +51,37 @@ static bool add_toolkit(compiler_info *found, const char *root, int major, bool 
     return complete;
 }
 
-/* Up to CUDA 12 each of pip's wheels has its own folder, whose name is the same for CUDA 11. */
-static bool add_wheels(compiler_info *found, const char *root, int major) {
-    if (major >= FIRST_WITH_ONE_WHEEL_FOLDER ||
-        !has_version(root, "../cuda_runtime/include", major, true))
+/* Up to CUDA 12 each of pip's wheels has its own folder. Its name is the same for CUDA 11, so only
+ * pip's record of the installation tells them apart. */
+static bool add_wheel(compiler_info *found, const char *root, const char *package, const char *sign,
+                      int major) {
+    char path[PATH_MAX], record[PATH_MAX];
+    if (!path_format(path, "%s/../%s/include", root, package) || !is_folder(path) ||
+        !path_format(path, "%s/../..", root) || !path_format(record, "nvidia_%s_cu", package))
         return false;
-    const bool complete = add_folder(found, root, "../cuda_runtime/include", "cuda_fp16.h");
-    add_folder(found, root, "../cuda_cccl/include", "cuda");
-    add_folder(found, root, "../cuda_nvcc/include", "crt");
-    add_folder(found, root, "../curand/include", "curand_kernel.h");
+    DIR *packages = opendir(path);
+    bool foreign = false;
+    for (const struct dirent *entry; packages && major && (entry = readdir(packages));) {
+        if (!starts_with(entry->d_name, record))
+            continue;
+        foreign = strtol(entry->d_name + strlen(record), NULL, 10) != major;
+        if (!foreign)
+            break;
+    }
+    if (packages)
+        closedir(packages);
+    return !foreign && path_format(path, "../%s/include", package) &&
+           add_folder(found, root, path, sign);
+}
+
+static bool add_wheels(compiler_info *found, const char *root, int major) {
+    if (major >= FIRST_WITH_ONE_WHEEL_FOLDER || strcmp(path_name(root), "cuda_nvrtc") != 0)
+        return false;
+    const bool complete = has_version(root, "../cuda_runtime/include", major, true) &&
+                          add_wheel(found, root, "cuda_runtime", "cuda_fp16.h", major);
+    add_wheel(found, root, "cuda_cccl", "cuda", major);
+    add_wheel(found, root, "cuda_nvcc", "crt", major);
+    add_wheel(found, root, "curand", "curand_kernel.h", major);
     return complete;
 }
 

@@ -1,11 +1,21 @@
 /* What the compilers share. */
 #include "backends/cuda/compile/compile.h"
+#include "base/util.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 int target_number(const char *target) {
     return (int)strtol(target + strcspn(target, "0123456789"), NULL, 10);
+}
+
+/* A block's warps share four register files, and a thread's registers come in eights. */
+uint32_t register_limit(const jit_options *jit) {
+    enum { REGISTERS = 65536, FOUR_WARPS = 128, MOST = 255 };
+    if (!jit->threads_per_block)
+        return jit->max_registers;
+    const uint32_t fitting = REGISTERS / ROUND_UP(jit->threads_per_block, FOUR_WARPS) / 8 * 8;
+    return MIN(fitting, jit->max_registers ? jit->max_registers : MOST);
 }
 
 lathe_status tool_fetch(void *handle, tool_size_call *get_size, tool_data_call *get_data,
