@@ -48,6 +48,7 @@ find_missing() {
 
     need clang-format-14 has_command clang-format-14
     need clang-tidy-14 has_command clang-tidy-14
+    need musl-tools has_command musl-gcc
     need shellcheck has_command shellcheck
     need python3-venv python3 -c 'import ensurepip'
     needed="$needed$wanted" wanted=''
