@@ -1,5 +1,6 @@
 #include "weights/packer.h"
 
+#include "base/util.h"
 #include "core/memory/buffer.h"
 #include "core/program/launch.h"
 #include "core/program/program.h"
@@ -34,6 +35,23 @@ lathe_status packer_build(lathe_device *device, const char *target, lathe_progra
         kernels[0].name, program, &first);
 }
 
+/* Expanding must not compile, whether its grid is narrow or wide. */
+static lathe_status rehearse_expand(const lathe_device *device, lathe_kernel *expand) {
+    if (!device->backend->rehearse)
+        return LATHE_OK;
+    const op_arg null = {.kind = OP_ARG_MEMORY, .size = sizeof(void *)};
+    const expand_job job = {0};
+    const op_arg args[] = {null, null, null, {OP_ARG_VALUE, sizeof job, .value = &job}};
+    op_launch launch = {.kernel = kernel_backend(expand),
+                        .grid = {1, 1, 1},
+                        .block = {ROW_THREADS, 1, 1},
+                        .arg_count = COUNT_OF(args),
+                        .args = args};
+    TRY(device->backend->rehearse(device->handle, &launch));
+    launch.grid[0] = INT32_MAX;
+    return device->backend->rehearse(device->handle, &launch);
+}
+
 static packer *find(const lathe_device *device) {
     pthread_mutex_lock(&lock);
     packer *found = packers;
@@ -57,6 +75,8 @@ lathe_status packer_acquire(lathe_device *device, packer **shared) {
     lathe_status status = packer_build(device, NULL, &made->program);
     for (size_t i = 0; i < PACKER_KERNELS && status == LATHE_OK; i++)
         status = lathe_program_kernel(made->program, kernels[i].name, &made->kernels[i]);
+    if (status == LATHE_OK)
+        status = rehearse_expand(device, made->kernels[EXPAND]);
     if (status != LATHE_OK) {
         lathe_program_release(made->program);
         free(made);

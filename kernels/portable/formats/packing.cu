@@ -148,6 +148,8 @@ LATHE_KERNEL void expand(LATHE_GLOBAL uint8_t *out, global_bytes weights, global
                          expand_job job) {
     lathe_dependent_release();
     lathe_dependent_wait();
+    if (!out) // a rehearsal, which only makes the driver compile
+        return;
     const element it = own_element(job.from.k);
     if (it.k >= job.from.k)
         return;
