@@ -21,6 +21,7 @@ static struct {
     } blocks[MAX_BLOCKS];
     size_t allocations, frees, touches; /* a touch is a record, a query or a wait */
     lathe_status submit_status;
+    bool busy;        /* queries say so, and only a wait shows that work has ended */
     uint64_t capture; /* not 0 while "the caller" captures every exposed stream */
     struct {
         void (*finished)(void *);
@@ -71,7 +72,11 @@ static lathe_status counted_record(backend_event *event, backend_stream *stream)
 
 static lathe_status counted_query(backend_stream *stream) {
     rig.touches += stream == rig.stream->handle;
-    return real->stream_query(stream);
+    return rig.busy ? LATHE_ERROR_NOT_READY : real->stream_query(stream);
+}
+
+static lathe_status played_event_query(backend_event *event) {
+    return rig.busy ? LATHE_ERROR_NOT_READY : real->event_query(event);
 }
 
 static lathe_status counted_synchronize(backend_stream *stream) {
@@ -119,6 +124,7 @@ static int open_rig(void **state) {
     layer.memory_free = capped_free;
     layer.free_memory = capped_free_memory;
     layer.event_record = counted_record;
+    layer.event_query = played_event_query;
     layer.stream_query = counted_query;
     layer.stream_synchronize = counted_synchronize;
     layer.submit = failing_submit;
@@ -222,6 +228,36 @@ static void a_lost_device_stays_lost_and_is_released(void **state) {
     lathe_buffer_release(buffer);
 }
 
+static void set_flag(void *flag) {
+    *(bool *)flag = true;
+}
+
+static void what_is_released_in_any_order_goes_as_the_stream_passes_it(void **state) {
+    (void)state;
+    enum { COUNT = 101, STRIDE = 37 };
+    lathe_buffer *owner = new_buffer(rig.stream, 64, NULL, 0), *wrapped[COUNT];
+    lathe_event *after[COUNT];
+    bool gone[COUNT] = {0};
+    rig.busy = true;
+    for (size_t i = 0; i < COUNT; i++) {
+        assert_ok(lathe_buffer_wrap(rig.device,
+                                    LATHE_WRAP_DESC(.handle = handle_of(owner), .size = 64,
+                                                    .release = set_flag, .user = &gone[i]),
+                                    &wrapped[i]));
+        fill_with(rig.stream, wrapped[i], 1);
+        assert_ok(lathe_event_record(after[i] = new_event(rig.device, 0), rig.stream));
+    }
+    for (size_t i = 0; i < COUNT; i++)
+        lathe_buffer_release(wrapped[i * STRIDE % COUNT]);
+    for (size_t passed = 0; passed < COUNT; passed++) {
+        assert_ok(lathe_event_synchronize(after[passed]));
+        for (size_t i = 0; i < COUNT; i++)
+            assert_int_equal(gone[i], i <= passed);
+        lathe_event_release(after[passed]);
+    }
+    lathe_buffer_release(owner);
+}
+
 static void *last_scratch;
 
 static lathe_status do_nothing(void *stream, const void *state, op_memory unused) {
@@ -300,6 +336,7 @@ int main(void) {
         RIGGED(out_of_memory_comes_after_a_trim_and_one_retry),
         RIGGED(the_largest_buffer_takes_what_is_left),
         RIGGED(a_lost_device_stays_lost_and_is_released),
+        RIGGED(what_is_released_in_any_order_goes_as_the_stream_passes_it),
         RIGGED(each_stream_keeps_its_own_scratch),
         RIGGED(a_callers_capture_is_left_undisturbed),
     };

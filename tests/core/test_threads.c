@@ -1,5 +1,6 @@
 /* Threads that share a pool, an event, a stream and a buffer, and that use each other's memory. */
 #include "base/error.h"
+#include "core/device/device.h"
 #include "helpers.h"
 
 #include <pthread.h>
@@ -76,7 +77,31 @@ static void threads_never_get_memory_that_is_in_use(void **state) {
     assert_int_equal(stats_of(lathe_device_pool(f->device)).used_bytes, 0);
 }
 
+static const backend *real;
+
+static lathe_status submit_or_run_out(backend_stream *stream, const op *work) {
+    static _Thread_local unsigned calls;
+    return ++calls % 16 ? real->submit(stream, work)
+                        : FAIL(LATHE_ERROR_OUT_OF_MEMORY, "no room for this command");
+}
+
+/* Each empties the pools while it holds its stream's lock, and while others do the same. */
+static void nor_do_threads_whose_commands_run_out_of_memory(void **state) {
+    fixture starved = *(const fixture *)*state;
+    real = starved.device->backend;
+    backend layer = *real;
+    layer.submit = submit_or_run_out;
+    assert_ok(device_open(&layer, starved.device->entry, NULL, &starved.device));
+    starved.stream = new_stream(starved.device);
+    threads_never_get_memory_that_is_in_use(&(void *){&starved});
+    lathe_stream_release(starved.stream);
+    lathe_device_release(starved.device);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(threads_never_get_memory_that_is_in_use)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(threads_never_get_memory_that_is_in_use),
+        cmocka_unit_test(nor_do_threads_whose_commands_run_out_of_memory),
+    };
     return RUN_ON_EVERY_DEVICE(tests);
 }
