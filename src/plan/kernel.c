@@ -1,6 +1,7 @@
 #include "plan/kernel.h"
 
 #include "base/util.h"
+#include "core/memory/reclaim.h"
 #include "core/program/program.h"
 #include "plan/choice.h"
 #include "plan/rehearsal.h"
@@ -89,7 +90,7 @@ static lathe_status fill(plan_kernel *kernel) {
     if (family->sources)
         TRY(family->sources(&kernel->task, kernel->settings.values, &build.sink));
     if (family->prepare)
-        TRY(family->prepare(kernel));
+        TRY(RECLAIMING(kernel->resource.device, family->prepare(kernel)));
     return kernel_rehearse(kernel);
 }
 

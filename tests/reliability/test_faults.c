@@ -60,6 +60,7 @@ static bool needs_memory(const char *function) {
                                             "cuGraphExecKernelNodeSetParams",
                                             "lt_create",
 
+                                            "lt_suggest",
                                             "lt_matmul",
                                             "clCreateBuffer",
 

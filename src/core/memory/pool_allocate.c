@@ -29,10 +29,8 @@ static unsigned power_of(size_t size) {
 }
 
 static size_t rounded(size_t size) {
-    const size_t step = size < EXACT_FROM
-                            ? (size_t)1
-                                  << (power_of((size - 1) | POOL_GRANULE << STEP_BITS) - STEP_BITS)
-                            : POOL_GRANULE;
+    const unsigned power = power_of((size - 1) | POOL_GRANULE << STEP_BITS);
+    const size_t step = size < EXACT_FROM ? (size_t)1 << (power - STEP_BITS) : POOL_GRANULE;
     return (size + step - 1) & ~(step - 1);
 }
 
