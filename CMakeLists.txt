@@ -5,8 +5,9 @@ list(TRANSFORM version REPLACE ".* " "")
 list(JOIN version . version)
 project(lathe VERSION ${version} DESCRIPTION "A GPU compute runtime for CUDA and OpenCL" LANGUAGES C)
 
-# Inside another project only the libraries are built, and nothing set here reaches that project.
+# Inside another project only liblathe is built, and nothing set here reaches that project.
 option(LATHE_BUILD_CLI "Build the lathe command and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(LATHE_BUILD_FILES "Build the files library, which needs Jansson" ${LATHE_BUILD_CLI})
 option(LATHE_BUILD_TESTS "Build the tests" OFF)
 option(LATHE_INSTALL "Install Lathe" ${PROJECT_IS_TOP_LEVEL})
 option(LATHE_WERROR "Treat warnings as errors" OFF)
@@ -25,10 +26,18 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>"
   $<$<BOOL:${LATHE_WERROR}>:-Werror>)
 
-include(cmake/dependencies.cmake)
-add_subdirectory(src)
 if(LATHE_BUILD_CLI OR LATHE_BUILD_TESTS)
-  foreach(part tensorfile cli examples benchmarks)
+  set(LATHE_BUILD_FILES ON)
+endif()
+
+include(cmake/dependencies.cmake)
+include(cmake/libraries.cmake)
+add_subdirectory(src)
+if(LATHE_BUILD_FILES)
+  add_subdirectory(files)
+endif()
+if(LATHE_BUILD_CLI OR LATHE_BUILD_TESTS)
+  foreach(part cli/tensorfile cli examples benchmarks)
     if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
       add_subdirectory(${part})
     endif()

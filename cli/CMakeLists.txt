@@ -1,6 +1,7 @@
 # Everything but main(), so that tests can call the parsers.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
-list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.c)
+file(GLOB apart CONFIGURE_DEPENDS main.c tensorfile/*.c)
+list(REMOVE_ITEM sources ${apart})
 add_library(lathe_cli STATIC ${sources})
 target_include_directories(lathe_cli PUBLIC .)
 target_link_libraries(lathe_cli PUBLIC tensorfile m)

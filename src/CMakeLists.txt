@@ -19,35 +19,14 @@ target_include_directories(lathe_internal PUBLIC ${PROJECT_SOURCE_DIR}/include .
                                                  ${PROJECT_SOURCE_DIR}/declarations)
 target_include_directories(lathe_internal SYSTEM PUBLIC ${LATHE_OPENCL_INCLUDE_DIR}
                                                         ${LATHE_XXHASH_INCLUDE_DIR})
-target_compile_options(lathe_internal PRIVATE -ffunction-sections -fno-semantic-interposition
-                                              -fno-lto)
-set_target_properties(lathe_internal PROPERTIES POSITION_INDEPENDENT_CODE ON
-                                                C_VISIBILITY_PRESET hidden)
 target_link_libraries(lathe_internal PUBLIC ${system_libraries})
 
-# Never unloaded: drivers keep pointers to its callbacks.
-add_library(lathe_shared SHARED $<TARGET_OBJECTS:lathe_internal>)
+lathe_add_libraries(lathe lathe_internal lathe_shared lathe_static)
 add_library(lathe::lathe ALIAS lathe_shared)
-target_link_options(lathe_shared PRIVATE
-                    LINKER:--as-needed,--gc-sections,-Bsymbolic-functions,-z,nodelete)
-set_target_properties(lathe_shared PROPERTIES EXPORT_NAME lathe VERSION ${PROJECT_VERSION}
-                                              SOVERSION ${PROJECT_VERSION_MAJOR})
-
-# One object in which only the public names are global, so that no other can clash with a user's.
-add_custom_command(
-  OUTPUT lathe.o
-  COMMAND ${CMAKE_LINKER} -r -o lathe.o --whole-archive $<TARGET_FILE:lathe_internal>
-  COMMAND ${CMAKE_OBJCOPY} --wildcard --keep-global-symbol=lathe_* --localize-hidden lathe.o
-  DEPENDS lathe_internal
-  VERBATIM)
-add_library(lathe_static STATIC lathe.o)
 add_library(lathe::static ALIAS lathe_static)
+set_target_properties(lathe_shared PROPERTIES EXPORT_NAME lathe)
 set_target_properties(lathe_static PROPERTIES EXPORT_NAME static)
-
-foreach(library lathe_shared lathe_static)
-  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-  target_link_libraries(${library} PRIVATE ${system_libraries})
-  set_target_properties(${library} PROPERTIES OUTPUT_NAME lathe LINKER_LANGUAGE C
-                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
-                        ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-endforeach()
+target_link_libraries(lathe_shared PRIVATE ${system_libraries})
+target_link_libraries(lathe_static PRIVATE ${system_libraries})
+# Never unloaded: drivers keep pointers to its callbacks.
+target_link_options(lathe_shared PRIVATE LINKER:-z,nodelete)

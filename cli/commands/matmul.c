@@ -15,6 +15,7 @@ static const char *const role_names[ROLES] = {"A", "B", "--gate", "--bias", "--c
 typedef struct settings {
     const char *output, *gate, *bias, *residual, *kernel;
     double alpha, beta; /* beta is NAN unless given */
+    int64_t expert;
     lathe_dtype dtype, out_dtype;
     lathe_layout b_layout;
     lathe_activation activation;
@@ -55,7 +56,7 @@ static int check_usage(const settings *wanted) {
     if (wanted->gate && wanted->bias)
         return fail_usage("--gate cannot go with --bias");
     if (!tensor_destination_has_format(wanted->output))
-        return fail_usage("%s", tensorfile_error());
+        return fail_usage("%s", lathe_last_error());
     return EXIT_OK;
 }
 
@@ -63,7 +64,10 @@ static int open_inputs(job *work) {
     for (role each = A; each < ROLES; each++) {
         if (!work->specs[each])
             continue;
-        const tensor *input = work->inputs[each] = tensor_open(work->specs[each]);
+        const int64_t expert = work->wanted->expert;
+        tensor *input =
+            tensor_open_layer(work->specs[each], each == B || each == GATE ? expert : NO_EXPERT);
+        work->inputs[each] = input;
         if (!input || !tensor_check_readable(input))
             return fail_file();
         char shape[TENSOR_SHAPE_TEXT];
@@ -71,7 +75,16 @@ static int open_inputs(job *work) {
             return fail("%s (%s) has shape %s: it needs at least one row and one column",
                         role_names[each], work->specs[each],
                         tensor_shape_text(&input->shape, shape));
+        /* A bank's biases are [E, N]. */
+        if (each == BIAS && expert != NO_EXPERT && input->shape.rank == 2 &&
+            input->shape.dims[0] > expert)
+            tensor_keep_slice(input, expert);
     }
+    if (work->inputs[GATE] && work->inputs[GATE]->transposed != work->inputs[B]->transposed)
+        return fail("one of B (%s) and --gate (%s) is stored as [K, N], and the other is not",
+                    work->specs[B], work->specs[GATE]);
+    if (work->inputs[B]->transposed)
+        work->desc.b_layout = LATHE_LAYOUT_KN;
     return EXIT_OK;
 }
 
@@ -92,7 +105,8 @@ static int choose_sizes(job *work) {
     const bool nk = work->desc.b_layout == LATHE_LAYOUT_NK;
     const int64_t m = rows_of(a), k = columns_of(a), n = nk ? rows_of(b) : columns_of(b);
     if (b->rank > 2 && rows_of(b) != b->dims[b->rank - 2])
-        return refuse_shapes(work, A, B, "B must be one matrix, not a batch of them");
+        return refuse_shapes(work, A, B,
+                             "B must be one matrix, not a batch of them; --expert picks one");
     if (k != (nk ? columns_of(b) : rows_of(b))) {
         const bool other_fits = k == n;
         char rule[128];
@@ -269,6 +283,8 @@ static const option options[] = {
      CHOICE_OPTION(settings, activation, activation_choices)},
     {"gate", 0, "FILE", "a second weight G, shaped like B, for the gated form",
      TEXT_OPTION(settings, gate)},
+    {"expert", 0, "I", "take matrix I, from 0, of a bank in B and --gate",
+     INTEGER_OPTION(settings, expert, 0, INT32_MAX)},
     {"b-layout", 0, NULL, "B is [N,K], as checkpoints store it (default), or [K,N]",
      CHOICE_OPTION(settings, b_layout, layouts)},
     {"dtype", 0, NULL, "round the inputs to this type (default: B's; f32 for f64 and integers)",
@@ -283,17 +299,19 @@ static const option options[] = {
 
 const command matmul_command = {
     .name = "matmul",
-    .summary = "multiply tensors from .npy or safetensors files",
+    .summary = "multiply tensors and layers from files",
     .operands = "A B -o C",
-    .description = "A tensor is x.npy or model.safetensors:NAME. A is [M, K]; a vector is one row, "
+    .description = "A tensor is x.npy, model.safetensors:NAME or model.gguf:NAME, and a layer is "
+                   "FOLDER:LAYER, as `lathe inspect` names it. A is [M, K]; a vector is one row, "
                    "and leading dimensions fold into M and come back in C. Sums are in f32.\n\n"
                    "  plain  C = act(alpha A B^T + bias) + beta R\n"
                    "  gated  C = act(alpha A G^T) * (alpha A B^T) + beta R",
     .min_operands = 2,
     .max_operands = 2,
     .options = options,
-    COMMAND_SETTINGS(settings, .alpha = 1, .beta = NAN),
+    COMMAND_SETTINGS(settings, .alpha = 1, .beta = NAN, .expert = NO_EXPERT),
     .examples = "lathe matmul x.npy model.safetensors:lm_head.weight -o logits.npy\n"
+                "lathe matmul x.npy SmolLM2-135M:model.layers.0.mlp.down_proj -o y.npy\n"
                 "lathe matmul a.npy b.npy --b-layout kn --c c.npy --beta 0.5 -o c.npy\n"
                 "lathe matmul x.npy up.npy --gate gate.npy --activation silu -o h.safetensors\n",
     .run = run,

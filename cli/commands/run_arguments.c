@@ -72,7 +72,7 @@ static int parse_new_buffer(const char *text, argument *parsed) {
                           has_file ? "out:FILE:TYPE:SHAPE, such as out:y.npy:f32:32x32"
                                    : "rand:TYPE:SHAPE, such as rand:bf16:1024");
     if (has_file && !tensor_destination_has_format(parsed->file))
-        return fail_usage("%s", tensorfile_error());
+        return fail_usage("%s", lathe_last_error());
     parsed->type = tensor_type_named(type);
     if (parsed->type == TENSOR_UNSUPPORTED)
         return fail_usage("in '%s', the type '%s' is not " TYPE_NAMES, text, type);
@@ -190,7 +190,7 @@ static int check_size(const argument *parsed, uint64_t max_bytes) {
 static int read_tensor(argument *parsed, const tensor *source, uint64_t max_bytes) {
     parsed->type = source->type;
     parsed->shape = source->shape;
-    parsed->size = source->count * tensor_type_size(source->type);
+    parsed->size = source->size;
     if (!source->count)
         return fail("%s has no elements", parsed->file);
     CHECK(check_size(parsed, max_bytes));

@@ -23,7 +23,7 @@ void point_to_help(void);
 #define fail(...) (notice(__VA_ARGS__), EXIT_FAILED)
 #define fail_usage(...) (notice(__VA_ARGS__), point_to_help(), EXIT_USAGE)
 #define fail_lathe() fail("%s", lathe_last_error())
-#define fail_file() fail("%s", tensorfile_error()) /* tensorfile.h and atomic_file.h */
+#define fail_file() fail_lathe() /* after tensorfile.h and atomic_file.h */
 #define fail_no_memory() fail("out of host memory")
 
 /* Return from the caller if a step fails: one that gives an exit status, or a library call. */

@@ -1,11 +1,10 @@
 #include "checkpoint.h"
 
-#include <limits.h>
+#include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <tensorfile.h>
-#include <unistd.h>
 
 enum { MAX_SIZE = 1 << 24 };
 
@@ -19,18 +18,9 @@ void die(const char *format, ...) {
     exit(EXIT_FAILURE);
 }
 
-static const char *path_of(const checkpoint *model, const char *file, char path[PATH_MAX]) {
-    if (snprintf(path, PATH_MAX, "%s/%s", model->folder, file) >= PATH_MAX)
-        die("the path of %s is too long", file);
-    return path;
-}
-
-static json_t *read_json(const char *path) {
-    json_error_t error;
-    json_t *root = json_load_file(path, 0, &error);
-    if (!json_is_object(root))
-        die("%s: %s", path, root ? "not a JSON object" : error.text);
-    return root;
+static void check(lathe_status status) {
+    if (status != LATHE_OK)
+        die("%s", lathe_last_error());
 }
 
 /* A null counts as absent. */
@@ -126,52 +116,50 @@ static void read_config(checkpoint *model, const json_t *config) {
     read_rope(model, config);
 }
 
-/* The caller closes it. */
-static const tensor *open_tensor(const checkpoint *model, const char *name) {
-    const char *file_name = model->index
-                                ? json_string_value(field(field(model->index, "weight_map"), name))
-                                : "model.safetensors";
-    if (!file_name)
-        die("model.safetensors.index.json does not list %s", name);
-    char path[PATH_MAX];
-    const tensorfile *file = tensorfile_open(path_of(model, file_name, path));
-    const tensor *found = file ? tensorfile_find(file, name) : NULL;
-    if (!found)
-        die("%s", tensorfile_error());
-    if (tensor_type_dtype(found->type) == LATHE_DTYPE_DEFAULT)
-        die("%s is %s, and only f32, f16 and bf16 are implemented", name, found->stored_type);
-    return found;
+static size_t find_tensor(const checkpoint *model, const char *name, lathe_tensor_info *info) {
+    size_t index;
+    *info = (lathe_tensor_info){.struct_size = sizeof *info};
+    check(lathe_checkpoint_find_tensor(model->files, name, &index));
+    check(lathe_checkpoint_get_tensor(model->files, index, info));
+    if (info->dtype == LATHE_DTYPE_DEFAULT)
+        die("%s is %s, and only f32, f16 and bf16 are implemented", name, info->type);
+    return index;
 }
 
 checkpoint checkpoint_open(const char *folder) {
-    checkpoint model = {.folder = folder};
-    char path[PATH_MAX];
-    json_t *config = read_json(path_of(&model, "config.json", path));
+    checkpoint model = {0};
+    check(lathe_checkpoint_open(folder, &model.files));
+    const char *text;
+    if (lathe_checkpoint_get_text(model.files, "hidden_size", &text) != LATHE_OK)
+        die("%s is not a folder with a model's config.json", folder);
+    check(lathe_checkpoint_get_text(model.files, NULL, &text));
+    json_t *config = json_loads(text, JSON_ALLOW_NUL, NULL);
     read_config(&model, config);
     json_decref(config);
 
-    if (access(path_of(&model, "model.safetensors.index.json", path), F_OK) == 0)
-        model.index = read_json(path);
-    const tensor *table = open_tensor(&model, "model.embed_tokens.weight");
-    model.dtype = tensor_type_dtype(table->type);
-    tensor_close(table);
+    lathe_tensor_info table;
+    find_tensor(&model, "model.embed_tokens.weight", &table);
+    model.dtype = table.dtype;
     return model;
 }
 
 void checkpoint_close(checkpoint *model) {
-    json_decref(model->index);
+    lathe_checkpoint_release(model->files);
 }
 
 void *checkpoint_load(const checkpoint *model, const char *name, int rows, int columns,
                       lathe_dtype dtype) {
-    const tensor *source = open_tensor(model, name);
+    lathe_tensor_info info;
+    const size_t index = find_tensor(model, name, &info);
     const tensor_shape wanted = {.rank = columns ? 2 : 1, .dims = {rows, columns}};
+    tensor_shape stored = {.rank = info.rank < TENSOR_MAX_RANK ? (int)info.rank : TENSOR_MAX_RANK};
+    memcpy(stored.dims, info.shape, (size_t)stored.rank * sizeof *info.shape);
     char has[TENSOR_SHAPE_TEXT], needs[TENSOR_SHAPE_TEXT];
-    if (strcmp(tensor_shape_text(&source->shape, has), tensor_shape_text(&wanted, needs)) != 0)
+    if (strcmp(tensor_shape_text(&stored, has), tensor_shape_text(&wanted, needs)) != 0)
         die("%s is %s, but config.json makes it %s", name, has, needs);
-    void *data = tensor_load(source, (tensor_type)dtype);
+    void *data = malloc(info.count * lathe_dtype_size(dtype));
     if (!data)
-        die("%s", tensorfile_error());
-    tensor_close(source);
+        die("out of host memory");
+    check(lathe_checkpoint_read_tensor(model->files, index, 0, info.count, dtype, data));
     return data;
 }

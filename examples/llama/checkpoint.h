@@ -2,14 +2,12 @@
  * damaged or not implemented ends the program with a message. */
 #pragma once
 
-#include <jansson.h>
-#include <lathe/dtype.h>
+#include <lathe/files.h>
 
 enum { MAX_HEAD_SIZE = 256 };
 
 typedef struct checkpoint {
-    const char *folder;
-    json_t *index; /* which file has which tensor; NULL if there is only one */
+    lathe_checkpoint *files;
     int layers, hidden, inner, heads, kv_heads, head_size, vocabulary, max_positions;
     bool tied; /* the output layer is the embedding table */
     float epsilon;

@@ -128,7 +128,7 @@ int main(int argc, char **argv) {
     if (length > model.max_positions)
         die("that makes %d tokens, and the model takes %d", length, model.max_positions);
     if (wanted.logits_path && !tensor_check_destination(wanted.logits_path, "logits"))
-        die("%s", tensorfile_error());
+        die("%s", lathe_last_error());
     int32_t *tokens = allocate((size_t)length, sizeof *tokens);
     for (int i = 0; i < wanted.prompt_length; i++)
         tokens[i] = whole_number("a token id", wanted.prompt[i], 0, model.vocabulary - 1);
@@ -151,7 +151,7 @@ int main(int argc, char **argv) {
         printf("%d%c", tokens[i], i + 1 < length ? ' ' : '\n');
     const tensor_shape shape = {.rank = 2, .dims = {steps, model.vocabulary}};
     if (logits && !tensor_write(wanted.logits_path, "logits", TENSOR_F32, &shape, logits))
-        die("%s", tensorfile_error());
+        die("%s", lathe_last_error());
 
     decoder_release(&llama);
     lathe_stream_release(stream);

@@ -54,6 +54,10 @@ typedef enum lathe_status {
 /* The message of this thread's last failed call, or "". Valid until the thread's next call. */
 LATHE_API const char *lathe_last_error(void);
 
+/* Replaces that message, so that a library built on Lathe can report its failures in the same way.
+ * The text is copied, and cut at 4,095 bytes. */
+LATHE_API void lathe_set_last_error(const char *message);
+
 /* "out of memory", "device lost" and so on. */
 LATHE_API const char *lathe_status_name(lathe_status status);
 

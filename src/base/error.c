@@ -7,7 +7,7 @@
 /* Fixed, so that reporting a failure cannot itself fail. */
 enum { MESSAGE_CAPACITY = 4096 };
 
-static _Thread_local char message[MESSAGE_CAPACITY];
+static _Thread_local char last_message[MESSAGE_CAPACITY];
 static _Thread_local unsigned mutes;
 
 void error_set(const char *format, ...) {
@@ -20,7 +20,7 @@ void error_set(const char *format, ...) {
     va_end(args);
     if (length >= MESSAGE_CAPACITY)
         memcpy(next + sizeof next - sizeof "...", "...", sizeof "...");
-    memcpy(message, next, strlen(next) + 1);
+    memcpy(last_message, next, strlen(next) + 1);
 }
 
 void error_mute(void) {
@@ -36,7 +36,11 @@ bool error_is_muted(void) {
 }
 
 const char *lathe_last_error(void) {
-    return message;
+    return last_message;
+}
+
+void lathe_set_last_error(const char *message) {
+    error_set("%s", message ? message : "");
 }
 
 const char *lathe_status_name(lathe_status status) {

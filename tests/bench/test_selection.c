@@ -1,6 +1,7 @@
 /* Which cases the options give. None is run. */
 #include "bench/cases/selection.h"
 #include "bench/matmul/describe.h"
+#include "support/checkpoints.h"
 #include "support/harness.h"
 #include "support/process.h"
 
@@ -55,6 +56,17 @@ static void a_model_gives_each_distinct_matrix_once(void **state) {
     assert_cases((selection){.models = ONE(model)}, "0.up 1x3x2 bf16\n0.down 1x2x3 f16\n");
 }
 
+static void a_folder_or_a_gguf_file_gives_its_layers(void **state) {
+    (void)state;
+    const char *folder = put_model_folder(
+        NULL, "experts.gate_up_proj F16 2x3x8; experts.down_proj F16 2x4x3; experts.bias F16 2x8");
+    assert_cases((selection){.models = ONE(folder), .expert = "1"},
+                 "experts.gate_up_proj 1x8x3 f16\nexperts.down_proj 1x3x4 f16\n");
+    const char *gguf =
+        put_bytes(folder, "m.gguf", make_gguf("", "a.weight Q8_0 2x32; b.weight F32 5x7"));
+    assert_cases((selection){.models = ONE(format_text("%s:b", gguf))}, "b.weight 1x5x7 f32\n");
+}
+
 static void assert_bench_fails(const char *flag, const char *value, int status, const char *text) {
     const process_result result = RUN_LATHE("bench", flag, value);
     assert_exit(result, status);
@@ -84,6 +96,7 @@ int main(void) {
         cmocka_unit_test(the_defaults_are_seven),
         cmocka_unit_test(batches_apply_to_every_shape),
         cmocka_unit_test(a_model_gives_each_distinct_matrix_once),
+        cmocka_unit_test(a_folder_or_a_gguf_file_gives_its_layers),
         cmocka_unit_test(bad_requests_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

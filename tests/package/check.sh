@@ -46,7 +46,8 @@ check_tree() {
     same "$("$1/bin/lathe" --version)" "lathe $version"
     diff -r --exclude kernel.h "$root/include/lathe" "$1/include/lathe"
     diff "$root/kernels/lathe/kernel.h" "$1/include/lathe/kernel.h"
-    for name in liblathe.{a,so,"so.${version%%.*}","so.$version"} lathe.pc lathe-config.cmake; do
+    for name in liblathe{,-files}.{a,so,"so.${version%%.*}","so.$version"} lathe{,-files}.pc \
+        lathe-config.cmake; do
         [[ -s $(find "$1" -name "$name") ]] || die "$name is missing"
     done
     for path in man/man1/lathe.1 bash-completion/completions/lathe; do
@@ -78,10 +79,41 @@ case_find_package() {
     build_and_run_app_project -DCMAKE_PREFIX_PATH="$work/prefix"
 }
 
+# It prints the layers of a file that is written here.
+run_files_apps() {
+    header='{"up.weight":{"dtype":"F16","shape":[1,2],"data_offsets":[0,4]}}'
+    printf '\100\0\0\0\0\0\0\0%sabcd' "$header" >model.safetensors
+    for app; do
+        same "$(./"$app" .)" "up 1x2 f16"
+        same "$(./"$app" absent)" "cannot open absent: No such file or directory"
+    done
+}
+
+case_files_library_by_pkg_config() {
+    require pkg-config
+    install_lathe
+    export PKG_CONFIG_PATH=$lib/pkgconfig LD_LIBRARY_PATH=$lib
+    read -ra shared < <(pkg-config --cflags --libs lathe-files)
+    read -ra static < <(pkg-config --cflags --libs --static lathe-files |
+        sed -E 's/-l(lathe[a-z-]*)/-l:lib\1.a/g')
+    cc -std=c11 -Wall -Wextra -Werror "$here/files_app/app.c" "${shared[@]}" -o c_shared
+    cc -std=c11 "$here/files_app/app.c" "${static[@]}" -o c_static
+    c++ -std=c++20 -Wall -Werror -x c++ "$here/files_app/app.c" "${shared[@]}" -o cpp_shared
+    run_files_apps c_shared c_static cpp_shared
+}
+
+case_files_library_by_find_package() {
+    install_lathe
+    cmake -S "$here/files_app" -B app -DCMAKE_PREFIX_PATH="$work/prefix"
+    cmake --build app
+    run_files_apps app/{shared,static}
+    same "$(needs_of app/static | grep lathe)" ""
+}
+
 case_fetch_content() {
     require git
     git init -q -b main remote
-    cp -r "$root"/{CMakeLists.txt,cmake,declarations,include,src,kernels,cli,tensorfile,tests} remote
+    cp -r "$root"/{CMakeLists.txt,cmake,declarations,include,src,kernels,files,cli,tests} remote
     git -C remote add -A
     git -C remote -c user.name=test -c user.email=test@example.invalid -c commit.gpgsign=false \
         commit -qm Lathe
@@ -116,8 +148,12 @@ case_links_only_the_c_library() {
 
 case_exports_only_the_pinned_symbols() {
     sed -n 's/^function \([a-z0-9_]*\).*/\1/p' "$here/abi.txt" | sort >pinned
-    nm -D --defined-only "$build/liblathe.so" | awk 'NF == 3 { print $3 }' | sort | diff -u pinned -
-    nm -g --defined-only "$build/liblathe.a" | awk 'NF == 3 { print $3 }' | sort | diff -u pinned -
+    grep -v ^lathe_checkpoint_ pinned >lathe
+    grep ^lathe_checkpoint_ pinned >lathe-files
+    for name in lathe lathe-files; do
+        nm -D --defined-only "$build/lib$name.so" | awk 'NF == 3 { print $3 }' | sort | diff -u $name -
+        nm -g --defined-only "$build/lib$name.a" | awk 'NF == 3 { print $3 }' | sort | diff -u $name -
+    done
 }
 
 case_keeps_the_pinned_layouts() {

@@ -1,6 +1,7 @@
 #include "selection.h"
 
 #include "bench/matmul/describe.h"
+#include "model.h"
 #include "shapes_csv.h"
 #include "support/text_file.h"
 
@@ -21,8 +22,11 @@ const option selection_options[] = {
     {"shapes", 0, "FILE",
      "a CSV table with columns m, n, k and optional name and dtype; repeatable",
      LIST_OPTION(selection, tables)},
-    {"model", 0, "FILE", "each distinct weight shape of a safetensors checkpoint; repeatable",
+    {"model", 0, "FILE",
+     "each distinct layer of a folder, GGUF or safetensors file, or PATH:LAYER; repeatable",
      LIST_OPTION(selection, models)},
+    {"expert", 0, "I", "with --model, this expert of each bank (default 0)",
+     TEXT_OPTION(selection, expert)},
     {"batch", 0, "M,M,...", "run every shape at each of these M (default for --model: 1)",
      TEXT_OPTION(selection, batch)},
     {"dtype", 0, NULL, "the type of every case (default: its own, or bf16)",
@@ -100,44 +104,13 @@ static int add_table(const char *path, bool needs_m, case_list *cases) {
 }
 
 /* Cases from `first` on came from checkpoints, and a shape among them is not repeated. */
-static int add_weights(const tensorfile *file, lathe_dtype dtype, size_t first, case_list *cases) {
-    size_t usable = 0, skipped = 0, stacked = 0;
-    for (size_t i = 0; i < tensorfile_count(file); i++) {
-        const tensor *weight = tensorfile_at(file, i);
-        const int64_t *dims = weight->shape.dims;
-        stacked += weight->shape.rank > 2;
-        if (weight->shape.rank != 2 || dims[0] < 1 || dims[1] < 1)
-            continue;
-        bench_case item = {.m = 1,
-                           .n = dims[0],
-                           .k = dims[1],
-                           .dtype = dtype ? dtype : tensor_type_dtype(weight->type)};
-        if (!item.dtype || item.n > INT32_MAX || item.k > INT32_MAX) {
-            skipped++;
-            continue;
-        }
-        usable++;
-        case_set_name(&item, weight->name, strlen(weight->name));
-        if (!has_work(cases, first, &item))
-            CHECK(add(cases, &item));
-    }
-    if (skipped)
-        notice(
-            "%s: left out %zu matrices that are not bf16, f16 or f32; --dtype takes their shapes",
-            tensorfile_path(file), skipped);
-    if (stacked)
-        notice("%s: left out %zu tensors of over two dimensions, such as stacked experts; --shape "
-               "times one of their matrices",
-               tensorfile_path(file), stacked);
-    return usable ? EXIT_OK : fail("%s has no weight matrix to run", tensorfile_path(file));
-}
-
-static int add_model(const char *path, lathe_dtype dtype, size_t first, case_list *cases) {
-    tensorfile *file = tensorfile_open(path);
-    if (!file)
-        return fail_file();
-    const int status = add_weights(file, dtype, first, cases);
-    tensorfile_close(file);
+static int add_model(const char *spec, const selection *chosen, size_t first, case_list *cases) {
+    case_list layers = {0};
+    int status = model_cases(spec, chosen, &layers);
+    for (size_t i = 0; i < layers.count && status == EXIT_OK; i++)
+        if (!has_work(cases, first, &layers.items[i]))
+            status = add(cases, &layers.items[i]);
+    free(layers.items);
     return status;
 }
 
@@ -150,9 +123,11 @@ static int gather(const selection *chosen, case_list *cases) {
         CHECK(add_shape(chosen->mlps.items[i], true, cases));
     for (size_t i = 0; i < chosen->tables.count; i++)
         CHECK(add_table(chosen->tables.items[i], !chosen->batch, cases));
+    if (chosen->expert && !chosen->models.count)
+        return fail_usage("--expert needs --model");
     const size_t first_weight = cases->count;
     for (size_t i = 0; i < chosen->models.count; i++)
-        CHECK(add_model(chosen->models.items[i], chosen->dtype, first_weight, cases));
+        CHECK(add_model(chosen->models.items[i], chosen, first_weight, cases));
     return cases->count ? EXIT_OK : add_defaults("*", cases);
 }
 

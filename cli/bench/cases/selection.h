@@ -6,7 +6,7 @@
 
 typedef struct selection {
     text_list names, shapes, mlps, tables, models;
-    const char *batch;
+    const char *batch, *expert;
     lathe_dtype dtype;
     lathe_activation activation;
     bool gated, own_kernels;

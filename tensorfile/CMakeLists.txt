@@ -1,6 +1,0 @@
-# Its users link one of the Lathe libraries after it.
-file(GLOB sources CONFIGURE_DEPENDS *.c)
-add_library(tensorfile STATIC ${sources})
-target_include_directories(tensorfile PUBLIC . ${PROJECT_SOURCE_DIR}/include)
-target_include_directories(tensorfile SYSTEM PUBLIC ${LATHE_JANSSON_INCLUDE_DIR})
-target_link_libraries(tensorfile PUBLIC ${LATHE_JANSSON_LIBRARY})
