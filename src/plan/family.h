@@ -50,7 +50,8 @@ struct plan_family {
 
     /* Finishes a kernel once its programs are built: its workspace_bytes, and the family's own
      * fields. May be NULL. Neighbouring bands with equal settings are joined into one if `check`
-     * and `sources` accept it, so the band may be wider than the one proposed for. */
+     * and `sources` accept it, so the band may be wider than the one proposed for. If it runs out
+     * of memory, it is called once more. */
     lathe_status (*prepare)(plan_kernel *kernel);
     size_t kernel_size; /* of a struct of its own that starts with a plan_kernel, or 0 */
 
