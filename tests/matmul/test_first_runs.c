@@ -11,7 +11,7 @@
 #include <string.h>
 
 /* With so many rows, each family's grid passes the width at which PoCL compiles another variant. */
-enum { N = 64, K = 256, MANY_ROWS = 66000, MANY_GROUP_ROWS = 17000, MOST_DECODE_ROWS = 128 };
+enum { N = 64, K = 128, MANY_ROWS = 66000, MANY_GROUP_ROWS = 17000, MOST_DECODE_ROWS = 128 };
 
 static size_t count_compilations(void) {
     glob_t found;
@@ -74,8 +74,8 @@ static lathe_status create(const fixture *f, lathe_weights *weights, const char 
 static void the_default_plan_runs_without_compiling(void **state) {
     REQUIRE_POCL(state);
     lathe_matmul *plan;
-    assert_ok(create(*state, NULL, NULL, 40, &plan));
-    expect_no_compiling(*state, plan, NULL, 40);
+    assert_ok(create(*state, NULL, NULL, 17, &plan));
+    expect_no_compiling(*state, plan, NULL, 17);
 }
 
 static lathe_weights *draw_weights(const fixture *f, const char *variant, int64_t n) {

@@ -152,9 +152,11 @@ static void leave_room(size_t mebibytes) {
 
 static void run_out_of_address_space(void) {
     lathe_device *device;
+    struct rlimit original;
+    getrlimit(RLIMIT_AS, &original);
     leave_room(100);
     assert_fails(lathe_device_open("opencl", &device), LATHE_ERROR_OUT_OF_MEMORY, "ulimit");
-    leave_room(1 << 20);
+    setrlimit(RLIMIT_AS, &original);
     lathe_stream *stream = open_stream();
     lathe_buffer *buffer;
     leave_room(100);

@@ -15,7 +15,7 @@ LATHE_KERNEL void gather_columns(LATHE_GLOBAL uint8_t *to, uint64_t to_at,
     const unsigned blocks = (K + lathe_local_size(0) - 1) / lathe_local_size(0);
     const int64_t row = lathe_group_id(0) / blocks;
     const unsigned k = lathe_group_id(0) % blocks * lathe_local_size(0) + lathe_local_id(0);
-    if (k >= K)
+    if (k >= K || !to) // a rehearsal has no buffers
         return;
     const int32_t column = ((const LATHE_GLOBAL int32_t *)(columns + columns_at))[k];
     ((LATHE_GLOBAL element *)(to + to_at))[row * LDA + k] =
