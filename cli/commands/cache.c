@@ -11,7 +11,7 @@ static int print_info(const lathe_cache_info *info, bool json) {
     if (json)
         return print_json(
             stdout,
-            json_pack("{s:i, s:o, s:b, s:o, s:I, s:I, s:I, s:I, s:I}", "schema", 1, "path",
+            json_pack("{s:i, s:o, s:b, s:o, s:I, s:I, s:I, s:I, s:I, s:I}", "schema", 1, "path",
                       json_text(*info->path ? info->path : NULL), "enabled", !*info->problem,
                       "reason", json_text(*info->problem ? info->problem : NULL), "entries",
                       (json_int_t)info->program_count, "bytes", (json_int_t)info->program_bytes,
@@ -19,7 +19,8 @@ static int print_info(const lathe_cache_info *info, bool json) {
                       (json_int_t)(info->max_program_bytes < INT64_MAX ? info->max_program_bytes
                                                                        : INT64_MAX),
                       "tuning_entries", (json_int_t)info->tuning_count, "tuning_bytes",
-                      (json_int_t)info->tuning_bytes));
+                      (json_int_t)info->tuning_bytes, "stale_tuning_entries",
+                      (json_int_t)info->stale_tuning_count));
     char used[BYTES_TEXT], cap[BYTES_TEXT];
     printf("folder    %s\n", *info->path ? info->path : "none");
     if (*info->problem)
@@ -28,6 +29,10 @@ static int print_info(const lathe_cache_info *info, bool json) {
            bytes_text(info->program_bytes, used), bytes_text(info->max_program_bytes, cap));
     printf("tunings   %" PRIu64 ", in %s\n", info->tuning_count,
            bytes_text(info->tuning_bytes, used));
+    if (info->stale_tuning_count)
+        printf("stale     %" PRIu64
+               " of the tunings, whose kernels have changed; lathe tune replaces them\n",
+               info->stale_tuning_count);
     return EXIT_OK;
 }
 

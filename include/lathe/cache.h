@@ -20,6 +20,9 @@ typedef struct lathe_cache_info {
     uint64_t max_program_bytes; /* beyond it, the least recently used are dropped */
     uint64_t tuning_count;      /* tuning results are outside the cap, and never dropped */
     uint64_t tuning_bytes;
+    /* Those of them that plans pass over, because the kernel that won or the vendor's library that
+     * took part has changed since. Tuning again replaces them. */
+    uint64_t stale_tuning_count;
 } lathe_cache_info;
 
 LATHE_API lathe_status lathe_cache_get_info(lathe_cache_info *info);

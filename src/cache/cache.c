@@ -1,20 +1,24 @@
-#include "base/sized.h"
+#include "cache/cache.h"
+
 #include "cache/layout.h"
 
 #include <errno.h>
-#include <lathe/cache.h>
 #include <string.h>
 #include <unistd.h>
 
 typedef struct tally {
-    uint64_t count, bytes;
+    uint64_t count, bytes, stale;
+    bool (*is_stale)(const char *result); /* NULL for programs */
 } tally;
 
 static int count_entry(void *user, int folder, const char *name, const struct stat *status) {
-    (void)folder;
     tally *total = user;
     total->count += ends_with(name, ENTRY_SUFFIX);
     total->bytes += (uint64_t)status->st_size;
+    text result = {0};
+    if (total->is_stale && entry_peek(folder, name, &result))
+        total->stale += total->is_stale(text_string(&result));
+    text_free(&result);
     return 0;
 }
 
@@ -48,11 +52,10 @@ static int check_writable(const char *path) {
                : error;
 }
 
-lathe_status lathe_cache_get_info(lathe_cache_info *info) {
+lathe_status cache_get_info(bool (*is_stale)(const char *result), lathe_cache_info *info) {
     static _Thread_local cache_settings settings;
-    REQUIRE(info);
     cache_read_settings(&settings);
-    tally programs = {0}, tuning = {0};
+    tally programs = {0}, tuning = {.is_stale = is_stale};
     if (settings.path[0]) {
         char folder[PATH_MAX];
         int error = count_section(&settings, STORE_PROGRAMS, &programs);
@@ -65,7 +68,7 @@ lathe_status lathe_cache_get_info(lathe_cache_info *info) {
         if (error && !settings.problem)
             settings.problem = describe_error(error);
     }
-    const lathe_cache_info ours = {
+    *info = (lathe_cache_info){
         .path = settings.path,
         .problem = settings.problem ? settings.problem : "",
         .program_count = programs.count,
@@ -73,8 +76,9 @@ lathe_status lathe_cache_get_info(lathe_cache_info *info) {
         .max_program_bytes = settings.max_bytes,
         .tuning_count = tuning.count,
         .tuning_bytes = tuning.bytes,
+        .stale_tuning_count = tuning.stale,
     };
-    return SIZED_WRITE(info, &ours);
+    return LATHE_OK;
 }
 
 static lathe_status clear_section(const cache_settings *settings, store_section section) {

@@ -29,5 +29,8 @@ int section_open(const cache_settings *settings, store_section section, bool cre
 typedef int entry_visitor(void *user, int folder, const char *name, const struct stat *status);
 int section_visit(int folder, entry_visitor *visit, void *user);
 
+/* Reads the entry of that name as store_load() would, without counting that as a use. */
+bool entry_peek(int folder, const char *name, text *payload);
+
 /* Counts a new file of that size, and drops the least recently used if the cap is passed. */
 void ledger_add(int folder, uint64_t size, uint64_t max_bytes);

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 static const char magic[8] = "LATHE-CE";
-enum { VERSION = 1, HEADER_SIZE = 52, LARGEST_ENTRY = INT32_MAX };
+enum { VERSION = 1, SIZE_AT = 12, KEY_AT = 20, HEADER_SIZE = 52, LARGEST_ENTRY = INT32_MAX };
 
 static void write_header(text *header, hash128 key, const void *payload, size_t size) {
     const hash128 checksum = hash_bytes(payload, size);
@@ -59,6 +59,39 @@ bool store_enabled(void) {
     return !settings.problem;
 }
 
+static bool read_entry(int folder, const char *name, bool use, text *payload) {
+    const int file = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (file < 0)
+        return false;
+    /* The header first, so that a file of the wrong size or name is never read whole. */
+    unsigned char header[HEADER_SIZE] = {0};
+    bool hit = pread(file, header, sizeof header, 0) == sizeof header;
+    byte_reader size_field = {header + SIZE_AT, sizeof(uint64_t), false};
+    const uint64_t claimed = read_number(&size_field, sizeof(uint64_t));
+    hash128 key;
+    char its_name[ENTRY_NAME_SIZE];
+    memcpy(key.bytes, header + KEY_AT, sizeof key.bytes);
+    entry_name(key, its_name);
+    size_t size = 0;
+    hit = hit && claimed <= LARGEST_ENTRY && strcmp(name, its_name) == 0 &&
+          file_read_open(file, HEADER_SIZE + claimed, payload) == 0 &&
+          store_parse_entry(payload->data, payload->size, key, &size);
+    if (hit) {
+        if (use)
+            mark_used(file);
+        memmove(payload->data, payload->data + HEADER_SIZE, size);
+        text_truncate(payload, size);
+    } else {
+        text_free(payload);
+    }
+    close(file);
+    return hit;
+}
+
+bool entry_peek(int folder, const char *name, text *payload) {
+    return read_entry(folder, name, false, payload);
+}
+
 bool store_load(store_section section, hash128 key, text *payload) {
     cache_settings settings;
     const int folder = open_for(section, false, &settings);
@@ -66,27 +99,8 @@ bool store_load(store_section section, hash128 key, text *payload) {
         return false;
     char name[ENTRY_NAME_SIZE];
     entry_name(key, name);
-    const int file = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    const bool hit = read_entry(folder, name, true, payload);
     close(folder);
-    if (file < 0)
-        return false;
-    /* The header first, so that a file of the wrong size is never read whole. */
-    unsigned char header[HEADER_SIZE] = {0};
-    byte_reader size_field = {header + sizeof magic + sizeof(uint32_t), sizeof(uint64_t), false};
-    size_t size = 0;
-    bool hit = pread(file, header, sizeof header, 0) == sizeof header;
-    const uint64_t claimed = read_number(&size_field, sizeof(uint64_t));
-    hit = hit && claimed <= LARGEST_ENTRY &&
-          file_read_open(file, HEADER_SIZE + claimed, payload) == 0 &&
-          store_parse_entry(payload->data, payload->size, key, &size);
-    if (hit) {
-        mark_used(file);
-        memmove(payload->data, payload->data + HEADER_SIZE, size);
-        text_truncate(payload, size);
-    } else {
-        text_free(payload);
-    }
-    close(file);
     return hit;
 }
 

@@ -3,8 +3,9 @@
 
 #include "base/sized.h"
 #include "base/util.h"
+#include "cache/cache.h"
 #include "ops/matmul/matmul.h"
-#include "plan/choice.h"
+#include "plan/winners.h"
 
 const operator_spec *const operators[] = {&matmul_spec, NULL};
 
@@ -35,5 +36,19 @@ lathe_status lathe_setting_get_info(const char *kernel, size_t index, lathe_sett
                                      .power_of_two = it->power_of_two,
                                      .has_value = is_pinned(&pin.settings, index),
                                      .value = pin.settings.settings.values[index]};
+    return SIZED_WRITE(info, &ours);
+}
+
+static bool is_stale(const char *result) {
+    for (const operator_spec *const *spec = operators; *spec; spec++)
+        if (winner_is_current((*spec)->families, result))
+            return false;
+    return true;
+}
+
+lathe_status lathe_cache_get_info(lathe_cache_info *info) {
+    REQUIRE(info);
+    lathe_cache_info ours;
+    TRY(cache_get_info(is_stale, &ours));
     return SIZED_WRITE(info, &ours);
 }

@@ -35,13 +35,12 @@ static hash128 key_of(const plan_request *request, plan_band band, shelf place, 
 
 /* The vendor's libraries that took part. They are in the entry and not in its key, so that a plan
  * without a winner never has to look for them. */
-static void identify_vendors(const plan_request *request, bool own_kernels,
-                             char hex[HASH_HEX_SIZE]) {
+static void identify_vendors(const plan_family *const *families, lathe_backend backend_id,
+                             bool own_kernels, char hex[HASH_HEX_SIZE]) {
     hash128 identity = {0};
-    for (const plan_family *const *family = request->families; *family; family++)
-        if (!own_kernels && (*family)->locate &&
-            (*family)->backend == request->task.device->backend)
-            (*family)->locate(&identity);
+    for (; *families; families++)
+        if (!own_kernels && (*families)->locate && (*families)->backend == backend_id)
+            (*families)->locate(&identity);
     hash_to_hex(identity, hex);
 }
 
@@ -75,11 +74,17 @@ static bool parse(const plan_family *const *families, const char *cursor, winner
            settings_check(family->settings, &entry->choice.settings) == LATHE_OK;
 }
 
-bool winner_is_current(const plan_family *const *families, const char *entry) {
+/* Only the key says whether an entry without vendors was tuned without them on purpose. */
+bool winner_is_current(const plan_family *const *families, const char *result) {
+    winner_entry entry;
+    char vendors[HASH_HEX_SIZE];
     error_mute();
-    const bool current = parse(families, entry, &(winner_entry){0});
+    const bool parsed = parse(families, result, &entry);
+    if (parsed)
+        identify_vendors(families, entry.choice.family->backend,
+                         strspn(entry.vendors, "0") == HASH_HEX_SIZE - 1, vendors);
     error_unmute();
-    return current;
+    return parsed && starts_with(entry.vendors, vendors);
 }
 
 static bool load(const plan_request *request, plan_band band, shelf place, bool own_kernels,
@@ -88,7 +93,7 @@ static bool load(const plan_request *request, plan_band band, shelf place, bool 
     if (!store_load(STORE_TUNING, key_of(request, band, place, own_kernels), &stored))
         return false;
     char vendors[HASH_HEX_SIZE];
-    identify_vendors(request, own_kernels, vendors);
+    identify_vendors(request->families, request->task.device->backend, own_kernels, vendors);
     winner_entry entry;
     const bool fresh = parse(request->families, text_string(&stored), &entry) &&
                        starts_with(entry.vendors, vendors);
@@ -115,7 +120,8 @@ bool winner_load(const plan_request *request, plan_band band, plan_choice *winne
 
 void winner_save(const plan_request *request, plan_band band, const plan_choice *winner) {
     char vendors[HASH_HEX_SIZE], name[CHOICE_NAME_SIZE];
-    identify_vendors(request, request->own_kernels, vendors);
+    identify_vendors(request->families, request->task.device->backend, request->own_kernels,
+                     vendors);
     choice_format(winner, name);
     char entry[sizeof FORMAT_MARK + sizeof vendors + 3 * sizeof "-9223372036854775808" +
                sizeof name];

@@ -8,5 +8,6 @@
 bool winner_load(const plan_request *request, plan_band band, plan_choice *winner);
 void winner_save(const plan_request *request, plan_band band, const plan_choice *winner);
 
-/* Whether a stored entry chose one of these families as it is today. */
-bool winner_is_current(const plan_family *const *families, const char *entry);
+/* Whether a stored result chose one of these families as it is today, among the vendors' libraries
+ * that are found today. */
+bool winner_is_current(const plan_family *const *families, const char *result);

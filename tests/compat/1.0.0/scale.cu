@@ -1,0 +1,3 @@
+extern "C" __global__ void scale(float *x, float factor) {
+    x[threadIdx.x] *= factor;
+}

@@ -1,0 +1,148 @@
+/* What each family's settings mean, at its present revision. Stored tuning results and users' pins
+ * rely on it. The launches are drawn on a pretend machine, which has a device for every family. */
+#include "base/util.h"
+#include "ops/matmul/plan.h"
+#include "reliability/child.h"
+#include "reliability/fake/machine.h"
+#include "support/process.h"
+
+#include <string.h>
+
+/* Settings that are appended later, and other defines, need no change here. */
+typedef struct meaning {
+    const char *device, *kernel;
+    uint32_t revision;
+    const char *named;   /* the same settings by name */
+    const char *defines; /* that carry them into the source */
+    const char *launch;  /* for 32x1024x2048 */
+} meaning;
+
+static const meaning meanings[] = {
+    {"cuda:0", "hopper-decode:16,3,6,2,24,8,1", 1,
+     "tile_n=16 stages=3 warps=6 split_k=2 launch_lead=24 prefetch=8 window=1",
+     "ROWS=16 STAGES=3 WARPS=6 SPLIT=2 LEAD=24 AHEAD=8 WINDOW=1", "grid 128, block 224, cluster 2"},
+    {"cuda:0", "hopper-wgmma:64,96,5,1,2,4,3", 1,
+     "tile_m=64 tile_n=96 stages=5 cluster_m=1 cluster_n=2 split_k=4 prefetch=3 transposed=0",
+     "TILE_M=64 TILE_N=96 STAGES=5 CLUSTER_M=1 CLUSTER_N=2 SPLIT=4 AHEAD=3 TRANSPOSED=0",
+     "grid 48, block 160, cluster 8"},
+    {"cuda:0", "hopper-wgmma:40,128,6,2,4,1,0,1", 1,
+     "tile_m=40 tile_n=128 stages=6 cluster_m=2 cluster_n=4 split_k=1 prefetch=0 transposed=1",
+     "TILE_M=40 TILE_N=128 STAGES=6 CLUSTER_M=2 CLUSTER_N=4 SPLIT=1 AHEAD=0 TRANSPOSED=1",
+     "grid 16, block 288, cluster 8"},
+    {"cuda:0", "cublaslt:0", 1, "rank=0", "", ""},
+    {"cuda:0", "ampere-mma:16,32,128,3,1,2,4", 1,
+     "tile_m=16 tile_n=32 tile_k=128 stages=3 warps_m=1 warps_n=2 warps_k=4",
+     "TILE_M=16 TILE_N=32 TILE_K=128 STAGES=3 WARPS_M=1 WARPS_N=2 WARPS_K=4", "grid 64, block 256"},
+    {"cuda:0", "cuda-general:64,128", 1, "tile_m=64 tile_n=128", "TILE_M=64 TILE_N=128",
+     "grid 8, block 256"},
+    {"opencl:1", "opencl-cpu:8,4,3,16,5,128", 1,
+     "lanes=8 tile_m=4 tile_vectors=3 block_m=16 block_panels=5 block_k=128",
+     "LANES=8 TILE_M=4 TILE_N=3 BLOCK_M=16 BLOCK_PANELS=5 BLOCK_K=128", "grid 2x69, block 1"},
+    {"opencl:0", "opencl-decode:8,32,4,3,2,1", 1,
+     "tile_m=8 lanes=32 teams=4 team_n=3 quads=2 prefetch=1",
+     "TILE_M=8 LANES=32 TEAMS=4 EACH=3 QUADS=2 DEPTH=1", "grid 344, block 128"},
+    {"opencl:0", "opencl-tiled:32,64,16,4,8", 1,
+     "tile_m=32 tile_n=64 tile_k=16 thread_m=4 thread_n=8",
+     "TILE_M=32 TILE_N=64 TILE_K=16 EACH_M=4 EACH_N=8", "grid 16, block 64"},
+};
+
+static void expect_meaning(const meaning *it, const char *found, const char *wanted) {
+    if (!strstr(found, wanted))
+        fail_msg(
+            "%s no longer gives \"%s\", but:%s\nIf its settings mean something else now, raise "
+            "its family's revision. Then correct this record.",
+            it->kernel, wanted, found);
+}
+
+typedef struct define_list {
+    source_sink sink;
+    const char *words;
+} define_list;
+
+static lathe_status list_defines(source_sink *sink, const plan_source *source) {
+    define_list *all = CONTAINER_OF(sink, define_list, sink);
+    for (const source_define *it = source->defines; it && it->name; it++)
+        all->words = format_text("%s%s=%lld ", all->words, it->name, (long long)it->value);
+    return LATHE_OK;
+}
+
+static void check_names(const meaning *it) {
+    const char *named = " ";
+    lathe_setting_info info = {.struct_size = sizeof info};
+    for (size_t i = 0; lathe_setting_get_info(it->kernel, i, &info) == LATHE_OK; i++)
+        named = format_text("%s%s=%d ", named, info.name, info.value);
+    expect_meaning(it, format_text(" [%s", named), format_text("[ %s ", it->named));
+}
+
+static void check_defines(const meaning *it, const plan_kernel *kernel) {
+    define_list all = {{list_defines}, " "};
+    if (kernel->family->sources)
+        assert_ok(kernel->family->sources(&kernel->task, kernel->settings.values, &all.sink));
+    for (const char *word = it->defines; *word; word += strspn(word, " ")) {
+        const int length = (int)strcspn(word, " ");
+        expect_meaning(it, all.words, format_text(" %.*s ", length, word));
+        word += length;
+    }
+}
+
+static void check_launch(const meaning *it, lathe_matmul *plan) {
+    lathe_device *device = lathe_matmul_device(plan);
+    lathe_stream *stream;
+    lathe_buffer *in, *out;
+    lathe_graph *graph;
+    char dot[1024];
+    assert_ok(lathe_stream_create(device, NULL, &stream));
+    assert_ok(lathe_buffer_create(stream, LATHE_BUFFER_DESC(.size = 4 << 20), &in));
+    assert_ok(lathe_buffer_create(stream, LATHE_BUFFER_DESC(.size = 1 << 20), &out));
+    assert_ok(lathe_graph_create(device, &graph));
+    assert_ok(lathe_graph_add_matmul(graph, NULL, plan,
+                                     LATHE_MATMUL_ARGS(.a = in, .b = in, .c = out), 1, 0, NULL));
+    assert_ok(lathe_graph_to_dot(graph, dot, sizeof dot, NULL));
+    expect_meaning(it, dot, format_text("%s\\n%s", it->kernel, it->launch));
+    lathe_graph_release(graph);
+    lathe_buffer_release(in);
+    lathe_buffer_release(out);
+    lathe_stream_release(stream);
+}
+
+static void settings_mean_what_they_did(void) {
+    fake_machine machine = fake_workstation();
+    machine.opencl[1] = (fake_card){.name = "Fake CPU", .cpu = true};
+    fake_install(&machine);
+    for (const meaning *it = meanings; it < meanings + COUNT_OF(meanings); it++) {
+        lathe_device *device;
+        lathe_matmul *plan;
+        assert_ok(lathe_device_open(it->device, &device));
+        assert_ok(lathe_matmul_create(device,
+                                      LATHE_MATMUL_DESC(.m = 32, .n = 1024, .k = 2048,
+                                                        .dtype = LATHE_BF16, .kernel = it->kernel),
+                                      &plan));
+        const band_choice *band = matmul_plan(plan)->bands;
+        if (band->choice.family->revision != it->revision)
+            fail_msg("%s has a new revision; record what its settings mean now", it->kernel);
+        assert_string_equal(band->name, it->kernel);
+        check_names(it);
+        check_defines(it, band->kernel);
+        if (*it->launch)
+            check_launch(it, plan);
+        lathe_matmul_release(plan);
+        lathe_device_release(device);
+    }
+}
+
+static void every_family_is_recorded(void **state) {
+    (void)state;
+    for (const plan_family *const *family = matmul_families; *family; family++) {
+        size_t count = 0;
+        for (size_t i = 0; i < COUNT_OF(meanings); i++)
+            count += family_find(matmul_families, LATHE_BACKEND_ANY, meanings[i].kernel) == *family;
+        if (count == 0)
+            fail_msg("record what the settings of %s mean", (*family)->name);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {CHILD_TEST(settings_mean_what_they_did),
+                                       cmocka_unit_test(every_family_is_recorded)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
