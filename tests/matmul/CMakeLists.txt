@@ -1,4 +1,4 @@
-lathe_add_tests()
+lathe_add_tests(conformance_helpers)
 
 # Our declarations are compared with NVIDIA's wherever a toolkit has the latter.
 find_path(LATHE_CUBLASLT_INCLUDE cublasLt.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)

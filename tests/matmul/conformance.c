@@ -2,9 +2,7 @@
 
 #include "base/util.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define NK LATHE_LAYOUT_NK
 #define KN LATHE_LAYOUT_KN
@@ -40,9 +38,10 @@ static const variant plain_variants[] = {
     {.name = "frozen weights"},
     {.name = "run again"},
     {.name = "mutable weights", .mutable_weights = true},
-    {.name = "the caller's workspace", .own_workspace = true},
-    {.name = "two streams", .two_streams = true},
-    {.name = "an updated graph node", .in_graph = true},
+    {.name = "the caller's workspace", .way = WAY_OWN_WORKSPACE},
+    {.name = "two streams", .way = WAY_TWO_STREAMS},
+    {.name = "an updated graph node", .way = WAY_UPDATED_NODE},
+    {.name = "a capture", .way = WAY_CAPTURED},
     {.name = "all misaligned", .misaligned = OFF_ALL},
     {.name = "A and the bias misaligned", .misaligned = OFF_A | OFF_BIAS},
     {.name = "B misaligned", .misaligned = OFF_B},
@@ -58,10 +57,6 @@ static const variant residual_variants[] = {
      .separate_residual = true},
     {.name = "a misaligned C as the residual", .misaligned = OFF_C, .beta = 0.75F},
 };
-
-static int64_t random_between(uint64_t *seed, int64_t least, int64_t most) {
-    return least + (int64_t)random_below(seed, (uint64_t)(most - least + 1));
-}
 
 static int64_t random_extent(uint64_t *seed, int64_t most, int64_t multiple) {
     return (random_between(seed, most / 4, most) / multiple | 1) * multiple;
@@ -102,32 +97,20 @@ lathe_matmul_desc random_problem(uint64_t *seed, const style *s, test_scale scal
  * alignments and strides. */
 static bool run_variants(operands *ops, const contender *it, int64_t m, const variant *variants,
                          size_t count) {
-    const size_t element = lathe_dtype_size(ops->ref.desc.out_dtype), n = (size_t)ops->ref.desc.n;
-    const size_t size = (size_t)m * n * element;
-    unsigned char *first = malloc(size);
-    assert_non_null(first);
+    first_result first = {0};
     bool right = true;
     for (const variant *how = variants; how < variants + count; how++) {
         if (!operands_run(ops, it->plan, m, how)) {
             right = false;
             if (how == variants)
                 break;
-        } else if (how == variants) {
-            memcpy(first, ops->result, size);
-        } else if (!(it->info.vendor && (how->misaligned || how->separate_residual)) &&
-                   memcmp(first, ops->result, size) != 0) {
-            size_t i = 0;
-            while (first[i] == ops->result[i])
-                i++;
-            print_message(
-                "FAILED %s, m %lld: other bits with %s than with %s, from C[%zu][%zu]\n  ",
-                it->info.kernel, (long long)m, how->name, variants->name, i / element / n,
-                i / element % n);
+        } else if (!(it->vendor && (how->misaligned || how->separate_residual)) &&
+                   !has_same_bits(&first, &ops->c, it->kernel, how->name)) {
             print_problem(&ops->ref.desc);
             right = false;
         }
     }
-    free(first);
+    free(first.bits);
     return right;
 }
 
@@ -153,48 +136,28 @@ size_t run_contenders(operands *ops, const contenders *all, uint64_t *seed) {
     print_problem(&ops->ref.desc);
     for (const contender *it = all->list; it < all->list + all->count; it++) {
         const bool right = run_contender(ops, it, seed);
-        print_message("  %s %s%s\n", right ? "right:" : "WRONG:", it->info.kernel,
+        print_message("  %s %s%s\n", right ? "right:" : "WRONG:", it->kernel,
                       *it->pin ? "" : " (the default)");
         failures += !right;
     }
     return failures;
 }
 
-void run_pinned(const fixture *f, const lathe_matmul_desc *desc) {
-    contender it = {.info.struct_size = sizeof it.info};
-    snprintf(it.pin, sizeof it.pin, "%s", desc->kernel);
-    assert_ok(lathe_matmul_create(f->device, desc, &it.plan));
-    assert_ok(lathe_matmul_get_info(it.plan, 0, &it.info));
+void run_plan(const fixture *f, const lathe_matmul_desc *desc, lathe_matmul *plan) {
+    const contender it = contender_of(plan, "pinned");
     uint64_t seed = test_seed();
     operands ops;
     operands_create(f, desc, seed, &ops);
     const bool right = run_contender(&ops, &it, &seed);
     operands_release(&ops);
-    lathe_matmul_release(it.plan);
     assert_true(right);
 }
 
-bool in_shard(size_t turn) {
-    const char *shard = getenv("LATHE_TEST_SHARD");
-    if (!shard)
-        return true;
-    char *slash;
-    const size_t mine = strtoul(shard, &slash, 10);
-    const size_t count = *slash == '/' ? strtoul(slash + 1, NULL, 10) : 0;
-    if (mine >= 1 && mine <= count)
-        return turn % count == mine - 1;
-    fail_msg("LATHE_TEST_SHARD is \"%s\", but must be like 1/4", shard);
-    return false;
-}
-
-/* Each plan costs a compilation, so the smaller scales take turns with families and settings. */
-static lineup lineup_for(test_scale scale, size_t index) {
-    if (scale == SCALE_LARGE)
-        return (lineup){.settings = 2, .rotation = index};
-    const bool other_settings = scale == SCALE_SMALL && index % 4 == 2;
-    return (lineup){.best_only = scale == SCALE_SMALL && index % 2 == 0 && index != 0,
-                    .settings = other_settings,
-                    .rotation = index / 4};
+void run_pinned(const fixture *f, const lathe_matmul_desc *desc) {
+    lathe_matmul *plan;
+    assert_ok(lathe_matmul_create(f->device, desc, &plan));
+    run_plan(f, desc, plan);
+    lathe_matmul_release(plan);
 }
 
 void run_conformance(const fixture *f, suite_part part) {

@@ -31,8 +31,8 @@ lathe_matmul_desc random_problem(uint64_t *seed, const style *s, test_scale scal
 /* Runs each in every way, and returns how many were wrong. */
 size_t run_contenders(operands *ops, const contenders *all, uint64_t *seed);
 
-/* Whether LATHE_TEST_SHARD gives this process that problem. */
-bool in_shard(size_t turn);
-
 /* The same checks on one problem, with the kernel that `desc` pins. */
 void run_pinned(const fixture *f, const lathe_matmul_desc *desc);
+
+/* And with a plan that was made for `desc`. */
+void run_plan(const fixture *f, const lathe_matmul_desc *desc, lathe_matmul *plan);

@@ -12,18 +12,6 @@ typedef struct dot_products {
     bool done;
 } dot_products;
 
-float *random_elements(uint64_t *seed, int64_t count, lathe_dtype dtype) {
-    float *values = malloc((size_t)count * sizeof *values);
-    void *rounded = malloc((size_t)count * lathe_dtype_size(dtype));
-    assert_true(values && rounded);
-    for (int64_t i = 0; values && i < count; i++)
-        values[i] = random_signed_unit(seed);
-    assert_ok(lathe_dtype_convert(rounded, dtype, values, LATHE_F32, (size_t)count));
-    assert_ok(lathe_dtype_convert(values, LATHE_F32, rounded, dtype, (size_t)count));
-    free(rounded);
-    return values;
-}
-
 void reference_create(const lathe_matmul_desc *desc, uint64_t seed, reference *ref) {
     *ref = (reference){.desc = *desc};
     lathe_matmul_desc *d = &ref->desc;

@@ -138,7 +138,7 @@ static bool chain_is_right(chain *it, const contender *plans, size_t count, bool
         lathe_graph_release(graph);
     }
     const bool right =
-        holds(it, it->x[it->steps % 2], 0, expected, count > 1 ? "all in turn" : plans->info.kernel,
+        holds(it, it->x[it->steps % 2], 0, expected, count > 1 ? "all in turn" : plans->kernel,
               in_graph ? "a chain in a graph" : "a chain");
     lathe_buffer_release(it->x[0]);
     lathe_buffer_release(it->x[1]);
@@ -174,7 +174,7 @@ static bool fresh_weights_are_seen(chain *it, const contender *plan) {
                 values[row * it->width + column] =
                     (float)(1 << i) * sign_of(row) *
                     it->start[column * it->width + it->source[0][row]];
-        right = holds(it, results, i * bytes, values, plan->info.kernel, "weights just written");
+        right = holds(it, results, i * bytes, values, plan->kernel, "weights just written");
     }
     lathe_buffer_release(identity);
     lathe_buffer_release(x);

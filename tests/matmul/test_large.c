@@ -37,15 +37,15 @@ static bool far_rows_are_right(const fixture *f, reference *ref, const contender
                                1, 1));
     for (size_t row = 0; row < side; row++) {
         if (lathe_buffer_read(f->stream, buffer, row * pitch + 2 * row_bytes, bits, row_bytes))
-            fail_msg("%s: %s", it->info.kernel, lathe_last_error());
+            fail_msg("%s: %s", it->kernel, lathe_last_error());
         assert_ok(lathe_dtype_convert(values, LATHE_F32, bits, LATHE_BF16, side));
         for (size_t i = 0; i < side; i++) {
             const expectation wanted =
                 reference_expect(ref, (int64_t)row, (int64_t)i, 1, 1, it->info.vendor);
             if (fabs(values[i] - wanted.value) <= wanted.tolerance)
                 continue;
-            print_message("FAILED %s: C[%zu][%zu] is %g, but should be %g\n  ", it->info.kernel,
-                          row, i, values[i], wanted.value);
+            print_message("FAILED %s: C[%zu][%zu] is %g, but should be %g\n  ", it->kernel, row, i,
+                          values[i], wanted.value);
             print_problem(&ref->desc);
             return false;
         }
@@ -124,7 +124,7 @@ static void matrices_may_have_over_2_to_the_31_elements(void **state) {
             if (matmul_testbed.verify(bed, matmul_plan(all.list[j].plan), &right) == LATHE_OK &&
                 right)
                 continue;
-            print_message("FAILED %s: %s\n  ", all.list[j].info.kernel, lathe_last_error());
+            print_message("FAILED %s: %s\n  ", all.list[j].kernel, lathe_last_error());
             print_problem(&desc);
             failures++;
         }
