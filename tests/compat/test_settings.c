@@ -5,6 +5,7 @@
 #include "reliability/child.h"
 #include "reliability/fake/machine.h"
 #include "support/process.h"
+#include "weights/weights.h"
 
 #include <string.h>
 
@@ -14,8 +15,10 @@ typedef struct meaning {
     uint32_t revision;
     const char *named;   /* the same settings by name */
     const char *defines; /* that carry them into the source */
-    const char *launch;  /* for 32x1024x2048 */
+    const char *launch;  /* for M, N and K below */
 } meaning;
+
+enum { M = 32, N = 1024, K = 2048 };
 
 static const meaning meanings[] = {
     {"cuda:0", "hopper-decode:16,3,6,2,24,8,1", 1,
@@ -44,6 +47,12 @@ static const meaning meanings[] = {
     {"opencl:0", "opencl-tiled:32,64,16,4,8", 1,
      "tile_m=32 tile_n=64 tile_k=16 thread_m=4 thread_n=8",
      "TILE_M=32 TILE_N=64 TILE_K=16 EACH_M=4 EACH_N=8", "grid 16, block 64"},
+    {"cuda:0", "cuda-packed-fma:8,2,4", 1, "tile_m=8 shares=2 strips=4",
+     "TILE_M=8 SHARES=2 STRIPS=4", "grid 64, block 64"},
+    {"opencl:0", "opencl-packed-fma:8,2,4", 1, "tile_m=8 shares=2 strips=4",
+     "TILE_M=8 SHARES=2 STRIPS=4", "grid 64, block 64"},
+    {"opencl:1", "opencl-packed-cpu:4,8,256", 1, "tile_m=4 block_strips=8 block_k=256",
+     "TILE_M=4 BLOCK_STRIPS=8 BLOCK_K=256", "grid 8x8, block 1"},
 };
 
 static void expect_meaning(const meaning *it, const char *found, const char *wanted) {
@@ -85,24 +94,50 @@ static void check_defines(const meaning *it, const plan_kernel *kernel) {
     }
 }
 
-static void check_launch(const meaning *it, lathe_matmul *plan) {
-    lathe_device *device = lathe_matmul_device(plan);
+static void check_launch(const meaning *it, const plan_kernel *kernel) {
     lathe_stream *stream;
-    lathe_buffer *in, *out;
-    lathe_graph *graph;
-    char dot[1024];
-    assert_ok(lathe_stream_create(device, NULL, &stream));
-    assert_ok(lathe_buffer_create(stream, LATHE_BUFFER_DESC(.size = 4 << 20), &in));
-    assert_ok(lathe_buffer_create(stream, LATHE_BUFFER_DESC(.size = 1 << 20), &out));
-    assert_ok(lathe_graph_create(device, &graph));
-    assert_ok(lathe_graph_add_matmul(graph, NULL, plan,
-                                     LATHE_MATMUL_ARGS(.a = in, .b = in, .c = out), 1, 0, NULL));
-    assert_ok(lathe_graph_to_dot(graph, dot, sizeof dot, NULL));
-    expect_meaning(it, dot, format_text("%s\\n%s", it->kernel, it->launch));
-    lathe_graph_release(graph);
-    lathe_buffer_release(in);
-    lathe_buffer_release(out);
+    lathe_buffer *buffer;
+    op_memory memory;
+    assert_ok(lathe_stream_create(kernel->resource.device, NULL, &stream));
+    assert_ok(lathe_buffer_create(stream, LATHE_BUFFER_DESC(.size = N * K * 2), &buffer));
+    assert_ok(lathe_buffer_native(buffer, &memory.handle, &memory.offset));
+    const matmul_call call = {.a = memory, .b = memory, .c = memory, .workspace = memory, .m = M};
+    static encoding out;
+    memset(&out, 0, sizeof out);
+    assert_ok(kernel->family->encode(kernel, &call, &out));
+    const op_launch *launch = &out.ops->launch;
+    const char *drawn = format_text(
+        " grid %u%s, block %u%s.", launch->grid[0],
+        launch->grid[1] > 1 ? format_text("x%u", launch->grid[1]) : "", launch->block[0],
+        launch->cluster[0] ? format_text(", cluster %u", launch->cluster[0]) : "");
+    expect_meaning(it, drawn, format_text(" %s.", it->launch));
+    lathe_buffer_release(buffer);
     lathe_stream_release(stream);
+}
+
+/* On int8 weights, if the family takes no plain matrix. */
+static plan_kernel *build(const meaning *it, lathe_device *device) {
+    matmul_problem problem;
+    plan_request request;
+    assert_ok(matmul_read_request(
+        device,
+        LATHE_MATMUL_DESC(.m = M, .n = N, .k = K, .dtype = LATHE_BF16, .kernel = it->kernel),
+        matmul_families, &problem, &request));
+    const plan_choice choice = {request.pin.family, request.pin.settings.settings};
+    if (family_check(choice.family, &request.task) != LATHE_OK)
+        problem.form = (weights_form){.codes = CODES_INT8,
+                                      .bits = 8,
+                                      .group = 256,
+                                      .row_scales = 1,
+                                      .order = weights_order(device)};
+    if (choice.family->revision != it->revision)
+        fail_msg("%s has a new revision; record what its settings mean now", it->kernel);
+    char name[CHOICE_NAME_SIZE];
+    choice_format(&choice, name);
+    assert_string_equal(name, it->kernel);
+    plan_kernel *kernel;
+    assert_ok(kernel_create(choice.family, &choice.settings, &request.task, device, &kernel));
+    return kernel;
 }
 
 static void settings_mean_what_they_did(void) {
@@ -111,21 +146,13 @@ static void settings_mean_what_they_did(void) {
     fake_install(&machine);
     for (const meaning *it = meanings; it < meanings + COUNT_OF(meanings); it++) {
         lathe_device *device;
-        lathe_matmul *plan;
         assert_ok(lathe_device_open(it->device, &device));
-        assert_ok(lathe_matmul_create(device,
-                                      LATHE_MATMUL_DESC(.m = 32, .n = 1024, .k = 2048,
-                                                        .dtype = LATHE_BF16, .kernel = it->kernel),
-                                      &plan));
-        const band_choice *band = matmul_plan(plan)->bands;
-        if (band->choice.family->revision != it->revision)
-            fail_msg("%s has a new revision; record what its settings mean now", it->kernel);
-        assert_string_equal(band->name, it->kernel);
+        plan_kernel *kernel = build(it, device);
         check_names(it);
-        check_defines(it, band->kernel);
+        check_defines(it, kernel);
         if (*it->launch)
-            check_launch(it, plan);
-        lathe_matmul_release(plan);
+            check_launch(it, kernel);
+        resource_release(&kernel->resource);
         lathe_device_release(device);
     }
 }

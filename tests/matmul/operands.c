@@ -69,12 +69,10 @@ static void set_operands(run *it) {
     it->args =
         *LATHE_MATMUL_ARGS(.a = a.buffer, .b = b.buffer, .bias = bias.buffer, .gate = gate.buffer,
                            .residual = residual.buffer, .m = it->args.m, .a_offset = a.offset,
-                           .b_offset = b.offset,
-                           .c_offset = start_of(ops->ref.desc.out_dtype, off & OFF_C),
-                           .bias_offset = bias.offset, .gate_offset = gate.offset,
-                           .residual_offset = residual.offset, .weights = ops->ref.desc.weights,
-                           .gate_weights = ops->ref.desc.gate_weights,
-                           .host_matrix = ops->host_matrix);
+                           .b_offset = b.offset, .bias_offset = bias.offset,
+                           .gate_offset = gate.offset, .residual_offset = residual.offset,
+                           .weights = ops->ref.desc.weights,
+                           .gate_weights = ops->ref.desc.gate_weights, .matrix = ops->matrix);
     lathe_buffer *const weights[] = {b.buffer, gate.buffer};
     for (size_t i = 0; i < COUNT_OF(weights) && weights[i]; i++)
         if (lathe_buffer_is_frozen(weights[i]) == it->how->mutable_weights)

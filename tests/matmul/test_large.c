@@ -41,7 +41,7 @@ static bool far_rows_are_right(const fixture *f, reference *ref, const contender
         assert_ok(lathe_dtype_convert(values, LATHE_F32, bits, LATHE_BF16, side));
         for (size_t i = 0; i < side; i++) {
             const expectation wanted =
-                reference_expect(ref, (int64_t)row, (int64_t)i, 1, 1, it->info.vendor);
+                reference_expect(ref, (int64_t)row, (int64_t)i, 1, 1, it->vendor);
             if (fabs(values[i] - wanted.value) <= wanted.tolerance)
                 continue;
             print_message("FAILED %s: C[%zu][%zu] is %g, but should be %g\n  ", it->kernel, row, i,

@@ -1,0 +1,2 @@
+lathe_add_tests(conformance_helpers graphs_helpers)
+add_dependencies(test_plan_operator test_matmul_chains)
