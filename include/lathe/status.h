@@ -19,7 +19,7 @@
 #include <stdint.h>
 
 #define LATHE_VERSION_MAJOR 1
-#define LATHE_VERSION_MINOR 0
+#define LATHE_VERSION_MINOR 1
 #define LATHE_VERSION_PATCH 0
 
 /* LATHE_DESC gives a pointer to a temporary options struct. In C++ it lives to the end of the full
