@@ -278,12 +278,28 @@ static bool is_dense_matrix(const tensor *values) {
     return (values->rank == 2 || bank) && !ends_with(name, "bias") && !ends_with(name, "_ids");
 }
 
+/* Whether the ending is a whole word of the name. gpt-oss also sets "blocks" off with '_'. */
+static bool may_hold_values(const family *kin) {
+    const tensor *values = kin->values;
+    const char *ending = values->name + kin->stem, *separator = kin->stem ? ending - 1 : ".";
+    if (strcmp(ending, "blocks") != 0)
+        return !*ending || *separator == '.';
+    return values->type->element == TYPE_U8 && values->rank >= 3 && strchr("._", *separator);
+}
+
+/* A matrix that is left over from a quantised layer must not pass for a dense one. */
+static void refuse_leftover(const quantisation *config, draft *layer) {
+    layer->format = config->name;
+    if (config->problem)
+        note_problem(layer, config->status, "%s", config->problem);
+    note_problem(layer, LATHE_ERROR_INVALID,
+                 "it is a part of a quantised layer whose values are missing. If they are in "
+                 "another shard, open the folder");
+}
+
 static lathe_status consider(finder *work, const tensor *values, const char *ending) {
     family kin = {values, strlen(values->name) - strlen(ending), NULL};
-    const char separator = *(kin.stem ? values->name + kin.stem - 1 : ".");
-    if (strcmp(ending, "blocks") == 0
-            ? values->type->element != TYPE_U8 || values->rank < 3 || !strchr("._", separator)
-            : *ending && separator != '.')
+    if (!may_hold_values(&kin))
         return LATHE_OK;
     draft found = {.config = &work->config, .desc.struct_size = sizeof found.desc};
     gather_parts(work, &kin, &found);
@@ -294,12 +310,7 @@ static lathe_status consider(finder *work, const tensor *values, const char *end
     if (!is_dense_matrix(values))
         return LATHE_OK;
     if (!*ending && (is_side_tensor(values->name) || has_unknown_method(work, values))) {
-        found.format = work->config.name;
-        note_problem(&found, work->config.problem ? work->config.status : LATHE_ERROR_INVALID, "%s",
-                     work->config.problem
-                         ? work->config.problem
-                         : "it is a part of a quantised layer whose values are missing. If they "
-                           "are in another shard, open the folder");
+        refuse_leftover(&work->config, &found);
         return add_layer(work, &kin, &found, true);
     }
     if (!*ending) /* only a quantised bank has scales by such names */

@@ -62,6 +62,9 @@ static void a_folder_or_a_gguf_file_gives_its_layers(void **state) {
         NULL, "experts.gate_up_proj F16 2x3x8; experts.down_proj F16 2x4x3; experts.bias F16 2x8");
     assert_cases((selection){.models = ONE(folder), .expert = "1"},
                  "experts.gate_up_proj 1x8x3 f16\nexperts.down_proj 1x3x4 f16\n");
+    const char *apart = put_model_folder(NULL, "experts.0.up F16 2x3; experts.1.up F16 2x3");
+    assert_cases((selection){.models = ONE(format_text("%s:experts.up", apart)), .expert = "1"},
+                 "experts.up 1x2x3 f16\n");
     const char *gguf =
         put_bytes(folder, "m.gguf", make_gguf("", "a.weight Q8_0 2x32; b.weight F32 5x7"));
     assert_cases((selection){.models = ONE(format_text("%s:b", gguf))}, "b.weight 1x5x7 f32\n");

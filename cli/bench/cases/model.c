@@ -34,7 +34,9 @@ static int add_layer(model *source, const lathe_layer_info *layer, case_list *ca
         source->skipped++;
         return EXIT_OK;
     }
-    case_set_name(&item, values.name, strlen(values.name));
+    /* The tensor of a bank whose experts are stored apart is only its first expert's. */
+    const char *name = layer->experts && values.rank == 2 ? layer->name : values.name;
+    case_set_name(&item, name, strlen(name));
     return case_list_add(cases, &item) ? EXIT_OK : fail_no_memory();
 }
 
