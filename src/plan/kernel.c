@@ -115,3 +115,9 @@ lathe_status kernel_create(const plan_family *family, const plan_settings *setti
     error_unmute();
     return status;
 }
+
+lathe_status kernel_encode(const plan_kernel *kernel, void *call, encoding *out) {
+    if (kernel->prologue.entry)
+        kernel->task.spec->prologue->encode(&kernel->task, kernel->prologue.entry, call, out);
+    return kernel->family->encode(kernel, call, out);
+}

@@ -75,6 +75,9 @@ typedef struct plan_kernel {
     plan_program prologue;
 } plan_kernel;
 
+/* Appends the prologue, if there is one, and the family's operations. It may change the call. */
+lathe_status kernel_encode(const plan_kernel *kernel, void *call, encoding *out);
+
 /* Checks the settings, and builds them. resource_release() frees the result. */
 lathe_status kernel_create(const plan_family *family, const plan_settings *settings,
                            const plan_task *task, lathe_device *device, plan_kernel **created);

@@ -8,8 +8,7 @@
 
 static lathe_status encode(const encoder *self, op_memory scratch, encoding *out) {
     (void)scratch;
-    const plan_kernel *kernel = self->context;
-    return kernel->family->encode(kernel, self->state, out);
+    return kernel_encode(self->context, (void *)self->state, out);
 }
 
 static lathe_status rehearse_at(const plan_kernel *kernel, int64_t m) {

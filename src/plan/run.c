@@ -116,9 +116,7 @@ static lathe_status encode(const encoder *self, op_memory scratch, encoding *out
     memcpy(call, self->state, self->state_size);
     if (self->scratch_size)
         memcpy(call + kernel->task.spec->workspace.memory_at, &scratch, sizeof scratch);
-    if (kernel->prologue.entry)
-        kernel->task.spec->prologue->encode(&kernel->task, kernel->prologue.entry, call, out);
-    return kernel->family->encode(kernel, call, out);
+    return kernel_encode(kernel, call, out);
 }
 
 lathe_status run_finish(plan_run *run, const void *call) {
