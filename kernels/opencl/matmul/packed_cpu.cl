@@ -11,6 +11,9 @@
 #define BLOCK_RUNS (BLOCK_K / RUN)
 #define RUNS CEIL_DIV((long)K, RUN)
 #define CHAINS (TILE_M == 1 ? 4 : TILE_M == 2 ? 2 : 1) // sums a row, to hide the FMA's latency
+#define GROUP_STEP (W_GROUP < RUN ? W_GROUP : RUN)
+// With one row of A, it is less work to scale a group's sums than its weights.
+#define SCALES_SUMS (TILE_M == 1 && W_SCALES != SCALES_Q4_K)
 #define PREFETCH_BYTES 2048
 
 #if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
@@ -95,7 +98,10 @@ INLINE uint16 load_moved(global_words words, bit_place place, uint to) {
 INLINE float16 load_weights(global_words low, global_words high, uint k, Scales scales) {
     const weights_form form = problem_form();
     const bit_place place = plane_place(form, low_bits(form), 0, k);
-#if W_CODES == CODES_E2M1
+#if W_CODES == CODES_E2M1 && defined(__AVX512F__)
+    const float16 table = {0, 0.5f, 1, 1.5f, 2, 3, 4, 6, -0.0f, -0.5f, -1, -1.5f, -2, -3, -4, -6};
+    const float16 value = __builtin_ia32_permvarsf512(table, as_int16(load_moved(low, place, 0)));
+#elif W_CODES == CODES_E2M1
     const float16 value = small_floats(load_moved(low, place, 0), 2, 1);
 #elif W_CODES == CODES_E4M3
     const float16 value = e4m3_values(load_moved(low, place, 0));
@@ -108,7 +114,9 @@ INLINE float16 load_weights(global_words low, global_words high, uint k, Scales 
                 ((1u << (W_BITS - 4)) - 1) << (at + 4);
     const float16 value = as_float16(bits) - (as_float(exponent) + scales.zero);
 #endif
-    return W_SCALES == SCALES_Q4_K ? value * scales.scale - scales.minimum : value * scales.scale;
+    if (W_SCALES == SCALES_Q4_K)
+        return value * scales.scale - scales.minimum;
+    return SCALES_SUMS ? value : value * scales.scale;
 }
 
 // Adds a strip's product with `runs` of A, from run `first` on, to `totals`.
@@ -130,14 +138,18 @@ INLINE void multiply(float16 totals[TILE_M], const float a[][TILE_M][RUN], globa
         UNROLL for (int line = 0; line < run_bytes; line += 64) {
             PREFETCH(header + depth / RUN * run_bytes + PREFETCH_BYTES + line);
         }
-        Scales scales;
-        UNROLL for (uint k = 0; k < RUN; k++) {
-            if (k % W_GROUP == 0)
-                scales = load_scales(header, (depth + k) / W_GROUP);
-            const float16 weights = load_weights(low, high, k, scales);
-            UNROLL for (int row = 0; row < TILE_M; row++) {
-                sums[k % CHAINS][row] += a[run][row][k] * weights;
+        UNROLL for (uint group = 0; group < RUN; group += GROUP_STEP) {
+            const Scales scales = load_scales(header, (depth + group) / W_GROUP);
+            float16 unscaled[2] = {(float16)-0.0f, (float16)-0.0f};
+            UNROLL for (uint i = 0; i < GROUP_STEP; i++) {
+                const uint k = group + i;
+                const float16 weights = load_weights(low, high, k, scales);
+                UNROLL for (int row = 0; row < TILE_M; row++) {
+                    *(SCALES_SUMS ? &unscaled[k % 2] : &sums[k % CHAINS][row]) += a[run][row][k] * weights;
+                }
             }
+            if (SCALES_SUMS)
+                sums[0][0] += (unscaled[0] + unscaled[1]) * scales.scale;
         }
     }
     UNROLL for (int i = 0; i < CHAINS * TILE_M; i++) {
