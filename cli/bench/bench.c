@@ -93,6 +93,7 @@ const command bench_command = {
         "exit status 1; the rest still run.",
     .examples = "lathe bench --peer\n"
                 "lathe bench --shape 16x4096x2816 --dtype f32 --peer --json\n"
+                "lathe bench --weights int4 --shape 1x4096x4096 --batch 1,16 --peer\n"
                 "lathe bench --model model.safetensors --batch 1,16 --svg model.svg\n"
                 "lathe bench --mlp 16x2816x2112 --peer --energy\n",
     .options = options,

@@ -55,12 +55,13 @@ static int report_winner(tuning *self, const char *name, const stage *step, lath
         return EXIT_OK;
     }
     // clang-format off
-    json_t *entry = json_pack("{ss sI sI sI ss ss sb so sb sO}",
+    json_t *entry = json_pack("{ss sI sI sI ss ss ss sb so sb sO}",
         "name", name,
         "m", (json_int_t)step->m,
         "n", (json_int_t)step->n,
         "k", (json_int_t)step->k,
         "dtype", lathe_dtype_name(step->dtype),
+        "weights", weights_name(&step->kind, step->dtype),
         "activation", activation_name(step->activation),
         "gated", step->gated,
         "kernel", json_text(info.kernel),
@@ -71,7 +72,8 @@ static int report_winner(tuning *self, const char *name, const stage *step, lath
                                                                             : EXIT_OK;
 }
 
-static int tune_stage(tuning *self, const char *name, const stage *step) {
+static int tune_stage(tuning *self, const char *name, stage *step) {
+    CHECK(stage_make_bank(self->context.stream, step, 1, 1));
     lathe_matmul_desc desc = stage_desc(step, self->asked->chosen.own_kernels);
     desc.flags |= LATHE_MATMUL_TUNE;
     desc.on_trial = on_trial;
@@ -83,6 +85,7 @@ static int tune_stage(tuning *self, const char *name, const stage *step) {
     const int status = made == LATHE_OK ? report_winner(self, name, step, plan)
                                         : fail("%s: %s", name, lathe_last_error());
     lathe_matmul_release(plan);
+    lathe_weights_release(step->bank);
     json_decref(self->trials);
     return status;
 }
@@ -95,10 +98,13 @@ static int tune_cases(tuning *self, const case_list *cases) {
         const char *name = cases->items[i].name;
         stage stages[MAX_STAGES];
         const size_t count = case_stages(&cases->items[i], stages);
-        for (const stage *step = stages; step < stages + count; step++) {
+        for (stage *step = stages; step < stages + count; step++) {
             if (!self->asked->json)
-                printf("\n%s: %" PRId64 "x%" PRId64 "x%" PRId64 " %s%s\n", name, step->m, step->n,
-                       step->k, lathe_dtype_name(step->dtype), step->gated ? " gated" : "");
+                printf("\n%s: %" PRId64 "x%" PRId64 "x%" PRId64 " %s%s%s%s\n", name, step->m,
+                       step->n, step->k, lathe_dtype_name(step->dtype),
+                       step->kind.format ? " on " : "",
+                       step->kind.format ? weights_kind_name(&step->kind) : "",
+                       step->gated ? " gated" : "");
             show_progress(i, cases->count, name, "tuning");
             if (tune_stage(self, name, step) != EXIT_OK)
                 status = EXIT_FAILED;

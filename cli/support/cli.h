@@ -101,3 +101,4 @@ int print_json(FILE *stream, json_t *value);
 /* Random data (random.c): the same for the same seed. Floating-point types are uniform in
  * [-1, 1], integers in [0, 100), and bool is 0 or 1. A lathe_dtype may be cast to the type. */
 void fill_random(void *data, tensor_type type, size_t count, uint64_t seed);
+void fill_random_bits(void *data, size_t size, uint64_t seed);

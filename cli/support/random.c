@@ -36,6 +36,14 @@ static void store_each(char *data, tensor_type type, const float *values, size_t
     }
 }
 
+void fill_random_bits(void *data, size_t size, uint64_t seed) {
+    const uint64_t origin = mix(seed + 1);
+    for (size_t i = 0; i < size; i += sizeof(uint64_t)) {
+        const uint64_t bits = mix(origin + i * 0x9e3779b97f4a7c15U);
+        memcpy((char *)data + i, &bits, size - i < sizeof bits ? size - i : sizeof bits);
+    }
+}
+
 void fill_random(void *data, tensor_type type, size_t count, uint64_t seed) {
     const uint64_t origin = mix(seed + 1);
     for (size_t first = 0; first < count; first += BATCH) {

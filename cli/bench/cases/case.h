@@ -1,7 +1,7 @@
 /* One thing to benchmark, and lists of them. */
 #pragma once
 
-#include <lathe/matmul.h>
+#include "weights_kind.h"
 
 enum { CASE_NAME_BYTES = 160, MAX_CASES = 4096 };
 
@@ -14,6 +14,7 @@ typedef struct bench_case {
     int64_t n, k; /* of an MLP block: the inner size and the width */
     lathe_activation activation;
     bool gated, mlp;
+    weights_kind weights;
 } bench_case;
 
 typedef struct case_list {

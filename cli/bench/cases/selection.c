@@ -31,6 +31,8 @@ const option selection_options[] = {
      TEXT_OPTION(selection, batch)},
     {"dtype", 0, NULL, "the type of every case (default: its own, or bf16)",
      CHOICE_OPTION(selection, dtype, dtype_choices)},
+    {"weights", 0, NULL, "quantise every case's weights; int4, gptq and awq have groups of 128",
+     CHOICE_OPTION(selection, weights, weights_choices)},
     {"activation", 0, NULL, "fuse this activation (default with --gated and --mlp: silu)",
      CHOICE_OPTION(selection, activation, activation_choices)},
     {"gated", 0, NULL, "the gated form, with two weight matrices of [N,K]",
@@ -135,6 +137,10 @@ static int gather(const selection *chosen, case_list *cases) {
 static bench_case completed(bench_case item, const selection *chosen, int64_t batch) {
     item.m = batch ? batch : item.m;
     item.dtype = chosen->dtype ? chosen->dtype : item.dtype ? item.dtype : LATHE_BF16;
+    if (chosen->weights)
+        item.weights = weights_kind_chosen(chosen->weights);
+    if (item.weights.format && !item.weights.dtype)
+        item.weights.dtype = item.dtype == LATHE_F32 ? LATHE_BF16 : item.dtype;
     item.gated |= chosen->gated;
     item.activation = chosen->activation;
     if (item.gated && !item.activation)

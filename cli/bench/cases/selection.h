@@ -8,6 +8,7 @@ typedef struct selection {
     text_list names, shapes, mlps, tables, models;
     const char *batch, *expert;
     lathe_dtype dtype;
+    int weights; /* one of weights_choices, or 0 */
     lathe_activation activation;
     bool gated, own_kernels;
 } selection;

@@ -39,8 +39,7 @@ void random_runs_free(random_runs *data) {
     }
 }
 
-/* Repeats the first `filled` bytes up to `size`, by doubling them on the device. */
-static int repeat(lathe_stream *stream, lathe_buffer *buffer, size_t filled, size_t size) {
+int repeat_start(lathe_stream *stream, lathe_buffer *buffer, size_t filled, size_t size) {
     for (; filled < size; filled *= 2)
         CHECK_LATHE(
             lathe_buffer_copy(stream, buffer, filled, buffer, 0, smaller(filled, size - filled)));
@@ -53,11 +52,11 @@ int random_buffer(lathe_stream *stream, const random_run *run, size_t count, siz
     const size_t written = smaller(count, RANDOM_RUN) * element;
     CHECK_LATHE(lathe_buffer_create(stream, LATHE_BUFFER_DESC(.size = part * copies), buffer));
     CHECK_LATHE(lathe_buffer_write(stream, *buffer, 0, run->elements, written));
-    CHECK(repeat(stream, *buffer, written, part));
-    return repeat(stream, *buffer, part, part * copies);
+    CHECK(repeat_start(stream, *buffer, written, part));
+    return repeat_start(stream, *buffer, part, part * copies);
 }
 
-static double dot(const float *weights, const double *x, size_t count) {
+double float_dot(const float *weights, const double *x, size_t count) {
     double sums[4] = {0};
     size_t i = 0;
     for (; i + 4 <= count; i += 4) {
@@ -76,7 +75,7 @@ double random_dot(const random_run *run, size_t start, const double *x, size_t c
     for (size_t done = 0; done < count;) {
         const size_t at = (start + done) % RANDOM_RUN;
         const size_t length = smaller(count - done, RANDOM_RUN - at);
-        sum += dot(run->values + at, x + done, length);
+        sum += float_dot(run->values + at, x + done, length);
         done += length;
     }
     return sum;

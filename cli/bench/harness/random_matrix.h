@@ -23,10 +23,15 @@ typedef struct random_runs {
 int random_runs_make(random_runs *data, lathe_dtype dtype);
 void random_runs_free(random_runs *data);
 
+/* Repeats the first `filled` bytes up to `size`, by doubling them on the device. */
+int repeat_start(lathe_stream *stream, lathe_buffer *buffer, size_t filled, size_t size);
+
 /* A buffer of `copies` equal parts of `count` elements. In each, element i is the run's i modulo
  * RANDOM_RUN. */
 int random_buffer(lathe_stream *stream, const random_run *run, size_t count, size_t copies,
                   lathe_buffer **buffer);
+
+double float_dot(const float *weights, const double *x, size_t count);
 
 /* The sum of x[i] times element `start` + i, over `count` elements. */
 double random_dot(const random_run *run, size_t start, const double *x, size_t count);

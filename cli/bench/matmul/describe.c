@@ -1,6 +1,6 @@
 #include "describe.h"
 
-#include "support/cli.h"
+#include "bench/harness/random_weights.h"
 
 #include <inttypes.h>
 
@@ -8,9 +8,14 @@ const char *activation_name(lathe_activation activation) {
     return activation ? choice_name(activation_choices, (int)activation) : "none";
 }
 
+const char *weights_name(const weights_kind *kind, lathe_dtype dtype) {
+    return kind->format ? weights_kind_name(kind) : lathe_dtype_name(dtype);
+}
+
 bool matmul_same_work(const bench_case *a, const bench_case *b) {
     return a->m == b->m && a->n == b->n && a->k == b->k && a->dtype == b->dtype &&
-           a->activation == b->activation && a->gated == b->gated && a->mlp == b->mlp;
+           a->activation == b->activation && a->gated == b->gated && a->mlp == b->mlp &&
+           weights_kind_equal(&a->weights, &b->weights);
 }
 
 case_text matmul_shape(const bench_case *item) {
@@ -22,7 +27,9 @@ case_text matmul_shape(const bench_case *item) {
 
 case_text matmul_details(const bench_case *item) {
     case_text details;
-    snprintf(details.text, sizeof details.text, "%s%s%s%s", lathe_dtype_name(item->dtype),
+    snprintf(details.text, sizeof details.text, "%s%s%s%s%s%s", lathe_dtype_name(item->dtype),
+             item->weights.format ? " on " : "",
+             item->weights.format ? weights_kind_name(&item->weights) : "",
              item->gated ? " gated" : "", item->activation ? " " : "",
              item->activation ? activation_name(item->activation) : "");
     return details;
@@ -36,18 +43,27 @@ double matmul_flops(const bench_case *item) {
     return 2 * (double)item->m * weight_count(item);
 }
 
+double matmul_weight_bytes(const bench_case *item) {
+    if (!item->weights.format)
+        return weight_count(item) * (double)lathe_dtype_size(item->dtype);
+    return weights_file_bytes(&item->weights, item->n << item->gated, item->k) +
+           (item->mlp ? weights_file_bytes(&item->weights, item->k, item->n) : 0);
+}
+
 double matmul_bytes(const bench_case *item) {
     const double row = (double)(item->k + (item->mlp ? item->k : item->n));
-    return (weight_count(item) + (double)item->m * row) * (double)lathe_dtype_size(item->dtype);
+    return matmul_weight_bytes(item) +
+           (double)item->m * row * (double)lathe_dtype_size(item->dtype);
 }
 
 json_t *matmul_json(const bench_case *item) {
     // clang-format off
-    return json_pack("{sI sI sI ss ss sb sb}",
+    return json_pack("{sI sI sI ss ss ss sb sb}",
         "m", (json_int_t)item->m,
         "n", (json_int_t)item->n,
         "k", (json_int_t)item->k,
         "dtype", lathe_dtype_name(item->dtype),
+        "weights", weights_name(&item->weights, item->dtype),
         "activation", activation_name(item->activation),
         "gated", item->gated,
         "mlp", item->mlp);

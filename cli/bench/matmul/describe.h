@@ -22,3 +22,9 @@ double matmul_bytes(const bench_case *item);
 json_t *matmul_json(const bench_case *item);
 
 const char *activation_name(lathe_activation activation);
+
+/* The format's name, or the type's for dense weights. */
+const char *weights_name(const weights_kind *kind, lathe_dtype dtype);
+
+/* Of a block, as a file would store them. */
+double matmul_weight_bytes(const bench_case *item);

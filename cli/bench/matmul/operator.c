@@ -22,7 +22,11 @@ static lathe_status multiply(const multiplier *base, size_t stage_index, const o
                               .c = these->c,
                               .residual = these->residual,
                               .b_offset = these->b_offset};
-    if (step->gated) {
+    if (step->bank) {
+        args.weights = step->bank;
+        args.matrix = these->matrix;
+        args.b_offset = 0;
+    } else if (step->gated) {
         args.gate = args.b;
         args.gate_offset = args.b_offset;
         args.b_offset += (size_t)(step->n * step->k) * lathe_dtype_size(step->dtype);

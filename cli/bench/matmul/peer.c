@@ -11,8 +11,9 @@ enum { CHOICE_DEPENDENT = MAX_STAGES, CHOICE_COUNT };
 typedef struct peer {
     multiplier base;
     vendor_product *products[MAX_STAGES];
-    helper activation;  /* for the first stage, if the library cannot fuse it */
-    lathe_buffer *sums; /* a gated stage's two products, side by side */
+    helper activation;      /* for the first stage, if the library cannot fuse it */
+    lathe_buffer *expanded; /* quantised weights, in the case's type */
+    lathe_buffer *sums;     /* a gated stage's two products, side by side */
     size_t choices[CHOICE_COUNT];
 } peer;
 
@@ -49,6 +50,7 @@ static void destroy(contestant *base) {
     }
     lathe_program_release(self->activation.program);
     lathe_buffer_release(self->sums);
+    lathe_buffer_release(self->expanded);
 }
 
 static int prepare(peer *self, const device_context *context, vendor_library *library,
@@ -96,6 +98,10 @@ int matmul_peer_create(const workload *work, peer_library *library, double secon
     *self = (peer){.base = {.base.destroy = destroy, .multiply = multiply}};
     *made = &self->base.base;
     CHECK(multiplier_init(&self->base, work));
+    if (!self->base.weights) {
+        CHECK(expand_banks(matmul_work(&self->base), &self->expanded));
+        self->base.weights = self->expanded;
+    }
     const size_t stage_count = matmul_work(&self->base)->stage_count;
     for (size_t i = 0; i < stage_count; i++)
         CHECK(prepare(self, context, (vendor_library *)library, i));

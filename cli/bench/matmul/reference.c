@@ -17,49 +17,114 @@ static double activate(lathe_activation activation, double x) {
     }
 }
 
-/* One element of a stage's result, without the residual. */
-static double product(const matmul_workload *work, size_t block, const stage *step, const double *x,
-                      size_t column) {
-    const size_t k = (size_t)step->k;
-    const size_t start = block * work->block_elements + step->first_weight + column * k;
-    const double value =
-        activate(step->activation, step->alpha * random_dot(work->weight_values, start, x, k));
-    if (!step->gated)
-        return value;
-    return value * step->alpha * random_dot(work->weight_values, start + (size_t)step->n * k, x, k);
-}
-
-/* `x` holds the row of the input, with room behind it for the inner values. */
-static void follow_chain(const matmul_workload *work, double *x, sample_element *elements) {
-    const stage *up = &work->stages[0], *down = &work->stages[1];
-    double *inner = x + up->k;
-    for (size_t block = 0; block < work->base.blocks; block++) {
-        for (size_t i = 0; i < (size_t)up->n; i++)
-            inner[i] = product(work, block, up, x, i);
-        for (size_t i = 0; i < (size_t)down->n; i++) {
-            x[i] = down->beta * x[i] + product(work, block, down, inner, i);
-            elements[i].value = x[i];
-        }
-    }
-}
+/* Quantised weights are read back through lathe_weights_expand(), so many rows at a time. */
+enum { BATCH_ROWS = 256 };
 
 typedef struct computation {
     const matmul_workload *work;
-    double *x;
+    double *x; /* the row of the input, with room behind it for a block's inner values */
+    sample_element *inner; /* of a block */
+    lathe_buffer *numbers, *expanded;
+    float *rows;
+    lathe_status status;
 } computation;
 
-static void compute_row(void *user, size_t row, sample_element *elements, size_t count) {
-    const matmul_workload *work = ((computation *)user)->work;
-    double *x = ((computation *)user)->x;
-    const stage *first = &work->stages[0];
-    for (size_t i = 0; i < (size_t)first->k; i++)
-        x[i] = work->input_values->values[(row * (size_t)first->k + i) % RANDOM_RUN];
-    if (work->stage_count > 1) {
-        follow_chain(work, x, elements);
-        return;
-    }
+static lathe_status read_rows(computation *self, size_t block, const stage *step,
+                              const int32_t *numbers, size_t count) {
+    lathe_stream *stream = self->work->base.site->context.stream;
+    lathe_status status =
+        lathe_buffer_write(stream, self->numbers, 0, numbers, count * sizeof *numbers);
+    if (status == LATHE_OK)
+        status = lathe_weights_expand(
+            step->bank, stream,
+            LATHE_EXPAND_ARGS(.to = self->expanded, .matrix = (int32_t)block,
+                              .row_numbers = self->numbers, .row_count = (int64_t)count));
+    if (status == LATHE_OK)
+        status = lathe_buffer_read(stream, self->expanded, 0, self->rows,
+                                   count * (size_t)step->k * sizeof(float));
+    return status;
+}
+
+/* Up to BATCH_ROWS sums with the rows of a stage's weights, counted from row `first`. */
+static void add_up(computation *self, size_t block, const stage *step, const double *x,
+                   size_t first, const sample_element *elements, size_t count, double *sums) {
+    const matmul_workload *work = self->work;
+    const size_t k = (size_t)step->k, start = block * work->block_elements + step->first_weight;
+    int32_t numbers[BATCH_ROWS];
     for (size_t i = 0; i < count; i++)
-        elements[i].value = product(work, 0, first, x, elements[i].column);
+        numbers[i] = (int32_t)(first + elements[i].column);
+    if (step->bank && self->status == LATHE_OK)
+        self->status = read_rows(self, block, step, numbers, count);
+    for (size_t i = 0; i < count; i++)
+        sums[i] =
+            step->alpha * (step->bank ? float_dot(self->rows + i * k, x, k)
+                                      : random_dot(work->weight_values,
+                                                   start + (first + elements[i].column) * k, x, k));
+}
+
+/* Elements of a stage's result, without the residual. */
+static void multiply(computation *self, size_t block, const stage *step, const double *x,
+                     sample_element *elements, size_t count) {
+    for (size_t done = 0; done < count; done += BATCH_ROWS) {
+        const size_t batch = count - done < BATCH_ROWS ? count - done : BATCH_ROWS;
+        double sums[BATCH_ROWS], ups[BATCH_ROWS];
+        add_up(self, block, step, x, 0, elements + done, batch, sums);
+        if (step->gated)
+            add_up(self, block, step, x, (size_t)step->n, elements + done, batch, ups);
+        for (size_t i = 0; i < batch; i++)
+            elements[done + i].value =
+                activate(step->activation, sums[i]) * (step->gated ? ups[i] : 1);
+    }
+}
+
+static void follow_chain(computation *self, sample_element *elements) {
+    const stage *up = &self->work->stages[0], *down = &self->work->stages[1];
+    double *x = self->x, *inner = x + up->k;
+    for (size_t i = 0; i < (size_t)up->n; i++)
+        self->inner[i].column = i;
+    for (size_t block = 0; block < self->work->base.blocks; block++) {
+        multiply(self, block, up, x, self->inner, (size_t)up->n);
+        for (size_t i = 0; i < (size_t)up->n; i++)
+            inner[i] = self->inner[i].value;
+        multiply(self, block, down, inner, elements, (size_t)down->n);
+        for (size_t i = 0; i < (size_t)down->n; i++)
+            x[i] = elements[i].value += down->beta * x[i];
+    }
+}
+
+static void compute_row(void *user, size_t row, sample_element *elements, size_t count) {
+    computation *self = user;
+    const stage *first = &self->work->stages[0];
+    for (size_t i = 0; i < (size_t)first->k; i++)
+        self->x[i] = self->work->input_values->values[(row * (size_t)first->k + i) % RANDOM_RUN];
+    if (self->work->stage_count > 1)
+        follow_chain(self, elements);
+    else
+        multiply(self, 0, first, self->x, elements, count);
+}
+
+static int compute(computation *self, sample *expected) {
+    const stage *first = &self->work->stages[0];
+    const size_t k = (size_t)first->k, inner = self->work->stage_count > 1 ? (size_t)first->n : 1;
+    self->x = calloc(k + inner, sizeof *self->x);
+    self->inner = calloc(inner, sizeof *self->inner);
+    if (!self->x || !self->inner)
+        return fail_no_memory();
+    if (first->bank) {
+        lathe_stream *stream = self->work->base.site->context.stream;
+        const size_t rows = self->work->stage_count > 1 || expected->per_row > BATCH_ROWS
+                                ? BATCH_ROWS
+                                : expected->per_row;
+        const size_t size = rows * (k > inner ? k : inner) * sizeof(float);
+        CHECK_LATHE(lathe_buffer_create(
+            stream, LATHE_BUFFER_DESC(.size = sizeof(int32_t[BATCH_ROWS])), &self->numbers));
+        CHECK_LATHE(lathe_buffer_create(stream, LATHE_BUFFER_DESC(.size = size), &self->expanded));
+        if (!(self->rows = calloc(1, size)))
+            return fail_no_memory();
+    }
+    CHECK(sample_compute(expected, compute_row, self));
+    CHECK_LATHE(self->status);
+    return EXIT_OK;
 }
 
 static double error_limit(const matmul_workload *work) {
@@ -86,10 +151,12 @@ int matmul_expect(const workload *base, sample *expected) {
     const double columns = fmax(4, BUDGET / k / (double)expected->row_count);
     expected->per_row = (size_t)(chain ? n : fmin(n, columns));
 
-    double *x = calloc((size_t)(first->k + (chain ? first->n : 0)), sizeof *x);
-    if (!x)
-        return fail_no_memory();
-    const int status = sample_compute(expected, compute_row, &(computation){work, x});
-    free(x);
+    computation self = {.work = work};
+    const int status = compute(&self, expected);
+    free(self.x);
+    free(self.inner);
+    free(self.rows);
+    lathe_buffer_release(self.numbers);
+    lathe_buffer_release(self.expanded);
     return status;
 }
