@@ -1,5 +1,6 @@
 // Matmul on packed weights for CPUs. A vector holds a weight of each of a strip's 16 rows, which
-// ORDER_ROWS keeps side by side, so decoding is a few operations a vector and no lanes are added up.
+// ORDER_ROWS keeps side by side, so decoding is a few operations a vector and no lanes are added
+// up.
 //
 // A work-item is a core's worth of work: TILE_M rows of A by BLOCK_STRIPS strips. For each BLOCK_K
 // of the depth it widens its rows into a private copy, and runs each strip past them.
@@ -50,8 +51,10 @@ INLINE float16 e4m3_values(uint16 code) {
 }
 
 INLINE float16 q4_k_factors(global_words header, uint group, uint which) {
-    const uint16 first = vload16(0, header + q4_k_word(problem_form(), 0, 1 + which)) >> group % 4 * 8;
-    const uint16 last = vload16(0, header + q4_k_word(problem_form(), 0, 3)) >> (group % 4 * 8 + 4 * which);
+    const uint16 first =
+        vload16(0, header + q4_k_word(problem_form(), 0, 1 + which)) >> group % 4 * 8;
+    const uint16 last =
+        vload16(0, header + q4_k_word(problem_form(), 0, 3)) >> (group % 4 * 8 + 4 * which);
     return convert_float16(as_int16(group < 4 ? first & 63 : (last & 15) | (first >> 2 & 48)));
 }
 
@@ -59,7 +62,8 @@ INLINE float16 q4_k_factors(global_words header, uint group, uint which) {
 INLINE Scales load_scales(global_bytes header, uint group) {
     const weights_form form = problem_form();
     const uint slot = scale_slot(form, 0, group, record_groups(form));
-    const global_bytes first = header + slot * scale_bytes(form), second = header + second_array(form);
+    const global_bytes first = header + slot * scale_bytes(form),
+                       second = header + second_array(form);
     Scales it = {(float16)fixed_zero(form), (float16)1, (float16)0};
     if (W_ZEROS)
         it.zero = convert_float16(as_int16(load_bytes(second + slot)));
@@ -145,7 +149,8 @@ INLINE void multiply(float16 totals[TILE_M], const float a[][TILE_M][RUN], globa
                 const uint k = group + i;
                 const float16 weights = load_weights(low, high, k, scales);
                 UNROLL for (int row = 0; row < TILE_M; row++) {
-                    *(SCALES_SUMS ? &unscaled[k % 2] : &sums[k % CHAINS][row]) += a[run][row][k] * weights;
+                    *(SCALES_SUMS ? &unscaled[k % 2] : &sums[k % CHAINS][row]) +=
+                        a[run][row][k] * weights;
                 }
             }
             if (SCALES_SUMS)
@@ -190,12 +195,14 @@ __kernel __attribute__((reqd_work_group_size(1, 1, 1))) void matmul(PACKED_PARAM
         const uint runs = min(RUNS - first, (long)BLOCK_RUNS);
         ROLLED for (uint i = 0; i < runs * TILE_M; i++) {
             const long k = (long)(first + i / TILE_M) * RUN, row = i % TILE_M;
-            widen_run(a_copy[i / TILE_M][row], a + (first_row + row) * LDA + k, row < rows ? K - k : 0);
+            widen_run(a_copy[i / TILE_M][row], a + (first_row + row) * LDA + k,
+                      row < rows ? K - k : 0);
         }
         ROLLED for (int i = 0; i < (1 + GATED) * strips; i++) {
             const int matrix = GATED && i >= strips, strip = i - matrix * strips;
             multiply(totals.vectors[matrix][strip], a_copy,
-                     matrices[matrix].strips + (first_strip + strip) * strip_bytes(problem_form(), K),
+                     matrices[matrix].strips +
+                         (first_strip + strip) * strip_bytes(problem_form(), K),
                      first, runs);
         }
     }

@@ -127,4 +127,7 @@ LATHE_FUNCTION void multiply_block(global_bytes a, packed_operand b, packed_oper
             store_result(epilogue, row, column, row_scaled(b, column, add_shares(shared, 0, i)),
                          GATED ? row_scaled(gate, column, add_shares(shared, 1, i)) : 0);
     }
+    // Without this, PoCL merges the loop's end with the kernel's early return, and then sends every
+    // work-item the way that the first one took.
+    lathe_barrier();
 }

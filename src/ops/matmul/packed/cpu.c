@@ -6,9 +6,9 @@ enum { TILE_M, BLOCK_STRIPS, BLOCK_K, SETTING_COUNT };
 
 /* Their limits keep a work-item's copies and totals, on a thread's stack, under 400 KiB. */
 static const setting named_settings[SETTING_COUNT] = {
-    [TILE_M] = {"tile_m", 1, 16, "a work-item's rows"},
-    [BLOCK_STRIPS] = {"block_strips", 1, 64, "a work-item's columns, in sixteens"},
-    [BLOCK_K] = {"block_k", 32, 4096, "the part of K that a work-item takes at a time",
+    [TILE_M] = {"tile_m", 1, 16, .help = "a work-item's rows"},
+    [BLOCK_STRIPS] = {"block_strips", 1, 64, .help = "a work-item's columns, in sixteens"},
+    [BLOCK_K] = {"block_k", 32, 4096, .help = "the part of K that a work-item takes at a time",
                  .multiple = 32},
 };
 

@@ -6,9 +6,11 @@
 enum { TILE_M, SHARES, STRIPS, SETTING_COUNT };
 
 static const setting named_settings[SETTING_COUNT] = {
-    [TILE_M] = {"tile_m", 1, 16, "a block's rows of A"},
-    [SHARES] = {"shares", 1, 32, "how many threads share each row's K", .power_of_two = true},
-    [STRIPS] = {"strips", 1, 32, "a block's columns of C, in sixteens", .power_of_two = true},
+    [TILE_M] = {"tile_m", 1, 16, .help = "a block's rows of A"},
+    [SHARES] = {"shares", 1, 32, .help = "how many threads share each row's K",
+                .power_of_two = true},
+    [STRIPS] = {"strips", 1, 32, .help = "a block's columns of C, in sixteens",
+                .power_of_two = true},
 };
 
 enum { STATIC_SHARED_BYTES = 48 << 10 }; /* CUDA's limit */
