@@ -3,11 +3,12 @@ cmake_minimum_required(VERSION 3.22)
 file(STRINGS include/lathe/status.h version REGEX "^#define LATHE_VERSION_")
 list(TRANSFORM version REPLACE ".* " "")
 list(JOIN version . version)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/lathe/status.h)
 project(lathe VERSION ${version} DESCRIPTION "A GPU compute runtime for CUDA and OpenCL" LANGUAGES C)
 
 # Inside another project only liblathe is built, and nothing set here reaches that project.
 option(LATHE_BUILD_CLI "Build the lathe command and the examples" ${PROJECT_IS_TOP_LEVEL})
-option(LATHE_BUILD_FILES "Build the files library, which needs Jansson" ${LATHE_BUILD_CLI})
+option(LATHE_BUILD_FILES "Build the library that opens checkpoints" ${LATHE_BUILD_CLI})
 option(LATHE_BUILD_TESTS "Build the tests" OFF)
 option(LATHE_INSTALL "Install Lathe" ${PROJECT_IS_TOP_LEVEL})
 option(LATHE_WERROR "Treat warnings as errors" OFF)
