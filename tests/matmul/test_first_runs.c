@@ -92,7 +92,7 @@ static lathe_weights *draw_weights(const fixture *f, const char *variant, int64_
 static void every_family_runs_without_compiling(void **state) {
     REQUIRE_POCL(state);
     const fixture *f = *state;
-    lathe_weights *packed = draw_weights(f, "gptq-g128", N);
+    lathe_weights *packed = draw_weights(f, "gptq-act-order", N); /* adds a gather to each run */
     for (const plan_family *const *family = matmul_families; *family; family++) {
         if ((*family)->backend != LATHE_BACKEND_OPENCL)
             continue;
