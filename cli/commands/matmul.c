@@ -60,6 +60,25 @@ static int check_usage(const settings *wanted) {
     return EXIT_OK;
 }
 
+static bool is_quantised(const tensor *input) {
+    return input && input->weights.format;
+}
+
+static int check_quantised(const job *work) {
+    for (role each = A; each < ROLES; each++)
+        if (each != B && each != GATE && is_quantised(work->inputs[each]))
+            return fail("%s (%s) is a quantised layer, which only B and --gate can be",
+                        role_names[each], work->specs[each]);
+    if (work->inputs[GATE] && is_quantised(work->inputs[GATE]) != is_quantised(work->inputs[B]))
+        return fail("one of B (%s) and --gate (%s) is quantised, and the other is not",
+                    work->specs[B], work->specs[GATE]);
+    if (is_quantised(work->inputs[B]) && work->desc.b_layout != LATHE_LAYOUT_NK)
+        return fail_usage(
+            "B (%s) is a quantised layer, which is always [N, K]: leave out --b-layout",
+            work->specs[B]);
+    return EXIT_OK;
+}
+
 static int open_inputs(job *work) {
     for (role each = A; each < ROLES; each++) {
         if (!work->specs[each])
@@ -68,7 +87,7 @@ static int open_inputs(job *work) {
         tensor *input =
             tensor_open_layer(work->specs[each], each == B || each == GATE ? expert : NO_EXPERT);
         work->inputs[each] = input;
-        if (!input || !tensor_check_readable(input))
+        if (!input || !(is_quantised(input) || tensor_check_readable(input)))
             return fail_file();
         char shape[TENSOR_SHAPE_TEXT];
         if (input->shape.rank == 0 || input->count == 0)
@@ -80,6 +99,7 @@ static int open_inputs(job *work) {
             input->shape.dims[0] > expert)
             tensor_keep_slice(input, expert);
     }
+    CHECK(check_quantised(work));
     if (work->inputs[GATE] && work->inputs[GATE]->transposed != work->inputs[B]->transposed)
         return fail("one of B (%s) and --gate (%s) is stored as [K, N], and the other is not",
                     work->specs[B], work->specs[GATE]);
@@ -108,7 +128,7 @@ static int choose_sizes(job *work) {
         return refuse_shapes(work, A, B,
                              "B must be one matrix, not a batch of them; --expert picks one");
     if (k != (nk ? columns_of(b) : rows_of(b))) {
-        const bool other_fits = k == n;
+        const bool other_fits = k == n && !is_quantised(work->inputs[B]);
         char rule[128];
         snprintf(rule, sizeof rule, "With A as [M, K], B must be %s%s%s", nk ? "[N, K]" : "[K, N]",
                  other_fits ? "; this one fits --b-layout " : "",
@@ -137,7 +157,7 @@ static int choose_sizes(job *work) {
 static int choose_types(job *work) {
     lathe_matmul_desc *desc = &work->desc;
     if (!desc->dtype)
-        desc->dtype = tensor_type_dtype(work->inputs[B]->type);
+        desc->dtype = tensor_type_dtype(work->inputs[is_quantised(work->inputs[B]) ? A : B]->type);
     if (!desc->dtype)
         desc->dtype = LATHE_F32;
     if (!desc->out_dtype)
@@ -197,8 +217,13 @@ static int describe_plan(const job *work) {
 
 static int multiply(job *work) {
     CHECK(open_device(NEED_MATMUL, &work->context));
-    CHECK_LATHE(lathe_matmul_create(work->context.device, &work->desc, &work->plan));
     lathe_stream *stream = work->context.stream;
+    if (is_quantised(work->inputs[B]))
+        CHECK_LATHE(lathe_weights_create(stream, &work->inputs[B]->weights, &work->desc.weights));
+    if (is_quantised(work->inputs[GATE]))
+        CHECK_LATHE(
+            lathe_weights_create(stream, &work->inputs[GATE]->weights, &work->desc.gate_weights));
+    CHECK_LATHE(lathe_matmul_create(work->context.device, &work->desc, &work->plan));
     lathe_buffer **buffers = work->buffers;
     const lathe_dtype out_dtype = work->desc.out_dtype;
     const size_t count = (size_t)work->desc.m * (size_t)work->desc.n;
@@ -207,14 +232,15 @@ static int multiply(job *work) {
         CHECK_LATHE(
             lathe_buffer_create(stream, LATHE_BUFFER_DESC(.size = size), &buffers[RESIDUAL]));
     for (role each = A; each < ROLES; each++)
-        if (work->inputs[each])
+        if (work->inputs[each] && !is_quantised(work->inputs[each]))
             CHECK(upload(work, each));
 
-    CHECK_LATHE(
-        lathe_matmul_run(work->plan, stream,
-                         LATHE_MATMUL_ARGS(.a = buffers[A], .b = buffers[B], .c = buffers[RESIDUAL],
-                                           .bias = buffers[BIAS], .gate = buffers[GATE]),
-                         (float)work->wanted->alpha, work->beta));
+    CHECK_LATHE(lathe_matmul_run(
+        work->plan, stream,
+        LATHE_MATMUL_ARGS(.a = buffers[A], .b = buffers[B], .c = buffers[RESIDUAL],
+                          .bias = buffers[BIAS], .gate = buffers[GATE],
+                          .weights = work->desc.weights, .gate_weights = work->desc.gate_weights),
+        (float)work->wanted->alpha, work->beta));
     work->result = malloc(size);
     if (!work->result)
         return fail_no_memory();
@@ -264,6 +290,8 @@ static int run(const void *given, text_list operands) {
         tensor_close(work.inputs[each]);
     }
     lathe_matmul_release(work.plan);
+    lathe_weights_release(work.desc.weights);
+    lathe_weights_release(work.desc.gate_weights);
     close_device(&work.context);
     return status;
 }
@@ -287,7 +315,8 @@ static const option options[] = {
      INTEGER_OPTION(settings, expert, 0, INT32_MAX)},
     {"b-layout", 0, NULL, "B is [N,K], as checkpoints store it (default), or [K,N]",
      CHOICE_OPTION(settings, b_layout, layouts)},
-    {"dtype", 0, NULL, "round the inputs to this type (default: B's; f32 for f64 and integers)",
+    {"dtype", 0, NULL,
+     "round the inputs to this type (default: B's, or A's if B is quantised; else f32)",
      CHOICE_OPTION(settings, dtype, dtype_choices)},
     {"out-dtype", 0, NULL, "the result's type: that of --dtype (default), or f32",
      CHOICE_OPTION(settings, out_dtype, dtype_choices)},
@@ -302,7 +331,8 @@ const command matmul_command = {
     .summary = "multiply tensors and layers from files",
     .operands = "A B -o C",
     .description = "A tensor is x.npy, model.safetensors:NAME or model.gguf:NAME, and a layer is "
-                   "FOLDER:LAYER, as `lathe inspect` names it. A is [M, K]; a vector is one row, "
+                   "FOLDER:LAYER, as `lathe inspect` names it; B and G may be quantised. A is [M, "
+                   "K]; a vector is one row, "
                    "and leading dimensions fold into M and come back in C. Sums are in f32.\n\n"
                    "  plain  C = act(alpha A B^T + bias) + beta R\n"
                    "  gated  C = act(alpha A G^T) * (alpha A B^T) + beta R",

@@ -10,13 +10,21 @@ lathe_layer_info layer_at(const lathe_checkpoint *checkpoint, size_t index) {
     return info;
 }
 
-bool layer_check_dense(const char *spec, const lathe_layer_info *layer) {
+bool layer_check_usable(const char *spec, const lathe_layer_info *layer) {
     if (layer->problem)
         return REFUSE("%s: layer \"%.200s\" cannot be used: %s", spec, layer->name, layer->problem);
-    if (layer->quantised)
-        return REFUSE("%s: layer \"%.200s\" is quantised (%s), and this command takes only dense "
-                      "layers",
-                      spec, layer->name, layer->format);
+    return true;
+}
+
+bool layer_describe(const lathe_checkpoint *checkpoint, const lathe_layer_info *layer,
+                    int64_t expert, lathe_weights_desc *desc) {
+    size_t index;
+    desc->struct_size = sizeof *desc;
+    if (lathe_checkpoint_find_layer(checkpoint, layer->name, &index) != LATHE_OK ||
+        lathe_checkpoint_describe_weights(
+            checkpoint, index, layer->experts ? expert : LATHE_WHOLE_LAYER, desc) != LATHE_OK)
+        return false;
+    desc->flags &= ~(uint64_t)LATHE_WEIGHTS_INTERLEAVED;
     return true;
 }
 
@@ -54,17 +62,20 @@ typedef struct choice {
     size_t tensor;
     int64_t slice; /* of the tensor's first dimension, or NO_EXPERT */
     bool transposed;
+    lathe_weights_desc weights; /* of a quantised layer */
 } choice;
 
 static bool choose_layer(const lathe_checkpoint *checkpoint, const char *spec,
                          const lathe_layer_info *layer, choice *chosen) {
-    if (!layer_check_dense(spec, layer) || !check_expert(spec, chosen->slice, layer->experts))
+    if (!layer_check_usable(spec, layer) || !check_expert(spec, chosen->slice, layer->experts))
         return false;
     if (layer->experts && chosen->slice == NO_EXPERT)
         return REFUSE("%s is a bank of %" PRId64 " experts: choose one with --expert", spec,
                       layer->experts);
     chosen->tensor = layer->tensor;
     chosen->transposed = layer->layout == LATHE_LAYOUT_KN;
+    if (layer->quantised)
+        return layer_describe(checkpoint, layer, chosen->slice, &chosen->weights);
     if (layer->experts && find_member(checkpoint, layer->name, chosen->slice, &chosen->tensor))
         chosen->slice = NO_EXPERT;
     return true;
@@ -119,6 +130,12 @@ tensor *tensor_open_layer(const char *spec, int64_t expert) {
         return NULL;
     }
     tensor *opened = tensor_at(checkpoint, chosen.tensor);
+    if (opened && chosen.weights.format) {
+        opened->weights = chosen.weights;
+        opened->type = TENSOR_UNSUPPORTED;
+        opened->shape = (tensor_shape){2, {chosen.weights.n, chosen.weights.k}};
+        return opened;
+    }
     if (opened)
         opened->transposed = chosen.transposed;
     if (opened && chosen.slice != NO_EXPERT)

@@ -60,6 +60,9 @@ typedef struct tensor {
     tensor_shape shape;
     size_t count, size; /* in elements, and in bytes of its own type */
     bool transposed;    /* a layer that is stored as [K, N] */
+    /* A quantised layer's tensors, in the file's order of rows; else its format is dense. Such a
+     * layer has the shape [N, K], and no elements to read. */
+    lathe_weights_desc weights;
 
     lathe_checkpoint *checkpoint;
     size_t index;
@@ -76,8 +79,8 @@ lathe_checkpoint *checkpoint_open_spec(const char *spec, const char **name);
 const tensor *tensor_open(const char *spec);
 void tensor_close(const tensor *opened); /* takes NULL */
 
-/* The same, but it also takes "PATH:LAYER", picks an expert from a bank, and refuses the codes of a
- * quantised layer. */
+/* The same, but it also takes "PATH:LAYER", and picks an expert from a bank. The codes of a
+ * quantised layer give that layer. */
 enum { NO_EXPERT = -1 };
 tensor *tensor_open_layer(const char *spec, int64_t expert);
 
@@ -87,7 +90,12 @@ void tensor_keep_slice(tensor *whole, int64_t index);
 lathe_layer_info layer_at(const lathe_checkpoint *checkpoint, size_t index);
 
 /* `spec` is for the message. */
-bool layer_check_dense(const char *spec, const lathe_layer_info *layer);
+bool layer_check_usable(const char *spec, const lathe_layer_info *layer);
+
+/* A quantised layer, or that expert of it if it is a bank, with its rows in the file's order. */
+bool layer_describe(const lathe_checkpoint *checkpoint, const lathe_layer_info *layer,
+                    int64_t expert, lathe_weights_desc *desc);
+
 bool check_expert(const char *spec, int64_t expert, int64_t experts);
 
 /* Whether tensor_read() can convert it. */

@@ -86,12 +86,10 @@ static void expect_refusal(process_result result, const char *text) {
 static void matmul_names_what_it_cannot_take(void **state) {
     (void)state;
     const char *experts = put_experts(), *output = format_text("%s/y.npy", experts);
-    const char *fp8 = put_model_folder(NULL, "w.weight F8_E4M3 2x2; w.weight_scale F32 -");
     const char *gguf = put_bytes(temp_folder(), "m.gguf", make_gguf("", "w.weight Q2_K 2x256"));
     const char *const cases[][4] = {
-        {put_gptq(), "l.10", NULL, "layer \"l.10\" is quantised (gptq)"},
-        {put_gptq(), "l.10.qweight", NULL, "is quantised (gptq)"},
-        {fp8, "w.weight", NULL, "is quantised (fp8)"},
+        {put_gptq(), "l.10.qweight", NULL, "is [16, 64]"},
+        {put_gptq(), "l.", NULL, "without its scales"},
         {gguf, "w.weight", NULL, "GGUF's q2_k"},
         {experts, "a.experts.up", NULL, "is a bank of 2 experts: choose one with --expert"},
         {experts, "a.experts.up", "2", "has experts 0 to 1, and no expert 2"},
@@ -107,8 +105,8 @@ static void matmul_names_what_it_cannot_take(void **state) {
 static void bench_never_times_scale_tables(void **state) {
     (void)state;
     const char *folder = put_gptq(), *file = format_text("%s/model.safetensors", folder);
-    expect_refusal(RUN_LATHE("bench", "--model", folder), "\"l.10\" is quantised (gptq)");
-    expect_refusal(RUN_LATHE("bench", "--model", file, "--dtype", "f16"), "is quantised (gptq)");
+    expect_refusal(RUN_LATHE("bench", "--model", folder), "without its scales");
+    expect_refusal(RUN_LATHE("bench", "--model", file, "--dtype", "f16"), "without its scales");
     expect_refusal(RUN_LATHE("bench", "--model", put_experts(), "--expert", "2"), "no expert 2");
 }
 

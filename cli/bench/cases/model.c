@@ -24,18 +24,30 @@ static int add_layer(model *source, const lathe_layer_info *layer, case_list *ca
     }
     const lathe_tensor_info values = tensor_info(source, layer->tensor);
     const bool plain = !layer->quantised && !layer->experts && values.rank == 2;
-    if (!plain && !layer_check_dense(source->spec, layer))
+    if (!plain && !layer_check_usable(source->spec, layer))
         return fail_file();
     bench_case item = {.m = 1,
                        .n = layer->n,
                        .k = layer->k,
                        .dtype = source->dtype ? source->dtype : values.dtype};
+    if (layer->quantised) {
+        lathe_weights_desc desc;
+        if (!layer_describe(source->checkpoint, layer,
+                            source->expert == NO_EXPERT ? 0 : source->expert, &desc))
+            return fail_file();
+        item.weights = weights_kind_of(&desc);
+        /* A model with f16 scales is run in f16; GGUF's say nothing of the activations. */
+        item.dtype = source->dtype             ? source->dtype
+                     : desc.dtype == LATHE_F16 ? LATHE_F16
+                                               : LATHE_BF16;
+    }
     if (!item.dtype || !item.n) {
         source->skipped++;
         return EXIT_OK;
     }
     /* The tensor of a bank whose experts are stored apart is only its first expert's. */
-    const char *name = layer->experts && values.rank == 2 ? layer->name : values.name;
+    const char *name =
+        layer->quantised || (layer->experts && values.rank == 2) ? layer->name : values.name;
     case_set_name(&item, name, strlen(name));
     return case_list_add(cases, &item) ? EXIT_OK : fail_no_memory();
 }
