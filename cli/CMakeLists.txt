@@ -16,6 +16,7 @@ foreach(kernel IN LISTS kernels)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernel})
 endforeach()
 target_include_directories(lathe_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR}
+                                             ${PROJECT_SOURCE_DIR}/reference
                                              ${PROJECT_SOURCE_DIR}/declarations)
 target_include_directories(lathe_cli SYSTEM PRIVATE ${LATHE_OPENCL_INCLUDE_DIR})
 

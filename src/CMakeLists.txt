@@ -16,6 +16,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(lathe_internal STATIC ${sources} embedded_files.c)
 target_include_directories(lathe_internal PUBLIC ${PROJECT_SOURCE_DIR}/include .
                                                  ${kernel_root}/portable
+                                                 ${PROJECT_SOURCE_DIR}/reference
                                                  ${PROJECT_SOURCE_DIR}/declarations)
 target_include_directories(lathe_internal SYSTEM PUBLIC ${LATHE_OPENCL_INCLUDE_DIR}
                                                         ${LATHE_XXHASH_INCLUDE_DIR})

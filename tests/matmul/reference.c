@@ -1,5 +1,7 @@
 #include "reference.h"
 
+#include "activations.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -63,16 +65,9 @@ static estimate dot(const reference *ref, const float *x, const float *y) {
 
 static estimate activate(lathe_activation activation, estimate in) {
     const double x = in.value;
-    double y;
-    switch (activation) {
-    case LATHE_ACTIVATION_RELU: return (estimate){fmax(x, 0), in.error};
-    case LATHE_ACTIVATION_GELU: y = x / 2 * (1 + erf(x / sqrt(2))); break;
-    case LATHE_ACTIVATION_GELU_TANH:
-        y = x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
-        break;
-    case LATHE_ACTIVATION_SILU: y = x / (1 + exp(-x)); break;
-    default: return in;
-    }
+    const double y = reference_activation(activation, x);
+    if (activation == LATHE_ACTIVATION_NONE || activation == LATHE_ACTIVATION_RELU)
+        return (estimate){y, in.error};
     const double steepest_slope = 1.13;
     return (estimate){y, steepest_slope * in.error + 2e-6 * fabs(x)};
 }

@@ -372,7 +372,6 @@ static void the_real_families_are_tuned(void **state) {
     lathe_matmul_release(plan);
 }
 
-/* It has its own arithmetic for them, since the library links no libm. */
 static void the_tuner_knows_every_epilogue(void **state) {
     const fixture *f = *state;
     for (int activation = LATHE_ACTIVATION_RELU; activation <= LATHE_ACTIVATION_SILU;

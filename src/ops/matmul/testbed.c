@@ -1,4 +1,5 @@
 /* The matmul's operands for the tuner. */
+#include "activations.h"
 #include "base/util.h"
 #include "ops/matmul/packed/bank.h"
 #include "ops/matmul/plan.h"
@@ -35,34 +36,6 @@ static const matmul_problem *problem_of(const matmul_bed *bed) {
 
 static double magnitude(double x) {
     return x < 0 ? -x : x;
-}
-
-/* The library links no libm. Good to about 1e-7, like normal_cdf(). */
-static double exponential(double x) {
-    double power = 1 + MAX(x, -700) / (1 << 30);
-    for (int i = 0; i < 30; i++)
-        power *= power;
-    return power;
-}
-
-/* Abramowitz and Stegun, formula 26.2.17. */
-static double normal_cdf(double x) {
-    const double t = 1 / (1 + 0.2316419 * magnitude(x));
-    const double series =
-        0.319381530 + t * (-0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429)));
-    const double tail = 0.3989422804 * exponential(-x * x / 2) * t * series;
-    return x < 0 ? tail : 1 - tail;
-}
-
-static double activate(lathe_activation activation, double x) {
-    switch (activation) {
-    case LATHE_ACTIVATION_RELU: return MAX(x, 0);
-    case LATHE_ACTIVATION_GELU: return x * normal_cdf(x);
-    case LATHE_ACTIVATION_GELU_TANH:
-        return x / (1 + exponential(-1.5957691216 * (x + 0.044715 * x * x * x)));
-    case LATHE_ACTIVATION_SILU: return x / (1 + exponential(-x));
-    default: return x;
-    }
 }
 
 static double element(const matmul_bed *bed, size_t byte_offset, int64_t index) {
@@ -105,9 +78,10 @@ static double expect(const matmul_bed *bed, size_t index, size_t j) {
     const matmul_problem *p = problem_of(bed);
     const double plain = bed->alpha * bed->sums[0][index][j];
     if (p->gated)
-        return activate(p->activation, bed->alpha * bed->sums[1][index][j]) * plain;
-    return activate(p->activation,
-                    plain + (p->bias ? element(bed, bed->bias_offset, bed->columns[index][j]) : 0));
+        return reference_activation(p->activation, bed->alpha * bed->sums[1][index][j]) * plain;
+    return reference_activation(
+        p->activation,
+        plain + (p->bias ? element(bed, bed->bias_offset, bed->columns[index][j]) : 0));
 }
 
 /* The edges first, since they are where kernels go wrong. */

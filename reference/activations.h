@@ -1,0 +1,53 @@
+/* The activations on the host, in f64. The tuner, the benchmark and the tests all check kernels
+ * against these. They need no libm, since the library links none. */
+#pragma once
+
+#include <lathe/matmul.h>
+#include <string.h>
+
+/* Past ±708, where doubles run out, it gives the value there. */
+static inline double reference_exp(double x) {
+    if (__builtin_isnan(x))
+        return x;
+    x = x < -708 ? -708 : x > 708 ? 708 : x;
+    const double ln_2 = 0.6931471805599453;
+    const int64_t twos = (int64_t)(x / ln_2 + (x < 0 ? -0.5 : 0.5));
+    const double rest = x - (double)twos * ln_2;
+    double series = 1, scale;
+    for (int n = 13; n > 0; n--)
+        series = 1 + series * rest / n;
+    const uint64_t bits = (uint64_t)(twos + 1023) << 52;
+    memcpy(&scale, &bits, sizeof scale);
+    return series * scale;
+}
+
+/* A power series near 0, and a continued fraction in the tails, where the series would cancel. */
+static inline double reference_normal_cdf(double x) {
+    const double density = 0.3989422804014327 * reference_exp(-x * x / 2);
+    const double distance = x < 0 ? -x : x;
+    if (distance < 3.5) {
+        double sum = 0, term = x;
+        for (int n = 3; sum + term != sum; n += 2) {
+            sum += term;
+            term *= x * x / n;
+        }
+        return 0.5 + density * sum;
+    }
+    double fraction = distance;
+    for (int n = 40; n > 0; n--)
+        fraction = distance + n / fraction;
+    return x < 0 ? density / fraction : 1 - density / fraction;
+}
+
+static inline double reference_activation(lathe_activation activation, double x) {
+    const double root_of_8_over_pi = 1.5957691216057308;
+    switch (activation) {
+    case LATHE_ACTIVATION_NONE: break;
+    case LATHE_ACTIVATION_RELU: return x < 0 ? 0 : x;
+    case LATHE_ACTIVATION_GELU: return x * reference_normal_cdf(x);
+    case LATHE_ACTIVATION_GELU_TANH:
+        return x / (1 + reference_exp(-root_of_8_over_pi * (x + 0.044715 * x * x * x)));
+    case LATHE_ACTIVATION_SILU: return x / (1 + reference_exp(-x));
+    }
+    return x;
+}
