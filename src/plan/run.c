@@ -1,7 +1,5 @@
 #include "plan/run.h"
 
-#include "core/memory/buffer.h"
-
 #include <string.h>
 
 enum { WORKSPACE_ALIGNMENT = 256 };
@@ -24,8 +22,7 @@ static size_t position_of(const lathe_device *device, op_memory memory) {
 }
 
 static inline lathe_status place(plan_run *run, const operand_spec *spec,
-                                 const operand_shape *shape, size_t alignment, const void *args,
-                                 void *call) {
+                                 const operand_shape *shape, size_t alignment, const void *args) {
     const lathe_device *device = run->plan->resource.device;
     const size_t offset = MEMBER(const size_t, args, spec->offset_at);
     placed_operand *it = &run->operands[run->count];
@@ -33,32 +30,30 @@ static inline lathe_status place(plan_run *run, const operand_spec *spec,
     it->row_bytes = (size_t)shape->columns * shape->element;
     it->pitch = (size_t)shape->stride * shape->element;
     it->extent = (size_t)(shape->rows - 1) * it->pitch + it->row_bytes;
-    buffer_range range;
     TRY(buffer_get_range(MEMBER(lathe_buffer *const, args, spec->buffer_at), device, offset,
-                         it->extent, spec->name, run->caller, &range));
-    const size_t excess = position_of(device, range.memory) & (alignment - 1);
+                         it->extent, spec->name, run->caller, &it->range));
+    const size_t excess = position_of(device, it->range.memory) & (alignment - 1);
     if (excess)
         return FAIL(LATHE_ERROR_INVALID,
                     "%s: %s must start at a multiple of %zu bytes, but with its offset of %zu it "
                     "is %zu past one",
                     run->caller, spec->name, alignment, offset, excess);
-    if (spec->role == OPERAND_WRITTEN && range.frozen)
+    if (spec->role == OPERAND_WRITTEN && it->range.frozen)
         return FAIL(LATHE_ERROR_INVALID, "%s: %s is frozen; thaw it to write it", run->caller,
                     spec->name);
-    if (spec->role == OPERAND_WEIGHTS && !range.frozen)
+    if (spec->role == OPERAND_WEIGHTS && !it->range.frozen)
         run->weights_frozen = false;
 
     static const access_kind accesses[] = {[OPERAND_READ] = ACCESS_ANY,
                                            [OPERAND_WEIGHTS] = ACCESS_MAY_BE_EARLY,
                                            [OPERAND_WRITTEN] = ACCESS_WRITE};
-    run->uses[run->count++] = (command_use){range.resource, accesses[spec->role]};
-    it->memory = MEMBER(op_memory, call, spec->memory_at) = range.memory;
+    run->uses[run->count++] = (command_use){it->range.resource, accesses[spec->role]};
     return LATHE_OK;
 }
 
 static bool may_collide(const lathe_device *device, const placed_operand *written,
                         const placed_operand *other) {
-    const op_memory x = written->memory, y = other->memory;
+    const op_memory x = written->range.memory, y = other->range.memory;
     if (!memory_overlaps(device, x, written->extent, y, other->extent))
         return false;
     if (x.handle != y.handle && !device->backend->memory_is_addressed)
@@ -95,7 +90,7 @@ lathe_status run_place(plan_run *run, const void *args, const operand_shape *sha
     for (size_t i = 0; i < spec->operand_count; i++) {
         const operand_spec *it = &spec->operands[i];
         if (shapes[i].element)
-            TRY(place(run, it, &shapes[i], shapes[i].element, args, call));
+            TRY(place(run, it, &shapes[i], shapes[i].element, args));
         else if (it->option && MEMBER(lathe_buffer *const, args, it->buffer_at))
             return FAIL(LATHE_ERROR_INVALID, "%s: %s was given, but the plan was made without %s",
                         run->caller, it->name, it->option);
@@ -104,8 +99,11 @@ lathe_status run_place(plan_run *run, const void *args, const operand_shape *sha
     run->has_workspace = size && MEMBER(lathe_buffer *const, args, spec->workspace.buffer_at);
     if (run->has_workspace)
         TRY(place(run, &spec->workspace, &(operand_shape){1, size, size, 1}, WORKSPACE_ALIGNMENT,
-                  args, call));
-    return check_overlaps(run);
+                  args));
+    TRY(check_overlaps(run));
+    for (const placed_operand *it = run->operands; it < run->operands + run->count; it++)
+        MEMBER(op_memory, call, it->spec->memory_at) = it->range.memory;
+    return LATHE_OK;
 }
 
 static lathe_status encode(const encoder *self, op_memory scratch, encoding *out) {

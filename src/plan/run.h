@@ -2,7 +2,7 @@
  * An operator calls the three functions in turn. None of them allocates. */
 #pragma once
 
-#include "core/stream/command.h"
+#include "core/memory/buffer.h"
 #include "plan/plan.h"
 
 /* An operand as rows of elements. */
@@ -14,7 +14,7 @@ typedef struct operand_shape {
 /* An operand in use. Sizes are in bytes. */
 typedef struct placed_operand {
     const operand_spec *spec;
-    op_memory memory;
+    buffer_range range;
     size_t row_bytes, pitch, extent;
 } placed_operand;
 

@@ -11,5 +11,13 @@ lathe_status encoder_run(const encoder *work, op_memory scratch, encoding *out) 
                     "a command holds 1 to %d operations, with %d arguments of %d bytes in all and "
                     "%d in each, and this one does not fit",
                     ENCODING_MAX_OPS, ENCODING_MAX_ARGS, ENCODING_MAX_BYTES, ENCODING_MAX_VALUE);
+    const op_arg *end = out->args + out->arg_count;
+    for (size_t i = out->op_count; i-- > 0;) {
+        if (out->ops[i].kind != OP_LAUNCH)
+            continue;
+        op_launch *launch = &out->ops[i].launch;
+        launch->arg_count = (uint32_t)(end - launch->args);
+        end = launch->args;
+    }
     return LATHE_OK;
 }

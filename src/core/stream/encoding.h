@@ -14,7 +14,8 @@ enum {
 /* Room for the operations and all that they point to. It is large, but only what is used is
  * touched: put it on the stack, uninitialised. */
 typedef struct encoding {
-    size_t op_count, arg_count, bytes_used;
+    /* Narrow, so that the compiler knows that writing a value leaves them alone. */
+    uint16_t op_count, arg_count, bytes_used;
     bool loads_early; /* set it if the weights are read ahead of the stream's order */
     bool overflowed;  /* then writes land on earlier ones, and encoder_run() fails */
     op ops[ENCODING_MAX_OPS];
@@ -33,7 +34,7 @@ typedef struct encoder {
     size_t scratch_size;
 } encoder;
 
-/* Fills `out` afresh, and refuses work that does not fit in it. */
+/* Fills `out` afresh, counts each launch's arguments, and refuses work that does not fit in it. */
 lathe_status encoder_run(const encoder *work, op_memory scratch, encoding *out);
 
 /* Appends an operation, for the caller to fill. */
@@ -48,12 +49,12 @@ static inline op *encode_op(encoding *out) {
 /* Room that lasts as long as the operations. `size` is up to ENCODING_MAX_VALUE, and `alignment` a
  * power of two up to 64. */
 static inline void *encode_bytes(encoding *out, size_t size, size_t alignment) {
-    size_t start = (out->bytes_used + alignment - 1) & ~(alignment - 1);
+    size_t start = ((size_t)out->bytes_used + alignment - 1) & ~(alignment - 1);
     if (size > ENCODING_MAX_VALUE || start + size > ENCODING_MAX_BYTES) {
         out->overflowed = true;
         start = 0;
     }
-    out->bytes_used = start + size;
+    out->bytes_used = (uint16_t)(start + size);
     return out->bytes + start;
 }
 
@@ -70,23 +71,31 @@ static inline op_launch *encode_launch(encoding *out, backend_kernel *kernel, ui
     return &added->launch;
 }
 
-static inline void encode_arg(encoding *out, op_arg arg) {
+/* Callers set its other fields in place. Copying a whole op_arg that was just built stalls the
+ * CPU's store forwarding, which would double the cost of a run. */
+static inline op_arg *encode_arg(encoding *out, size_t size) {
     if (out->arg_count == ENCODING_MAX_ARGS) {
         out->overflowed = true;
-        return;
+        out->arg_count = 0;
     }
-    out->args[out->arg_count++] = arg;
-    out->ops[out->op_count - 1].launch.arg_count++;
+    op_arg *added = &out->args[out->arg_count++];
+    *added = (op_arg){.size = (uint32_t)size};
+    return added;
 }
 
 static inline void encode_memory(encoding *out, op_memory memory) {
-    encode_arg(out, (op_arg){.kind = OP_ARG_MEMORY, .size = sizeof(void *), .memory = memory});
+    op_arg *added = encode_arg(out, sizeof(void *));
+    added->kind = OP_ARG_MEMORY;
+    added->memory.handle = memory.handle;
+    added->memory.offset = memory.offset;
 }
 
 /* Appends an argument of `size` bytes, and returns where to write it. */
 static inline void *encode_room(encoding *out, size_t size, size_t alignment) {
     void *value = encode_bytes(out, size, alignment);
-    encode_arg(out, (op_arg){.kind = OP_ARG_VALUE, .size = (uint32_t)size, .value = value});
+    op_arg *added = encode_arg(out, size);
+    added->kind = OP_ARG_VALUE;
+    added->value = value;
     return value;
 }
 

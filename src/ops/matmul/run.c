@@ -5,6 +5,8 @@
 #include "ops/matmul/packed/operands.h"
 #include "ops/matmul/plan.h"
 
+#include <string.h>
+
 typedef struct matmul_run {
     plan_run base;
     matmul_call call;
@@ -22,10 +24,11 @@ static lathe_status prepare(matmul_run *run, lathe_matmul *plan, const lathe_mat
     operand_shape shapes[MATMUL_OPERANDS];
     matmul_shapes(problem, args.m, has_residual, shapes);
     matmul_call *call = &run->call;
-    *call = (matmul_call){.m = args.m,
-                          .ldr = has_residual ? problem->ldr : problem->ldc,
-                          .alpha = alpha,
-                          .beta = beta};
+    /* A size that the compiler does not know gets the C library's code, not a slow `rep stos`. */
+    memset(call, 0, matmul_spec.call_size);
+    call->m = args.m;
+    call->ldr = has_residual ? problem->ldr : problem->ldc;
+    call->alpha = alpha, call->beta = beta;
     TRY(run_place(&run->base, &args, shapes, call));
     weights_into_call(problem, &args, call);
     if (!has_residual && beta != 0)
