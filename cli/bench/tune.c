@@ -32,7 +32,8 @@ static void on_trial(const lathe_matmul_trial *trial, void *user) {
     tuning *self = user;
     const double us = trial->outcome == LATHE_TRIAL_TIMED ? trial->device_us : NAN;
     if (self->asked->json) {
-        json_t *entry = json_pack("{so sb ss so so}", "kernel", json_text(trial->kernel), "vendor",
+        json_t *entry = json_pack("{so so sb ss so so}", "kernel", json_text(trial->kernel),
+                                  "settings", report_settings(trial->kernel), "vendor",
                                   trial->vendor, "outcome", outcomes[trial->outcome], "device_us",
                                   report_number(us), "reason", json_text(trial->reason));
         self->out_of_memory |= json_array_append_new(self->trials, entry) != 0;
@@ -55,7 +56,7 @@ static int report_winner(tuning *self, const char *name, const stage *step, lath
         return EXIT_OK;
     }
     // clang-format off
-    json_t *entry = json_pack("{ss sI sI sI ss ss ss sb so sb sO}",
+    json_t *entry = json_pack("{ss sI sI sI ss ss ss sb so so sb sO}",
         "name", name,
         "m", (json_int_t)step->m,
         "n", (json_int_t)step->n,
@@ -65,6 +66,7 @@ static int report_winner(tuning *self, const char *name, const stage *step, lath
         "activation", activation_name(step->activation),
         "gated", step->gated,
         "kernel", json_text(info.kernel),
+        "settings", report_settings(info.kernel),
         "vendor", info.vendor,
         "candidates", self->trials);
     // clang-format on

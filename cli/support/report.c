@@ -31,6 +31,34 @@ static const flag_words throttle_words[] = {
     {0},
 };
 
+static bool add_settings(json_t *object, const char *kernel, const char *prefix) {
+    lathe_setting_info info = {.struct_size = sizeof info};
+    bool added = true;
+    for (size_t i = 0; added && lathe_setting_get_info(kernel, i, &info) == LATHE_OK; i++) {
+        char key[128];
+        snprintf(key, sizeof key, "%s%s", prefix, info.name);
+        added = json_object_set_new(object, key, json_integer(info.value)) == 0;
+    }
+    return added;
+}
+
+json_t *report_settings(const char *kernels) {
+    json_t *object = json_object();
+    const bool several = strchr(kernels, '+');
+    for (int place = 1; *kernels; place++, kernels += strspn(kernels, " +")) {
+        char kernel[512], prefix[16];
+        const size_t length = strcspn(kernels, " ");
+        snprintf(kernel, sizeof kernel, "%.*s", (int)length, kernels);
+        snprintf(prefix, sizeof prefix, "%d.", place);
+        if (!add_settings(object, kernel, several ? prefix : "")) {
+            json_decref(object);
+            return NULL;
+        }
+        kernels += length;
+    }
+    return object;
+}
+
 json_t *report_number(double value) {
     char digits[32];
     snprintf(digits, sizeof digits, "%.6g", value);

@@ -19,6 +19,10 @@ bool report_add_energy(json_t *object, const lathe_measurement *measurement);
  * board_wide and energy_flags; and joules_above_idle, which it cannot know, as null. */
 bool report_add_region(json_t *object, const lathe_energy *energy);
 
+/* {name: value} for a kernel as a plan reports it. For several, joined by " + ", each name starts
+ * with its kernel's place: "1.tile_m". NULL if memory ran out. */
+json_t *report_settings(const char *kernels);
+
 /* A number to six digits, or null for NaN and infinities, which JSON lacks. */
 json_t *report_number(double value);
 

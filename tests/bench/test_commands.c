@@ -36,6 +36,18 @@ static const char *text(const json_t *object, const char *key) {
     return value ? value : "";
 }
 
+/* The settings whose names have that prefix are, in order, the numbers in the first kernel. */
+static void check_settings(const json_t *object, const char *prefix, const char *kernels) {
+    const char *named = "", *name, *numbers = strchr(kernels, ':');
+    const json_t *value;
+    json_object_foreach(json_object_get(object, "settings"), name, value) {
+        if (strncmp(name, prefix, strlen(prefix)) == 0)
+            named =
+                format_text("%s%c%d", named, *named ? ',' : ':', (int)json_integer_value(value));
+    }
+    assert_contains(named, format_text("%.*s", (int)strcspn(numbers, " "), numbers));
+}
+
 static void json_has_every_figure_and_the_conditions(void **state) {
     const fixture *f = *state;
     json_t *report = report_of(
@@ -119,6 +131,8 @@ static void the_peer_runs_an_mlp_chain_and_is_checked(void **state) {
     const json_t *row = item(report, "cases", 0), *peer = json_object_get(row, "peer");
     assert_string_equal(text(peer, "name"), cuda ? "cuBLASLt" : "CLBlast");
     assert_contains(text(row, "kernel"), " + ");
+    check_settings(row, "1.", text(row, "kernel"));
+    check_settings(row, "2.", strstr(text(row, "kernel"), " + "));
     assert_true(number(row, "chain") == 16);
     assert_true(number(peer, "error") > 0 && number(peer, "enqueue_us") > 0);
     const double ratio = number(peer, "device_us") / number(row, "device_us");
@@ -201,6 +215,9 @@ static void tune_lists_its_candidates_and_bench_takes_the_winner(void **state) {
     json_t *report = report_of(BENCH(f, "--shape", "200x256x256", "--own-kernels", "--json"), 0);
     const json_t *row = item(report, "cases", 0);
     assert_string_equal(text(row, "kernel"), text(plan, "kernel"));
+    check_settings(row, "", text(row, "kernel"));
+    check_settings(plan, "", text(plan, "kernel"));
+    check_settings(item(plan, "candidates", 0), "", text(item(plan, "candidates", 0), "kernel"));
     assert_true(json_is_true(json_object_get(row, "tuned")));
     assert_true(json_is_true(json_object_get(row, "cold")));
     json_decref(report);

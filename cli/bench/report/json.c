@@ -52,9 +52,10 @@ static json_t *row_json(const findings *all, const result *row) {
             peers = appended(peers, peer_json(all, row, i));
     json_t *work = joined(json_pack("{ss}", "name", row->of->name), all->op->json(row->of));
     // clang-format off
-    json_t *figures = json_pack("{sI so sb sb so sI sb sI so so so so so so}",
+    json_t *figures = json_pack("{sI so so sb sb so sI sb sI so so so so so so}",
         "chain", (json_int_t)row->blocks,
         "kernel", json_text(row->plan.kernel),
+        "settings", report_settings(row->plan.kernel),
         "vendor", row->plan.vendor,
         "tuned", row->plan.tuned,
         "plan_ms", report_number(row->plan_ms),
