@@ -1,21 +1,12 @@
 #include "reference.h"
 
+#include "activations.h"
+
 #include <math.h>
 #include <stdlib.h>
 
 /* Multiply-adds to spend on a plain case's sample. */
 static const double BUDGET = 1 << 24;
-
-static double activate(lathe_activation activation, double x) {
-    switch (activation) {
-    case LATHE_ACTIVATION_RELU: return fmax(x, 0);
-    case LATHE_ACTIVATION_GELU: return x * erfc(-x * M_SQRT1_2) / 2;
-    case LATHE_ACTIVATION_GELU_TANH:
-        return x * (1 + tanh(sqrt(M_2_PI) * (x + 0.044715 * x * x * x))) / 2;
-    case LATHE_ACTIVATION_SILU: return x / (1 + exp(-x));
-    default: return x;
-    }
-}
 
 /* Quantised weights are read back through lathe_weights_expand(), so many rows at a time. */
 enum { BATCH_ROWS = 256 };
@@ -73,7 +64,7 @@ static void multiply(computation *self, size_t block, const stage *step, const d
             add_up(self, block, step, x, (size_t)step->n, elements + done, batch, ups);
         for (size_t i = 0; i < batch; i++)
             elements[done + i].value =
-                activate(step->activation, sums[i]) * (step->gated ? ups[i] : 1);
+                reference_activation(step->activation, sums[i]) * (step->gated ? ups[i] : 1);
     }
 }
 
