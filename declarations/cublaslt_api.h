@@ -38,7 +38,7 @@ enum { LT_TYPE_F32 = 0, LT_TYPE_F16 = 2, LT_TYPE_BF16 = 14 };
 enum { LT_COMPUTE_F32 = 68 };
 enum { LT_PLAIN = 0, LT_TRANSPOSED = 1 };
 enum { LT_EPILOGUE_NONE = 1, LT_EPILOGUE_RELU = 2, LT_EPILOGUE_BIAS = 4, LT_EPILOGUE_GELU = 32 };
-enum { LT_REDUCE_IN_COMPUTE_TYPE = 2 };
+enum { LT_REDUCE_IN_COMPUTE_TYPE = 2, LT_REDUCE_ANY_WAY = 7 };
 enum { LT_NUMERICS_TF32 = 4 << 16 };
 
 enum {
@@ -55,6 +55,13 @@ enum {
     LT_PREFER_ALIGNMENT_C = 7,
     LT_PREFER_ALIGNMENT_D = 8,
     LT_PREFER_NUMERICS = 12, /* uint64_t */
+};
+
+/* Of an algorithm. */
+enum {
+    LT_CONFIG_TILE = 1,    /* uint32_t */
+    LT_CONFIG_SPLIT_K = 2, /* int32_t */
+    LT_CONFIG_CLUSTER = 8, /* uint16_t */
 };
 
 /* X(need, result, field, symbol, parameters). Matrices are column-major. */
@@ -77,6 +84,8 @@ enum {
       (lt_handle handle, const lt_operation *operation, const lt_layout *a, const lt_layout *b,    \
        const lt_layout *c, const lt_layout *d, const lt_preference *preference, int wanted,        \
        lt_candidate *candidates, int *found))                                                      \
+    X(OPTIONAL, int, algorithm_get, "cublasLtMatmulAlgoConfigGetAttribute",                        \
+      (const lt_algorithm *algorithm, int attribute, void *value, size_t size, size_t *written))   \
     X(REQUIRED, int, matmul, "cublasLtMatmul",                                                     \
       (lt_handle handle, const lt_operation *operation, const void *alpha, const void *a,          \
        const lt_layout *a_layout, const void *b, const lt_layout *b_layout, const void *beta,      \

@@ -10,7 +10,7 @@
 #include <string.h>
 
 lathe_status source_build(const plan_source *source, const plan_task *task, lathe_device *device,
-                          lathe_program **program, lathe_kernel **entry) {
+                          lathe_program **program, lathe_kernel **entry, lathe_build_log **log) {
     text defines = {0}, pointers = {0};
     problem_add_defines(task->spec, source->problem ? source->problem : task->problem, &defines);
     for (const source_define *it = source->defines; it && it->name; it++)
@@ -28,7 +28,7 @@ lathe_status source_build(const plan_source *source, const plan_task *task, lath
             device,
             LATHE_PROGRAM_DESC(.path = source->path, .defines = (const void *)pointers.data,
                                .target = source->target),
-            source->entry ? source->entry : task->spec->name, program, entry);
+            source->entry ? source->entry : task->spec->name, program, entry, log);
     text_free(&defines);
     text_free(&pointers);
     return status;
@@ -50,7 +50,8 @@ static lathe_status build_program(const plan_kernel *kernel, const plan_source *
     if (!added->problem)
         return FAIL_NO_HOST_MEMORY();
     lathe_kernel *entry;
-    TRY(source_build(source, &kernel->task, kernel->resource.device, &added->program, &entry));
+    TRY(source_build(source, &kernel->task, kernel->resource.device, &added->program, &entry,
+                     NULL));
     added->entry = kernel_backend(entry);
     return LATHE_OK;
 }

@@ -41,9 +41,9 @@ static inline lathe_status source_add(source_sink *sink, const plan_source *sour
 }
 
 /* Builds a source, through the cache, into a program that the caller releases. Without a device it
- * compiles for source->target. */
+ * compiles for source->target. `log` may be NULL. */
 lathe_status source_build(const plan_source *source, const plan_task *task, lathe_device *device,
-                          lathe_program **program, lathe_kernel **entry);
+                          lathe_program **program, lathe_kernel **entry, lathe_build_log **log);
 
 /* A launch that some problems need ahead of any family's, such as a gather of an operand. It takes
  * the start of the workspace, and the family gets the rest. */

@@ -32,7 +32,7 @@ lathe_status packer_build(lathe_device *device, const char *target, lathe_progra
     lathe_kernel *first;
     return program_build_embedded(
         device, LATHE_PROGRAM_DESC(.path = "portable/formats/packing.cu", .target = target),
-        kernels[0].name, program, &first);
+        kernels[0].name, program, &first, NULL);
 }
 
 /* Expanding must not compile, whether its grid is narrow or wide. */

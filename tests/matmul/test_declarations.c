@@ -1,5 +1,6 @@
 /* Our subset of cuBLASLt's declarations against cublasLt.h. */
 #include "cublaslt_api.h"
+#include "ops/matmul/cublaslt/ranking.h"
 #include "support/harness.h"
 
 #ifdef HAVE_CUBLASLT_H
@@ -21,6 +22,10 @@ static void constants_match(void **state) {
     assert_int_equal(LT_EPILOGUE_BIAS, CUBLASLT_EPILOGUE_BIAS);
     assert_int_equal(LT_EPILOGUE_GELU, CUBLASLT_EPILOGUE_GELU);
     assert_int_equal(LT_REDUCE_IN_COMPUTE_TYPE, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+    assert_int_equal(LT_REDUCE_ANY_WAY, CUBLASLT_REDUCTION_SCHEME_MASK);
+    assert_int_equal(LT_CONFIG_TILE, CUBLASLT_ALGO_CONFIG_TILE_ID);
+    assert_int_equal(LT_CONFIG_SPLIT_K, CUBLASLT_ALGO_CONFIG_SPLITK_NUM);
+    assert_int_equal(LT_CONFIG_CLUSTER, CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID);
     assert_int_equal(LT_NUMERICS_TF32, CUBLASLT_NUMERICAL_IMPL_FLAGS_INPUT_TF32);
     assert_int_equal(LT_OPERATION_TRANSPOSE_A, CUBLASLT_MATMUL_DESC_TRANSA);
     assert_int_equal(LT_OPERATION_EPILOGUE, CUBLASLT_MATMUL_DESC_EPILOGUE);
@@ -32,6 +37,38 @@ static void constants_match(void **state) {
     assert_int_equal(LT_PREFER_ALIGNMENT_C, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES);
     assert_int_equal(LT_PREFER_ALIGNMENT_D, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES);
     assert_int_equal(LT_PREFER_NUMERICS, CUBLASLT_MATMUL_PREF_IMPL_MASK);
+}
+
+#define assert_extents(extents, rows, columns)                                                     \
+    assert_true((extents).n == (rows) && (extents).m == (columns))
+#define assert_tile(rows, columns)                                                                 \
+    assert_extents(cublaslt_tile(CUBLASLT_MATMUL_TILE_##rows##x##columns), rows, columns)
+#define assert_cluster(rows, columns)                                                              \
+    assert_extents(cublaslt_cluster(CUBLASLT_CLUSTER_SHAPE_##rows##x##columns##x1), rows, columns)
+
+/* An error anywhere in a series would shift its last. */
+static void tiles_are_numbered_alike(void **state) {
+    (void)state;
+    assert_extents(cublaslt_tile(CUBLASLT_MATMUL_TILE_UNDEFINED), 0, 0);
+    assert_extents(cublaslt_tile(100000), 0, 0);
+    assert_tile(8, 8);
+    assert_tile(256, 128);
+    assert_tile(128, 96);
+#if CUBLAS_VER_MAJOR * 100 + CUBLAS_VER_MINOR >= 1208
+    assert_tile(8, 128);
+    assert_tile(112, 128);
+    assert_tile(768, 64);
+    assert_tile(64, 104);
+    assert_tile(128, 304);
+    assert_tile(256, 144);
+    assert_tile(768, 80);
+#endif
+    assert_extents(cublaslt_cluster(CUBLASLT_CLUSTER_SHAPE_AUTO), 0, 0);
+    assert_cluster(1, 1);
+    assert_cluster(4, 1);
+    assert_cluster(1, 2);
+    assert_cluster(4, 2);
+    assert_cluster(2, 4);
 }
 
 static void layouts_match(void **state) {
@@ -57,10 +94,15 @@ static void layouts_match(void **state) {
     constants_match(state);
 }
 
+static void tiles_are_numbered_alike(void **state) {
+    constants_match(state);
+}
+
 #endif
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(constants_match),
+                                       cmocka_unit_test(tiles_are_numbered_alike),
                                        cmocka_unit_test(layouts_match)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

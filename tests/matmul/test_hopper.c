@@ -40,6 +40,25 @@ static const path paths[] = {
     {"gated by eights", "hopper-wgmma:64,80,4,4,1,1,2", 129, 250, 164, 328, GATED, LATHE_BF16},
     {"little staged", "hopper-wgmma:128,216,5,1,1,1,2", 65, 128, 30008, 392, BIAS, LATHE_BF16},
     {"uneven parts of A", "hopper-wgmma:64,40,4,1,4,1,2", 1, 7, 300, 328, 0, LATHE_BF16},
+    {"four warpgroups", "hopper-wgmma:256,104,4,2,1,1,2", 257, 500, 14008, 328, BIAS, LATHE_BF16},
+
+    {"straddling pairs", "hopper-wgmma:128,152,5,2,1,1,2,0,1,1", 257, 380, 15008, 328, BIAS,
+     LATHE_BF16},
+    {"an odd count of those", "hopper-wgmma:64,80,4,2,1,1,2,0,1,1", 129, 180, 200, 328, GATED,
+     LATHE_BF16},
+    {"those in two stripes", "hopper-wgmma:104,64,4,2,1,1,2,1,1,1", 2049, 3400, 456, 136, 0,
+     LATHE_BF16},
+
+    {"K in parts", "hopper-wgmma:128,64,4,1,1,1,2,0,7", 65, 128, 200, 1608, BIAS, LATHE_BF16},
+    {"gated parts of an odd N", "hopper-wgmma:64,128,4,2,1,2,2,0,3", 65, 120, 169, 1032, GATED,
+     LATHE_F32},
+    {"transposed parts", "hopper-wgmma:104,256,4,1,2,1,2,1,20", 129, 200, 602, 2600, BIAS,
+     LATHE_BF16},
+
+    {"gathered rows", "hopper-decode:32,1,8,1,8,16", 1, 8, 200, 2601, BIAS, LATHE_BF16},
+    {"gathered and split", "hopper-decode:24,1,4,2,4,8", 17, 32, 72, 1290, GATED, LATHE_BF16},
+    {"gathered tiles", "hopper-wgmma:128,256,2,1,1,1,2", 129, 256, 20008, 203, GATED, LATHE_BF16},
+    {"gathered parts", "hopper-wgmma:80,128,2,1,1,2,2,1,3", 33, 60, 300, 1028, BIAS, LATHE_BF16},
 
     {"transposed", "hopper-wgmma:152,64,3,2,1,1,2,1", 257, 300, 200, 520, BIAS, LATHE_BF16},
     {"transposed, to f32", "hopper-wgmma:72,128,4,1,4,1,2,1", 33, 130, 601, 200, BIAS, LATHE_F32},
@@ -93,12 +112,14 @@ static void draw_wgmma(const fixture *f, uint64_t *seed, const lathe_matmul_desc
     s[TRANSPOSED] = !gated && random_below(seed, 2);
     const bool splits = random_below(seed, 2);
     do {
-        s[s[TRANSPOSED] ? TILE_N : TILE_M] = random_one_of(seed, 3, 64, 64);
+        s[s[TRANSPOSED] ? TILE_N : TILE_M] = random_one_of(seed, 4, 64, 64);
         s[s[TRANSPOSED] ? TILE_M : TILE_N] = random_one_of(seed, 29, 32, 8);
         s[STAGES] = random_one_of(seed, 8, 2, 1);
         s[CLUSTER_M] = 1 << random_below(seed, 3);
         s[CLUSTER_N] = 1 << random_below(seed, 3);
         s[SPLIT] = splits ? random_one_of(seed, 7, 2, 1) : 1;
+        s[PARTS] = random_below(seed, 3) ? 1 : random_one_of(seed, 5, 2, 1);
+        s[STRADDLE] = s[CLUSTER_M] == 2 && random_below(seed, 2);
         s[AHEAD] = random_one_of(seed, 6, 0, 1);
     } while (choice_check(&choice, &task) != LATHE_OK);
     choice_format(&choice, name);

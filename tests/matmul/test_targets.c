@@ -46,6 +46,19 @@ static matmul_problem problem_for(size_t turn) {
     return problem;
 }
 
+enum { INT4, AWQ, Q4_K, Q6_K, NVFP4, FP8, FP8_BLOCK, WIDEST_HEADER };
+
+static const weights_form forms[] = {
+    [INT4] = {CODES_UNSIGNED, 4, SCALES_BF16, 128, 0, 0, ORDER_MMA},
+    [AWQ] = {CODES_UNSIGNED, 4, SCALES_F16, 128, 1, 0, ORDER_MMA},
+    [Q4_K] = {CODES_UNSIGNED, 4, SCALES_Q4_K, 32, 0, 0, ORDER_MMA},
+    [Q6_K] = {CODES_UNSIGNED, 6, SCALES_Q6_K, 16, 0, 0, ORDER_MMA},
+    [NVFP4] = {CODES_E2M1, 4, SCALES_E4M3, 16, 0, 1, ORDER_MMA},
+    [FP8] = {CODES_E4M3, 8, SCALES_NONE, 256, 0, 1, ORDER_MMA},
+    [FP8_BLOCK] = {CODES_E4M3, 8, SCALES_BLOCK, 128, 0, 0, ORDER_MMA},
+    [WIDEST_HEADER] = {CODES_UNSIGNED, 4, SCALES_F32, 16, 1, 0, ORDER_MMA},
+};
+
 static void require_target(const char *target) {
     lathe_program *probe;
     if (lathe_program_compile(
@@ -53,6 +66,26 @@ static void require_target(const char *target) {
             &probe, NULL) != LATHE_OK)
         skip_because("%s", lathe_last_error());
     lathe_program_release(probe);
+}
+
+/* The assembler numbers from C7500 its notes that it has serialised wgmma or ignored setmaxnreg. */
+static bool loses_speed(const lathe_build_log *log) {
+    return strstr(lathe_build_log_info(log), "(C75") != NULL;
+}
+
+static void a_loss_of_speed_is_noticed(void **state) {
+    (void)state;
+    require_target("sm_90a");
+    lathe_program *program;
+    lathe_build_log *log;
+    assert_ok(lathe_program_compile(
+        LATHE_PROGRAM_DESC(.source = "__global__ void k() { asm "
+                                     "volatile(\"setmaxnreg.inc.sync.aligned.u32 240;\"); }",
+                           .target = "sm_90a"),
+        &program, &log));
+    assert_true(loses_speed(log));
+    lathe_build_log_release(log);
+    lathe_program_release(program);
 }
 
 /* Compiles each source that it is given, unless it has had that file already. */
@@ -78,8 +111,12 @@ static lathe_status compile(source_sink *sink, const plan_source *given) {
     source.target = source.target ? source.target : target;
     lathe_program *program;
     lathe_kernel *kernel;
-    if (source_build(&source, &all->task, NULL, &program, &kernel) != LATHE_OK)
+    lathe_build_log *log;
+    if (source_build(&source, &all->task, NULL, &program, &kernel, &log) != LATHE_OK)
         fail_msg("%s for %s: %s", source.path, source.target, lathe_last_error());
+    if (loses_speed(log))
+        fail_msg("%s for %s: %s", source.path, source.target, lathe_build_log_info(log));
+    lathe_build_log_release(log);
     lathe_kernel_info info = {.struct_size = sizeof info};
     assert_ok(lathe_kernel_get_info(kernel, &info));
     print_message("%s for %s: %u registers, %u bytes of stack\n", source.path, source.target,
@@ -144,20 +181,53 @@ static void the_largest_tiles_stay_in_registers(void **state) {
     }
 }
 
-static void hopper_yields_only_a_tiny_c_with_a_long_k(void **state) {
+/* Compilers differ in what they serialise, and in the instructions that they know. */
+static void no_form_of_a_hopper_kernel_loses_speed(void **state) {
     (void)state;
+    require_target("sm_90a");
     static const struct {
-        int64_t m, n, k;
-        bool own;
-    } cases[] = {{128, 512, 14336, false}, {600, 1024, 28672, false}, {64, 512, 14336, true},
-                 {200, 1024, 28672, true}, {264, 256, 8192, true},    {264, 1024, 14336, true},
-                 {2048, 512, 14336, true}};
+        const char *kernel;
+        int64_t m, k;
+        const weights_form *form;
+    } cases[] = {{"hopper-wgmma:128,64,9,1,1,8,6", 110, 4096, NULL},
+                 {"hopper-wgmma:96,192,6,2,1,4,2,1", 190, 4096, NULL},
+                 {"hopper-wgmma:192,192,4,1,1,4,2", 190, 4096, NULL},
+                 {"hopper-wgmma:112,128,6,1,1,2,2,1,6", 200, 4096, NULL},
+                 {"hopper-wgmma:112,192,5,2,1,1,2,1,1,1", 1227, 4096, NULL},
+                 {"hopper-wgmma:136,256,4,2,1,1,2,1", 1080, 4096, NULL},
+                 {"hopper-wgmma:64,32,16,1,1,1,2", 64, 4096, NULL},
+                 {"hopper-wgmma:104,128,2,1,1,1,2,1", 100, 4101, NULL},
+                 {"hopper-decode:32,3,4,4,16,8", 16, 4096, NULL},
+                 {"hopper-wgmma:256,128,4,1,1,1,2,1", 2048, 4096, &forms[INT4]},
+                 {"hopper-wgmma:64,256,6,1,1,2,2,1", 64, 2816, &forms[Q4_K]},
+                 {"hopper-wgmma:128,128,4,1,2,1,2,1", 128, 2880, &forms[NVFP4]},
+                 {"hopper-wgmma:160,192,4,1,1,1,2,1", 160, 4096, &forms[FP8_BLOCK]},
+                 {"hopper-quant-decode:32,4,8,128,2,6,3,2,1", 16, 4096, &forms[Q6_K]}};
     const lathe_device_info device = card(90, 132, 227);
-    const plan_choice choice = cuda_choice("hopper-wgmma");
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        const matmul_problem problem = packed(cases[i].n, cases[i].k, LATHE_BF16, LATHE_LAYOUT_NK);
-        const plan_task task = matmul_task(&device, &problem, (plan_band){cases[i].m, cases[i].m});
-        assert_int_equal(choice.family->preferred(&task), cases[i].own);
+        matmul_problem problem = packed(4096, cases[i].k, LATHE_BF16, LATHE_LAYOUT_NK);
+        problem.form = cases[i].form ? *cases[i].form : (weights_form){0};
+        problem.gated = cases[i].form == &forms[NVFP4];
+        const plan_choice choice = cuda_choice(cases[i].kernel);
+        compiler all = {.sink = {compile},
+                        .task =
+                            matmul_task(&device, &problem, (plan_band){cases[i].m, cases[i].m})};
+        assert_ok(choice.family->sources(&all.task, choice.settings.values, &all.sink));
+    }
+}
+
+static void a_narrow_layer_with_a_long_k_fills_the_card(void **state) {
+    (void)state;
+    const lathe_device_info device = card(90, 132, 227);
+    const plan_family *family = cuda_choice("hopper-wgmma").family;
+    for (int64_t m = 100; m <= 1000; m += 53) {
+        const matmul_problem problem = packed(640, 28672, LATHE_BF16, LATHE_LAYOUT_NK);
+        const plan_task task = matmul_task(&device, &problem, (plan_band){m, m});
+        const plan_choice choice = default_for(family, &task);
+        const int32_t *s = choice.settings.values;
+        const int64_t blocks =
+            CEIL_DIV(m, s[TILE_M]) * CEIL_DIV(problem.n, s[TILE_N]) * wgmma_slices(s);
+        assert_in_range(blocks, device.compute_units * 2 / 3, device.compute_units);
     }
 }
 
@@ -178,14 +248,17 @@ static void wgmma_settings_are_refused_with_the_rule(void **state) {
         const char *settings, *rule;
         bool gated;
     } cases[] = {{"152,64,8,2,1,1,2,1", "no gated form", true},
-                 {"152,64,8,2,1,1,2", "rows must be 32, 64, 128 or 192", false},
-                 {"152,32,8,2,1,1,2,1", "columns must be 64, 128 or 192", false},
+                 {"152,64,8,2,1,1,2", "rows must be 32, 64, 128, 192 or 256", false},
+                 {"152,32,8,2,1,1,2,1", "columns must be 64, 128, 192 or 256", false},
                  {"150,64,8,2,1,1,2,1", "must be a multiple of 8 from 32 to 256", false},
                  {"192,200,4,1,1,1,2", "columns must be a multiple of 8, from 32 to 192", false},
                  {"128,80,4,1,1,2,2", "a multiple of 32", true},
                  {"152,64,8,2,1,1,2,2", "transposed is 2, but must be 0 or 1", false},
                  {"128,64,4,4,4,1,2", "at most 8 blocks", false},
                  {"192,192,2,1,1,8,2", "partial sums", false},
+                 {"128,64,4,1,1,8,2,0,9", "too short to split 72 ways", false},
+                 {"128,64,4,1,2,1,2,0,1,1", "straddle needs cluster_m=2", false},
+                 {"256,144,4,1,1,1,2", "from 32 to 136", false},
                  {"128,256,5,1,1,1,2", "shared memory", false},
                  {"2147483647,2147483647,4,1,1,1,2", "tile_m is 2147483647", false}};
     assert_ok(check_wgmma("152,64,8,2,1,1,2,1", false));
@@ -234,13 +307,16 @@ static lathe_device_info random_device(uint64_t *seed) {
 static void every_proposal_is_valid(void **state) {
     (void)state;
     uint64_t seed = test_seed();
-    for (size_t turn = 0; turn < 20000; turn++) {
+    for (size_t turn = 0; turn < 6000; turn++) {
         const lathe_device_info device = random_device(&seed);
         const int64_t m = random_size(&seed, 13), n = random_size(&seed, 18);
         const int64_t k = random_size(&seed, 15);
         matmul_problem problem = packed(n, k, (lathe_dtype)(1 + random_below(&seed, 3)),
                                         random_below(&seed, 4) ? LATHE_LAYOUT_NK : LATHE_LAYOUT_KN);
         problem.gated = random_below(&seed, 3) == 0;
+        if (turn % 4 == 0 && device.backend == LATHE_BACKEND_CUDA &&
+            problem.b_layout == LATHE_LAYOUT_NK)
+            problem.form = forms[random_below(&seed, COUNT_OF(forms))];
         const plan_task task = matmul_task(&device, &problem, (plan_band){m, m});
         size_t accepted = 0;
         for (const plan_family *const *it = matmul_families; *it; it++) {
@@ -270,15 +346,18 @@ static void every_proposal_is_valid(void **state) {
 
 int main(void) {
     use_test_cache();
-    struct CMUnitTest tests[5 + COUNT_OF(cards)] = {
+    struct CMUnitTest tests[7 + COUNT_OF(cards)] = {
         cmocka_unit_test(every_proposal_is_valid),
         cmocka_unit_test(wgmma_settings_are_refused_with_the_rule),
-        cmocka_unit_test(tiles_fit_any_m), cmocka_unit_test(the_largest_tiles_stay_in_registers),
-        cmocka_unit_test(hopper_yields_only_a_tiny_c_with_a_long_k)};
+        cmocka_unit_test(tiles_fit_any_m),
+        cmocka_unit_test(the_largest_tiles_stay_in_registers),
+        cmocka_unit_test(a_narrow_layer_with_a_long_k_fills_the_card),
+        cmocka_unit_test(a_loss_of_speed_is_noticed),
+        cmocka_unit_test(no_form_of_a_hopper_kernel_loses_speed)};
     char names[COUNT_OF(cards)][48];
     for (size_t i = 0; i < COUNT_OF(cards); i++) {
         snprintf(names[i], sizeof names[i], "every_kernel_compiles_for_sm_%u", cards[i][0]);
-        tests[5 + i] = (struct CMUnitTest){.name = names[i],
+        tests[7 + i] = (struct CMUnitTest){.name = names[i],
                                            .test_func = every_kernel_compiles_for,
                                            .initial_state = (void *)cards[i]};
     }

@@ -18,7 +18,7 @@ static lathe_status compile(source_sink *sink, const plan_source *given) {
     source.target = it->target;
     lathe_program *program;
     lathe_kernel *kernel;
-    assert_ok(source_build(&source, &it->task, NULL, &program, &kernel));
+    assert_ok(source_build(&source, &it->task, NULL, &program, &kernel, NULL));
     lathe_kernel_info info = {.struct_size = sizeof info};
     assert_ok(lathe_kernel_get_info(kernel, &info));
     print_message("%s for %s: %u registers\n", source.path, source.target, info.registers);

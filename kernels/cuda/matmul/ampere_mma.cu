@@ -1,8 +1,9 @@
 // Tensor cores on sm_80 and later, for any size, layout and alignment. A block copies TILE_M ×
 // TILE_K and TILE_N × TILE_K tiles STAGES deep with cp.async. Its warps divide a tile WARPS_M ×
 // WARPS_N ways, and WARPS_K ways along K, which keeps them busy when M is small.
+#include "arch/mma.cuh"
+#include "arch/threads.cuh"
 #include "matmul/epilogue.cuh"
-#include "matmul/ptx.cuh"
 
 constexpr int THREADS = WARPS_M * WARPS_N * WARPS_K * 32;
 constexpr int WIDTH = TILE_N / MATRICES; // columns of C a block
@@ -28,7 +29,7 @@ template <int rows, int columns, i64 stride> struct Tile {
                 const u32 row = (first + threadIdx.x) / ACROSS,
                           column = (first + threadIdx.x) % ACROSS * 8;
                 if (PIECES % THREADS == 0 || row < rows)
-                    copy_async(shared_address(&at[row][column]), matrix + row * stride + column);
+                    cp_async(shared_address(&at[row][column]), matrix + row * stride + column);
             }
             return;
         }
@@ -38,15 +39,15 @@ template <int rows, int columns, i64 stride> struct Tile {
             const int valid = row < rows_left ? max(0, min(8, columns_left - column)) : 0;
             const input *const from = valid ? matrix + row * stride + column : matrix;
             if (aligned)
-                copy_async(shared_address(&at[row][column]), from, valid * 2);
+                cp_async(shared_address(&at[row][column]), from, valid * 2);
             else
-                *(uint4 *)&at[row][column] = gather8(from, valid);
+                *(uint4 *)&at[row][column] = UnalignedLoad(from, valid).get();
         }
     }
 
     // The 16 × 16 piece at (top, left), as its four quarters, going down first.
     template <bool transposed> INLINE uint4 piece(int top, int left) const {
-        return load_matrices<transposed>(
+        return ldmatrix<transposed>(
             shared_address(&at[top + threadIdx.x % 16][left + threadIdx.x % 32 / 16 * 8]));
     }
 };
@@ -81,8 +82,8 @@ INLINE void multiply(const Stage &stage, Corner corner, Sums &sums) {
 #pragma unroll
             for (int i = 0; i < PIECES_M; i++) {
                 auto *const pair = sums[matrix][i] + j % PIECES_N * 2;
-                mma(pair[0], a[i], b.x, B_KN ? b.y : b.z);
-                mma(pair[1], a[i], B_KN ? b.z : b.y, b.w);
+                mma<input>(pair[0], a[i], b.x, B_KN ? b.y : b.z);
+                mma<input>(pair[1], a[i], B_KN ? b.z : b.y, b.w);
             }
         }
     }
@@ -130,10 +131,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const Corner corner;
     Sums sums = {};
 
-    await_previous_kernel();
+    grid_dependency_wait();
 #pragma unroll 1
     for (int step = 1 - STAGES; step < K_STEPS; step++) {
-        await_async_copies<STAGES - 2>();
+        cp_async_wait<STAGES - 2>();
         __syncthreads();
         if (const int next = step + STAGES - 1; next < K_STEPS) {
             Stage &stage = stages[next % STAGES];
@@ -144,11 +145,11 @@ extern "C" __global__ void __launch_bounds__(THREADS)
                 B_KN ? stage.weights[i].load(i ? gate : b, k, left, K, N)
                      : stage.weights[i].load(i ? gate : b, left, k, N, K);
         }
-        commit_async_copies();
+        cp_async_commit();
         if (step >= 0)
             multiply(stages[step % STAGES], corner, sums);
     }
-    admit_next_kernel();
+    launch_dependents();
     __syncthreads();
     store(sums, corner, epilogue, top, left, m);
 }

@@ -1,9 +1,10 @@
 // From f32 sums to elements of C, as ACTIVATION, HAS_BIAS and GATED say.
 #pragma once
 
-#include "matmul/element.cuh"
+#include "matmul/problem.cuh"
 
-// A kernel's argument; the host's copy is in src/ops/matmul/cuda/epilogue.h. None of the pointers is
+// A kernel's argument; the host's copy is in src/ops/matmul/cuda/epilogue.h. None of the pointers
+// is
 // __restrict__: the compiler could then move a load above the wait for the previous kernel.
 struct Epilogue {
     output *c;

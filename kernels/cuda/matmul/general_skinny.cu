@@ -1,42 +1,42 @@
 // Matmul for a few rows, on any card, with plain FMAs. A block owns TILE_M rows by 32 columns of C.
 // Its threads form 8 groups of 4 columns by 32 shares of K, laid out so that a warp reads along B's
 // rows, and the shares are added up in shared memory.
+#include "arch/vector.cuh"
 #include "matmul/epilogue.cuh"
-#include "matmul/run.cuh"
 
-constexpr int groups = 8, shares = 32, width = 4, matrices = 1 + GATED;
+constexpr int groups = 8, shares = 32, width = 4;
 static_assert(TILE_N == groups * width, "a column for each lane");
 constexpr int depth = 16 / sizeof(input); // of K, that a thread takes at a step
-constexpr int unrolled = TILE_M * matrices <= 2 ? 4 : 2;
+constexpr int unrolled = TILE_M * MATRICES <= 2 ? 4 : 2;
 
-using RunOfA = Run<depth>;
-using RunOfB = Run<B_KN ? width : depth>;
-using Sums = float[matrices][TILE_M][width];
+using VectorOfA = Vector<input, depth>;
+using VectorOfB = Vector<input, B_KN ? width : depth>;
+using Sums = float[MATRICES][TILE_M][width];
 
-// Adds one step's products. `whole` promises that every run is aligned and inside its matrix.
+// Adds one step's products. `whole` promises that every vector is aligned and inside its matrix.
 template <bool whole>
 INLINE void add_step(Sums &sums, const input *a, const input *const (&weights)[2], int rows,
                      i64 column, i64 k) {
-    constexpr int runs = B_KN ? depth : width;
-    RunOfB patch[matrices][runs];
+    constexpr int vectors = B_KN ? depth : width;
+    VectorOfB patch[MATRICES][vectors];
 #pragma unroll
-    for (int w = 0; w < matrices; w++) {
+    for (int w = 0; w < MATRICES; w++) {
 #pragma unroll
-        for (int i = 0; i < runs; i++) {
+        for (int i = 0; i < vectors; i++) {
             const input *from =
                 weights[w] + (B_KN ? (k + i) * LDB + column : (column + i) * LDB + k);
             const i64 count = B_KN ? (k + i < K ? N - column : 0) : (column + i < N ? K - k : 0);
-            patch[w][i] = whole ? RunOfB::load_aligned(from) : RunOfB::load(from, count);
+            patch[w][i] = whole ? VectorOfB::load_aligned(from) : VectorOfB::load(from, count);
         }
     }
 #pragma unroll
     for (int row = 0; row < TILE_M; row++) {
         const input *from = a + i64(min(row, rows - 1)) * LDA + k;
-        const RunOfA x = whole ? RunOfA::load_aligned(from) : RunOfA::load(from, K - k);
+        const VectorOfA x = whole ? VectorOfA::load_aligned(from) : VectorOfA::load(from, K - k);
 #pragma unroll
         for (int i = 0; i < depth; i++) {
 #pragma unroll
-            for (int j = 0; j < matrices * width; j++) {
+            for (int j = 0; j < MATRICES * width; j++) {
                 const int w = j / width, c = j % width;
                 sums[w][row][c] = fmaf(x[i], patch[w][B_KN ? i : c][B_KN ? c : i], sums[w][row][c]);
             }
@@ -57,8 +57,8 @@ extern "C" __global__ void __launch_bounds__(groups *shares)
 
     Sums sums = {};
     i64 k = share * depth;
-    if (column + width <= N && RunOfA::is_aligned(a) && RunOfB::is_aligned(b) &&
-        RunOfB::is_aligned(gate) && LDA % depth == 0 && LDB % (B_KN ? width : depth) == 0) {
+    if (column + width <= N && VectorOfA::is_aligned(a) && VectorOfB::is_aligned(b) &&
+        VectorOfB::is_aligned(gate) && LDA % depth == 0 && LDB % (B_KN ? width : depth) == 0) {
 #pragma unroll unrolled
         for (int step = 0; step < K / (shares * depth); step++, k += shares * depth)
             add_step<true>(sums, a, weights, rows, column, k);
@@ -71,7 +71,7 @@ extern "C" __global__ void __launch_bounds__(groups *shares)
     const int my_row = threadIdx.x / TILE_N, my_column = threadIdx.x % TILE_N;
     float totals[2] = {};
 #pragma unroll
-    for (int w = 0; w < matrices; w++) {
+    for (int w = 0; w < MATRICES; w++) {
         if (w > 0)
             __syncthreads();
 #pragma unroll

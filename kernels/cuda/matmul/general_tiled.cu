@@ -2,13 +2,13 @@
 // of 64 rows of A or columns of B; the gate's columns are one more slab. Each of its 16 by 16
 // threads holds 4 by 4 sums for every pair of slabs. The next 16 of K wait in registers while the
 // current ones are multiplied from shared memory.
+#include "arch/vector.cuh"
 #include "matmul/epilogue.cuh"
-#include "matmul/run.cuh"
 
 constexpr int slab = 64, depth = 16, threads = 256;
 constexpr int a_slabs = TILE_M / slab, c_slabs = TILE_N / slab, b_slabs = c_slabs << GATED;
 
-using Quad = Run<4>;
+using Quad = Vector<input, 4>;
 
 struct alignas(16) Floats {
     float values[4];

@@ -1,22 +1,30 @@
 // How the Hopper kernels get their operands; the host's side is src/ops/matmul/hopper/hopper.c.
 #pragma once
 
-#include "matmul/hopper.cuh"
+#include "arch/tma.cuh"
+#include "matmul/problem.cuh"
 
+// A slab is 64 of K: one swizzled row of 128 bytes.
 constexpr int K_SLABS = ceil_div<i64>(K, 64);
 
 enum { FROZEN = 1, INPUTS_MAPPED = 2 };
 
-// For the copy engine, if INPUTS_MAPPED. Its tiles are swizzled rows of 64 elements, and the
-// weights have a map for each of WIDTHS numbers of rows.
-struct Maps {
-    TensorMap a, weights[WIDTHS * MATRICES];
+// TMA needs addresses and strides that are multiples of 16 bytes. Other inputs are gathered.
+constexpr bool CAN_MAP = LDA % 8 == 0 && (W_CODES || LDB % 8 == 0);
+
+INLINE bool are_mapped(int flags) {
+    return CAN_MAP && flags & INPUTS_MAPPED;
+}
+
+// For TMA, if the inputs are mapped. The weights have a map for each kind of box.
+template <int boxes> struct Maps {
+    TensorMap a, weights[boxes * MATRICES];
 
     INLINE void prefetch() const {
 #pragma unroll
         for (const TensorMap &map : weights)
-            prefetch_map(map);
-        prefetch_map(a);
+            map.prefetch();
+        a.prefetch();
     }
 };
 
@@ -24,47 +32,52 @@ struct Inputs {
     const input *a, *weights[2];
 };
 
-// Has a few slabs of the weights brought to the L2, which is coherent, so the previous kernel may
-// still be writing them. Plain addresses let this come well before the copy engine is ready.
+// Has a few slabs of the weights brought to the L2. Plain addresses let this come well before TMA
+// has fetched its maps.
 template <int rows, int slabs, int threads>
-INLINE void scout_weights(const Inputs &inputs, u32 first_row, u32 first_k) {
+INLINE void prefetch_weights_l2(const Inputs &inputs, u32 first_row, u32 first_k, u32 thread) {
 #pragma unroll
     for (u32 done = 0; done < rows * slabs; done += threads) {
-        const u32 at = done + threadIdx.x;
+        const u32 at = done + thread;
         const u32 row = first_row + at / slabs, k = first_k + at % slabs * 64;
         if (at < rows * slabs && row < N && k < K)
 #pragma unroll
             for (int i = 0; i < MATRICES; i++)
-                asm volatile(
-                    "prefetch.global.L2 [%0];" ::"l"(inputs.weights[i] + i64(row) * LDB + k));
+                prefetch_l2(inputs.weights[i] + i64(row) * LDB + k);
     }
 }
 
-// Builds what the copy engine would, with `threads` threads and from any address: `a_rows` rows of
-// A, then `width` rows of each weight matrix.
-template <int a_rows, int width, int threads>
-INLINE void gather_stage(char *stage, const Inputs &inputs, int m, i64 first_m, i64 first_n,
-                         i64 first_k) {
-#pragma unroll 1
-    for (int piece = threadIdx.x % threads; piece < (a_rows + MATRICES * width) * 8;
-         piece += threads) {
-        const int line = piece / 8 - a_rows; // of the weights, or below 0 for A
-        const i64 row = line < 0 ? first_m + piece / 8 : first_n + line % width;
-        const i64 k = first_k + piece % 8 * 8;
-        const input *weights = line < width ? inputs.weights[0] : inputs.weights[1];
-        const input *from = line < 0 ? inputs.a + row * LDA : weights + row * LDB;
-        const int valid = row < (line < 0 ? m : N) ? min(K - k, 8ll) : 0;
-        *(uint4 *)(stage + swizzled(piece * 16)) = gather8(from + k, valid);
+// Builds the stage that TMA would, from any address: `a_rows` rows of A, then `width` rows of each
+// weight matrix. Each of `threads` threads keeps up to `most_in_flight` pieces of 16 bytes on their
+// way, in about ten registers each. A kernel that can use TMA gathers only for a misaligned
+// pointer, and spends neither registers nor compile time on that.
+template <int a_rows, int width, int threads, int most_in_flight>
+INLINE void gather_stage(char *stage, const Inputs &inputs, int m, int first_m, int first_n,
+                         int first_k) {
+    constexpr int LINES = a_rows + MATRICES * width, TURNS = ceil_div(LINES, threads / 8);
+    constexpr int BATCHES = CAN_MAP ? TURNS : ceil_div(TURNS, most_in_flight);
+    constexpr int BATCH = ceil_div(TURNS, BATCHES), UNROLLED = CAN_MAP ? 1 : BATCHES;
+    const int piece = threadIdx.x % 8, k = first_k + piece * 8;
+    const int valid = K % 64 ? min(K - k, 8) : 8;
+    auto line_of = [](int turn) { return turn * (threads / 8) + int(threadIdx.x % threads / 8); };
+#pragma unroll UNROLLED
+    for (int turn = 0; turn < TURNS; turn += BATCH) {
+        UnalignedLoad loads[BATCH];
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) {
+            const int line = line_of(turn + i) - a_rows; // of the weights, or below 0 for A
+            const bool of_gate = GATED && line >= width;
+            const int row = line < 0 ? first_m + a_rows + line : first_n + line - of_gate * width;
+            const input *const weights = of_gate ? inputs.weights[1] : inputs.weights[0];
+            const input *const from =
+                line < 0 ? inputs.a + i64(row) * LDA : weights + i64(row) * LDB;
+            const bool inside = line < LINES - a_rows && row < (line < 0 ? m : N);
+            loads[i] = UnalignedLoad(from + k, inside ? valid : 0);
+            loads[i].valid = valid; // the same mask for all, since a row outside loaded zeros
+        }
+#pragma unroll
+        for (int i = 0; i < BATCH; i++)
+            if (const int line = line_of(turn + i); line < LINES)
+                *(uint4 *)(stage + swizzled(line * 128 + piece * 16)) = loads[i].get();
     }
 }
-
-// A place in a ring, with the parity of the barrier phase that belongs to it.
-template <int stages> struct Cursor {
-    int stage = 0;
-    u32 parity = 0;
-
-    INLINE void advance() {
-        if (++stage == stages)
-            stage = 0, parity ^= 1;
-    }
-};

@@ -1,39 +1,50 @@
-// Batches and prefill on Hopper. One thread feeds a ring of TILE_M × 64 and TILE_N × 64 tiles
-// through the copy engine, and warpgroups multiply them. Blocks stay and take tile after tile, and
-// with DEFER store each one while they multiply the next. The last wave's tiles may be only
-// NARROW_N wide.
+// Batches and prefill on Hopper: a persistent, warp-specialised kernel.
+//
+//                    ┌──────────────── empty ◄────────────────┐
+//   producer warp ───┴─ TMA ─► ring of STAGES ─► full ─► wgmma ┴─► epilogue ─► staging ─► C
+//                              A: TILE_M × 64            consumer warpgroups
+//                              B: TILE_N × 64
+//
+// Blocks stay and take tile after tile, and with DEFER store each one while they multiply the next.
+// The last wave's tiles may be only NARROW_N wide.
 //
 // A warpgroup's sums are 64 down, and any multiple of 8 ACROSS. Down is along M, unless TRANSPOSED:
-// then the weights are the first operand, and it is the tile's rows that can be cut to fit.
+// then the weights are the first operand, and it is the tile's rows that can be cut to fit. Gated,
+// the first half of a tile's columns are B's, and the rest are the gate's for the same outputs.
 //
-// A cluster is CLUSTER_M × CLUSTER_N × SPLIT blocks. Neighbours along M each load a part of B, for
-// all; neighbours along N do so with A; and SPLIT blocks divide K, for when tiles are too few.
-// Gated, the first half of a tile's columns are B's, and the rest are the gate's for the same
-// outputs.
+// A cluster is CLUSTER_M × CLUSTER_N × SPLIT blocks. Neighbours along M each load a part of B and
+// multicast it; neighbours along N do so with A. When tiles are too few, K is split: among the
+// SPLIT blocks of a cluster, which add up through distributed shared memory, and among PARTS
+// clusters, which leave their sums in global memory for split_k_reduce.cu.
 //
-// AHEAD steps of frozen weights set out while the previous kernel still runs. FEEDERS is the
-// feeder's warp, or a whole warpgroup where the others need its registers.
-#include "matmul/wgmma.cuh"
+// Quantised weights take the same way, with wgmma_quant.cuh in place of wgmma_dense.cuh.
+//
+// Under programmatic dependent launch, AHEAD steps of frozen weights set out while the previous
+// kernel still runs. PRODUCERS is one warp's threads, or a whole warpgroup's where the consumers
+// need its registers.
+#include "arch/cluster.cuh"
 #include "matmul/wgmma_store.cuh"
-#include "matmul/wgmma_walk.cuh"
+#if W_CODES
+#include "matmul/wgmma_quant.cuh"
+#else
+#include "matmul/wgmma_dense.cuh"
+#endif
 
-constexpr int GROUPS = ceil_div(TRANSPOSED ? TILE_N : TILE_M, 64); // warpgroups that multiply
-constexpr int THREADS = GROUPS * 128;
-// Once a whole warpgroup of feeders has given up its spare ones.
-constexpr int GROUP_REGISTERS = GROUPS == 3 ? 160 : 240, FEEDER_REGISTERS = GROUPS == 3 ? 32 : 24;
-constexpr int OWNED = ACROSS / MATRICES / SPLIT; // how far across this block finishes
-constexpr int A_BYTES = TILE_M * 128, STAGE_BYTES = A_BYTES + TILE_N * 128;
-// Starting a step before the last has ended holds a stage back, which only a deep ring can spare.
-constexpr bool OVERLAP = STAGES > 3;
+// A scheduler has 512 registers a lane, and a block starts with an equal share for each warpgroup.
+constexpr int FIRST_REGISTERS = 512 / (GROUPS + 1) / 8 * 8;
+constexpr int CONSUMER_REGISTERS = (FIRST_REGISTERS * (GROUPS + 1) - 24) / GROUPS / 8 * 8;
+constexpr int PRODUCER_REGISTERS = FIRST_REGISTERS * (GROUPS + 1) - CONSUMER_REGISTERS * GROUPS;
+constexpr int OWNED = MATRIX_ACROSS / SPLIT; // how far across this block finishes
+constexpr int STAGE_BYTES = A_BYTES + WEIGHT_BYTES;
 // A small tile's steps are so short that the loop's own instructions count.
-constexpr int UNROLLED_STEPS = GROUPS * ACROSS > 256 ? 1 : 4;
+constexpr int UNROLLED_STEPS = W_CODES || GROUPS * ACROSS > 256 ? 1 : 4;
 
 extern __shared__ __align__(1024) char ring[];
 
 struct Shared {
     Staging stagings[GROUPS * 4];
-    Barrier full[STAGES], empty[STAGES];
-    Barrier delivered[GROUPS * 4]; // the sums that other blocks send to each warp
+    Mbarrier full[STAGES], empty[STAGES];
+    Mbarrier delivered[GROUPS * 4]; // the sums that other blocks send to each warp
 };
 
 INLINE Shared &shared() {
@@ -46,229 +57,213 @@ INLINE u32 stage_address(int stage) {
 
 // The rows that each neighbour along N loads. If A is shorter than a tile, the rest of the tile is
 // stale, and its sums are never stored.
-INLINE int part_of_a(const Walk &walk) {
-    return ceil_div<u32>(min(walk.m, TILE_M), CLUSTER_N);
+INLINE int part_of_a(const TileScheduler &tile) {
+    return ceil_div<u32>(min(tile.m, TILE_M), CLUSTER_N);
 }
 
-INLINE void load_a(const Maps &maps, const Walk &walk, int stage, int step) {
+INLINE void load_a(const StageMaps &maps, const TileScheduler &tile, int stage, int step) {
     // Parts that do not divide the rows overlap, and so stay inside A.
     const int skipped =
         CLUSTER_N == 1 ? 0
-                       : min(walk.rank_n * part_of_a(walk), min(walk.m, TILE_M) - part_of_a(walk));
+                       : min(tile.rank_n * part_of_a(tile), min(tile.m, TILE_M) - part_of_a(tile));
     u16 same_rows = 0;
     for (int i = 0; i < CLUSTER_N; i++)
-        same_rows |= 1 << (walk.rank + (i - walk.rank_n) * CLUSTER_M);
-    tile_load<(CLUSTER_N > 1)>(stage_address(stage) + skipped * 128, maps.a, walk.k_of(step),
-                               walk.row + skipped, shared().full[stage], same_rows, EVICT_NORMAL);
+        same_rows |= 1 << (tile.rank + (i - tile.rank_n) * CLUSTER_M);
+    tma_load<(CLUSTER_N > 1)>(stage_address(stage) + skipped * 128, maps.a, tile.k_of(step),
+                              tile.row + skipped, shared().full[stage], EVICT_NORMAL, same_rows);
 }
 
 // Announces the whole stage's bytes.
-INLINE void load_weights(const Maps &maps, const Walk &walk, int stage, int step) {
-    const int skipped = walk.rank_m * (walk.width() / CLUSTER_M);
-    const u16 same_columns = ((1 << CLUSTER_M) - 1) << (walk.rank - walk.rank_m);
+INLINE void load_weights(const StageMaps &maps, const TileScheduler &tile, int stage, int step) {
     // Weights that only one row of tiles reads should not push A out of the L2.
-    const u64 policy = walk.tiling.rows == 1 ? EVICT_FIRST : EVICT_NORMAL;
-    shared().full[stage].arrive_expecting((CLUSTER_N * part_of_a(walk) + MATRICES * walk.width()) *
-                                          128);
-#pragma unroll
-    for (int i = 0; i < MATRICES; i++)
-        tile_load<(CLUSTER_M > 1)>(
-            stage_address(stage) + A_BYTES + (i * walk.width() + skipped) * 128,
-            maps.weights[walk.narrow * MATRICES + i], walk.k_of(step), walk.column + skipped,
-            shared().full[stage], same_columns, policy);
+    const u64 policy = tile.tiling.rows == 1 ? EVICT_FIRST : EVICT_NORMAL;
+    shared().full[stage].arrive_expecting(CLUSTER_N * part_of_a(tile) * 128 + weight_bytes(tile));
+    tma_load_weights(stage_address(stage) + A_BYTES, maps, tile, tile.k_of(step),
+                     shared().full[stage], policy);
 }
 
-INLINE void feed_ring(const Maps &maps, Walk walk, bool frozen) {
-    const int early = frozen ? min(AHEAD, walk.steps) : 0;
+INLINE void produce(const StageMaps &maps, TileScheduler tile, bool frozen) {
+    const int early = frozen ? min(AHEAD, tile.steps) : 0;
 #pragma unroll 1
     for (int step = 0; step < early; step++)
-        load_weights(maps, walk, step, step);
-    await_previous_kernel();
+        load_weights(maps, tile, step, step);
+    grid_dependency_wait();
 
-    Cursor<STAGES> cursor;
+    PipelineState<STAGES> state;
     int step = 0;
 #pragma unroll 1
-    for (; step < early; step++, cursor.advance())
-        load_a(maps, walk, step, step);
+    for (; step < early; step++, state.advance())
+        load_a(maps, tile, step, step);
     do {
-        const int admit_at = walk.is_last() ? walk.steps - STAGES : walk.steps;
+        const int admit_at = tile.is_last() ? tile.steps - STAGES : tile.steps;
 #pragma unroll 1
-        for (; step < walk.steps; step++, cursor.advance()) {
-            shared().empty[cursor.stage].wait(cursor.parity ^ 1);
-            load_weights(maps, walk, cursor.stage, step);
-            load_a(maps, walk, cursor.stage, step);
+        for (; step < tile.steps; step++, state.advance()) {
+            shared().empty[state.stage].wait(state.parity ^ 1);
+            load_weights(maps, tile, state.stage, step);
+            load_a(maps, tile, state.stage, step);
             if (step >= admit_at)
-                admit_next_kernel();
+                launch_dependents();
         }
         step = 0;
-    } while (walk.advance());
-    admit_next_kernel();
+    } while (tile.advance());
+    launch_dependents();
 
     // The neighbours' last arrivals must find this block still here.
     if (PLANE > 1)
 #pragma unroll 1
-        for (int i = 0; i < STAGES; i++, cursor.advance())
-            shared().empty[cursor.stage].wait(cursor.parity ^ 1);
-}
-
-template <int across> INLINE void start_stage(Sums &sums, int warp, int stage, bool accumulate) {
-    const u32 a = place_of(ring) + stage * (STAGE_BYTES / 16), weights = a + A_BYTES / 16;
-    wgmma_start<across>(sums, (TRANSPOSED ? weights : a) + warp / 4 * (64 * 128 / 16),
-                        TRANSPOSED ? a : weights, accumulate);
+        for (int i = 0; i < STAGES; i++, state.advance())
+            shared().empty[state.stage].wait(state.parity ^ 1);
 }
 
 template <int across>
-INLINE void multiply_from_ring(Sums &sums, const Walk &walk, int warp, Cursor<STAGES> &cursor,
-                               Outbox<OWNED> &outbox) {
+INLINE void multiply_from_ring(Sums &sums, const TileScheduler &tile, int warp,
+                               PipelineState<STAGES> &state, PendingStore<OWNED> &pending) {
     auto release = [&](int stage) {
         const int thread = threadIdx.x % 128;
         if (thread < PLANE)
             PLANE == 1 ? shared().empty[stage].arrive()
-                       : shared().empty[stage].arrive_in_block(walk.rank_k * PLANE + thread);
+                       : arrive_in_block(shared().empty[stage], tile.rank_k * PLANE + thread);
     };
     int previous = 0;
 #pragma unroll UNROLLED_STEPS
-    for (int step = 0; step < walk.steps; step++, cursor.advance()) {
-        shared().full[cursor.stage].wait(cursor.parity);
-        start_stage<across>(sums, warp, cursor.stage, step);
-        wgmma_await<OVERLAP>();
+    for (int step = 0; step < tile.steps; step++, state.advance()) {
+        shared().full[state.stage].wait(state.parity);
+        start_stage<across>(sums, warp, ring, state.stage * STAGE_BYTES, tile.k_of(step), step);
+        wgmma_wait<OVERLAP>();
         if (!OVERLAP)
-            release(cursor.stage);
+            release(state.stage);
         else if (step)
             release(previous);
-        previous = cursor.stage;
+        previous = state.stage;
         // The warpgroups take turns, so that one of them is always multiplying.
-        if (DEFER && step % 4 == warp / 4 * (4 / GROUPS) && !outbox.is_empty())
-            outbox.send_part();
+        if (DEFER && step % 4 == warp / 4 * (GROUPS == 2 ? 2 : 1) % 4 && !pending.is_empty())
+            pending.store_part();
     }
-    wgmma_await<0>();
+    wgmma_wait<0>();
     if (OVERLAP)
         release(previous);
 }
 
-// For operands that the copy engine cannot address: the same sums, with tiles gathered by hand.
-INLINE void multiply_unaligned(Sums &sums, const Walk &walk, int warp, const Inputs &inputs) {
-#pragma unroll 1
-    for (int step = 0; step < walk.steps; step++) {
-        gather_stage<TILE_M, WIDTH, THREADS>(ring, inputs, walk.m, walk.row, walk.column,
-                                             walk.k_of(step));
+// For operands that TMA cannot address: the same sums, with each step gathered while the one before
+// is multiplied.
+INLINE void multiply_gathered(Sums &sums, const TileScheduler &tile, int warp,
+                              const StageInputs &inputs) {
+    auto gather = [&](int step) {
+        gather_step<GATHERED_AT_ONCE>(ring + step % 2 * STAGE_BYTES, inputs, tile, step);
         fence_async_proxy();
-        sync_first<THREADS>();
-        start_stage<ACROSS>(sums, warp, 0, step);
-        wgmma_await<0>();
+    };
+    gather(0);
+    sync_first<THREADS>();
+#pragma unroll 1
+    for (int step = 0; step < tile.steps; step++) {
+        start_stage<ACROSS>(sums, warp, ring, step % 2 * STAGE_BYTES, tile.k_of(step), step);
+        if (step + 1 < tile.steps)
+            gather(step + 1);
+        wgmma_wait<0>();
         sync_first<THREADS>();
     }
-}
-
-// In plain C++ the compiler would choose between addresses, and move the sums out of registers.
-INLINE void replace_if(bool condition, float &value, float other) {
-    asm("{ .reg .pred p; setp.ne.u32 p, %2, 0; selp.f32 %0, %1, %0, p; }"
-        : "+f"(value)
-        : "f"(other), "r"(u32(condition)));
 }
 
 // The blocks that divided K trade sums through their rings, until each has the totals of the
 // part that it owns. Those end up first among each matrix's sums.
-INLINE void trade_sums(Sums &sums, const Walk &walk, int warp, bool has_work) {
+INLINE void reduce_scatter(Sums &sums, const TileScheduler &tile, int warp, bool has_work) {
     constexpr int EACH = OWNED / 2, QUADS = MATRICES * EACH / 4; // a thread sends to each block
     auto first_sum = [](int quad, int owner) {
-        return quad * 4 / EACH * (WIDTH / 2) + owner * EACH + quad * 4 % EACH;
+        return quad * 4 / EACH * (MATRIX_ACROSS / 2) + owner * EACH + quad * 4 % EACH;
     };
-    float4 *const inbox = (float4 *)ring + threadIdx.x;
-    Barrier &delivered = shared().delivered[warp];
-    cluster_meet(); // every ring is free
+    float4 *const received = (float4 *)ring + threadIdx.x;
+    Mbarrier &delivered = shared().delivered[warp];
+    cluster_sync(); // every ring is free
     if (!has_work)
         return;
-    if (elected())
+    if (elect_one())
         delivered.arrive_expecting((SPLIT - 1) * QUADS * 32 * sizeof(float4));
 #pragma unroll
     for (int owner = 0; owner < SPLIT; owner++) {
-        const int slot = walk.rank_k - (walk.rank_k > owner);
-        if (owner != walk.rank_k)
+        const int slot = tile.rank_k - (tile.rank_k > owner);
+        if (owner == tile.rank_k)
+            continue;
+        RemoteStores to_owner = {delivered, u32(tile.rank % PLANE + owner * PLANE)};
 #pragma unroll
-            for (int quad = 0; quad < QUADS; quad++)
-                send(inbox + (slot * QUADS + quad) * THREADS, delivered,
-                     walk.rank % PLANE + owner * PLANE, sums + first_sum(quad, owner));
+        for (int quad = 0; quad < QUADS; quad++)
+            to_owner.store(received + (slot * QUADS + quad) * THREADS,
+                           sums + first_sum(quad, owner));
+        to_owner.finish();
     }
-    delivered.wait(0);
+    wait_for_remote_stores(delivered, 0);
 #pragma unroll
     for (int quad = 0; quad < QUADS; quad++) {
         float *const total = sums + first_sum(quad, 0);
 #pragma unroll
         for (int i = 4; i < SPLIT * 4; i++)
-            replace_if(i / 4 == walk.rank_k, total[i % 4], sums[first_sum(quad, i / 4) + i % 4]);
+            replace_if(i / 4 == tile.rank_k, total[i % 4], sums[first_sum(quad, i / 4) + i % 4]);
 #pragma unroll
         for (int slot = 0; slot < SPLIT - 1; slot++) {
-            const float4 part = inbox[(slot * QUADS + quad) * THREADS];
+            const float4 part = received[(slot * QUADS + quad) * THREADS];
             total[0] += part.x, total[1] += part.y, total[2] += part.z, total[3] += part.w;
         }
     }
 }
 
 // In the sums of a `narrow` multiplication, the gate's start sooner.
-INLINE void finish_tile(Sums &sums, const Walk &walk, int warp, bool narrow,
-                        Outbox<OWNED> &outbox) {
-    const Epilogue &epilogue = outbox.epilogue;
-    Patch patch = {(TRANSPOSED ? walk.columns() : walk.rows()).past(warp * 16),
-                   (TRANSPOSED ? walk.rows() : walk.columns()).past(walk.rank_k * OWNED)};
+INLINE void finish_tile(Sums &sums, const TileScheduler &tile, int warp, bool narrow,
+                        PendingStore<OWNED> &pending) {
+    const Epilogue &epilogue = pending.epilogue;
+    Patch patch = {(TRANSPOSED ? tile.columns() : tile.rows()).past(warp * 16),
+                   (TRANSPOSED ? tile.rows() : tile.columns()).past(tile.rank_k * OWNED)};
     const bool has_work = patch.down.begin < 16 && patch.down.end > 0;
     patch.across.end = has_work ? min(patch.across.end, OWNED) : 0;
     if (SPLIT > 1)
-        trade_sums(sums, walk, warp, has_work);
+        reduce_scatter(sums, tile, warp, has_work);
+    if (tile.leaves_partial_sums())
+        return store_partial_sums<OWNED>(sums, patch, (float *)epilogue.c, tile);
     const int first = TRANSPOSED ? down_of(0) : across_of(0); // of this lane's columns
     const input *const biases = epilogue.bias + patch.columns().first + first;
 #pragma unroll
     for (int i = 0; i < OWNED / 2; i++) {
         const int at = TRANSPOSED ? i / 2 % 2 * 8 : i / 4 * 8 + i % 2;
         const bool biased = HAS_BIAS && at < patch.columns().end - first;
-        float gate = sums[GATED ? WIDTH / 2 + i : i];
+        float gate = sums[GATED ? MATRIX_ACROSS / 2 + i : i];
         if (GATED && WIDTHS > 1 && i < NARROW_WIDTH / 2)
             replace_if(narrow, gate, sums[NARROW_WIDTH / 2 + i]);
         sums[i] = epilogue.activated(sums[i], gate, biased ? widen(biases[at]) : 0);
     }
-    outbox.take(sums, patch);
+    pending.take(sums, patch);
     if (!DEFER)
-        outbox.send_all();
+        pending.store_all();
 }
 
-INLINE void multiply_tiles(Walk walk, int warp, const Inputs &inputs, const Epilogue &epilogue,
-                           bool mapped) {
+INLINE void consume(TileScheduler tile, int warp, const StageInputs &inputs,
+                    const Epilogue &epilogue, bool mapped) {
     // A C that the L2 cannot keep should not push the inputs out.
-    const u64 policy = i64(walk.m) * N > (32 << 20) / sizeof(output) ? EVICT_FIRST : EVICT_NORMAL;
-    Outbox<OWNED> outbox = {shared().stagings[warp], epilogue, policy};
-    Cursor<STAGES> cursor;
-    await_previous_kernel();
+    const u64 policy = i64(tile.m) * N > (32 << 20) / sizeof(output) ? EVICT_FIRST : EVICT_NORMAL;
+    PendingStore<OWNED> pending = {shared().stagings[warp], epilogue, policy};
+    PipelineState<STAGES> state;
+    grid_dependency_wait();
     do {
         Sums sums;
+        define_registers(sums);
         if (!mapped)
-            multiply_unaligned(sums, walk, warp, inputs);
-        else if (walk.narrow)
-            multiply_from_ring<WIDTHS == 1 ? ACROSS : NARROW_N>(sums, walk, warp, cursor, outbox);
+            multiply_gathered(sums, tile, warp, inputs);
+        else if (tile.narrow)
+            multiply_from_ring<WIDTHS == 1 ? ACROSS : NARROW_N>(sums, tile, warp, state, pending);
         else
-            multiply_from_ring<ACROSS>(sums, walk, warp, cursor, outbox);
-        pin(sums);
+            multiply_from_ring<ACROSS>(sums, tile, warp, state, pending);
+        fence_registers(sums);
         if (DEFER)
-            outbox.send_all();
-        finish_tile(sums, walk, warp, mapped && walk.narrow, outbox);
-    } while (walk.advance());
+            pending.store_all();
+        scale_rows(sums, inputs, tile, warp);
+        finish_tile(sums, tile, warp, mapped && tile.narrow, pending);
+    } while (tile.advance());
     if (DEFER)
-        outbox.send_all();
+        pending.store_all();
 }
 
-// Blocks start in order, as SMs come free. So the early ones prefetch for the late ones, which
-// decide when this kernel ends.
-INLINE void scout(const Inputs &inputs, const Walk &walk) {
-    constexpr int ROWS = WIDTH / CLUSTER_M;
-    const Walk mirror(walk.tiling, walk.m, gridDim.x - 1 - blockIdx.x);
-    scout_weights<ROWS, ROWS <= 32 ? 4 : 2, THREADS>(inputs, mirror.column + mirror.rank_m * ROWS,
-                                                     mirror.k_of(0));
-}
-
-extern "C" __global__ void __launch_bounds__(THREADS + FEEDERS, 1)
-    matmul(const __grid_constant__ Maps maps, Inputs inputs, Epilogue epilogue, int m, int flags,
-           Tiling tiling) {
+extern "C" __global__ void __launch_bounds__(THREADS + PRODUCERS, 1)
+    matmul(const __grid_constant__ StageMaps maps, StageInputs inputs, Epilogue epilogue, int m,
+           int flags, Tiling tiling) {
     const int warp = warp_index();
-    const bool mapped = flags & INPUTS_MAPPED;
+    const bool mapped = are_mapped(flags);
     if (threadIdx.x == THREADS && mapped)
         maps.prefetch();
     if (warp == 0)
@@ -277,25 +272,27 @@ extern "C" __global__ void __launch_bounds__(THREADS + FEEDERS, 1)
         init_barriers(shared().empty, GROUPS * PLANE);
     if (SPLIT > 1 && warp == 2)
         init_barriers(shared().delivered, 1);
-    Barrier::publish_inits();
-    const Walk walk(tiling, m, blockIdx.x);
+    Mbarrier::fence_init();
+    const TileScheduler tile(tiling, m, blockIdx.x);
     __syncthreads();
     if (PLANE > 1)
-        cluster_meet();
+        cluster_sync();
 
     if (warp >= GROUPS * 4) {
-        if constexpr (FEEDERS == 128)
-            asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(FEEDER_REGISTERS));
-        if (warp == GROUPS * 4 && mapped && elected())
-            feed_ring(maps, walk, flags & FROZEN);
+        if constexpr (PRODUCERS == 128)
+            shrink_registers<PRODUCER_REGISTERS>();
+        if (warp == GROUPS * 4 && mapped && elect_one())
+            produce(maps, tile, flags & FROZEN);
         __syncwarp();
         if (SPLIT > 1)
-            cluster_meet(); // for trade_sums()
+            cluster_sync(); // for reduce_scatter()
     } else {
+        // Blocks start in order, as SMs come free. So the early ones prefetch for the late ones,
+        // which decide when this kernel ends.
         if (2 * blockIdx.x < gridDim.x)
-            scout(inputs, walk);
-        if constexpr (FEEDERS == 128)
-            asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(GROUP_REGISTERS));
-        multiply_tiles(walk, warp, inputs, epilogue, mapped);
+            prefetch_first_weights(inputs, TileScheduler(tiling, m, gridDim.x - 1 - blockIdx.x));
+        if constexpr (PRODUCERS == 128)
+            grow_registers<CONSUMER_REGISTERS>();
+        consume(tile, warp, inputs, epilogue, mapped);
     }
 }

@@ -2,8 +2,9 @@
 // STAGED across at a time, which turns them into whole sectors of C's rows.
 #pragma once
 
+#include "arch/mma.cuh"
 #include "matmul/epilogue.cuh"
-#include "matmul/wgmma_walk.cuh"
+#include "matmul/wgmma_scheduler.cuh"
 
 constexpr int RUN = 16 / sizeof(output); // elements that a lane moves at once
 
@@ -22,13 +23,11 @@ INLINE float2 split_pair(Pair pair) {
 using Pair = u32;
 
 INLINE Pair make_pair(float first, float second) {
-    Pair pair;
-    asm("cvt.rn." PTX_INPUT "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
-    return pair;
+    return narrow_pair<output>(first, second);
 }
 
 INLINE float2 split_pair(Pair pair) {
-    return {widen(output{u16(pair)}), widen(output{u16(pair >> 16)})};
+    return widen_pair<output>(pair);
 }
 #endif
 
@@ -60,6 +59,32 @@ INLINE int down_of(int i) {
 
 INLINE int across_of(int i) {
     return threadIdx.x % 4 * 2 + i / 4 * 8 + i % 2;
+}
+
+// A part of K leaves its f32 sums as [part][matrix][M][PARTIAL_STRIDE], straight from the
+// registers: eight lanes, or four with two sums each, fill a sector.
+template <int length>
+INLINE void store_partial_sums(const float *sums, Patch patch, float *partials,
+                               const TileScheduler &tile) {
+    constexpr bool IN_PAIRS = !TRANSPOSED && N % 2 == 0;
+#pragma unroll
+    for (int matrix = 0; matrix < MATRICES; matrix++) {
+        float *const to = partials +
+                          i64(tile.part() * MATRICES + matrix) * tile.m * PARTIAL_STRIDE +
+                          patch.corner(PARTIAL_STRIDE);
+        const float *const from = sums + matrix * (MATRIX_ACROSS / 2);
+#pragma unroll
+        for (int i = 0; i < length / 2; i += 1 + IN_PAIRS) {
+            const i64 row = TRANSPOSED ? across_of(i) : down_of(i),
+                      column = TRANSPOSED ? down_of(i) : across_of(i);
+            if (!patch.down.has(down_of(i)) || !patch.across.has(across_of(i)))
+                continue;
+            if (IN_PAIRS)
+                (float2 &)to[row * PARTIAL_STRIDE + column] = {from[i], from[i + 1]};
+            else
+                to[row * PARTIAL_STRIDE + column] = from[i];
+        }
+    }
 }
 
 struct Staging {
@@ -98,11 +123,10 @@ struct Staging {
         if (moves_in_runs(matrix, stride)) {
             each<RUN>(patch, [&](int, int row, int column, bool inside) {
                 if (inside)
-                    copy_async(shared_address(&elements[row][column]),
-                               from + row * stride + column);
+                    cp_async(shared_address(&elements[row][column]), from + row * stride + column);
             });
-            commit_async_copies();
-            await_async_copies<0>();
+            cp_async_commit();
+            cp_async_wait<0>();
         } else {
             each<1>(patch, [&](int, int row, int column, bool inside) {
                 if (inside)
@@ -126,7 +150,7 @@ struct Staging {
             const int lane = threadIdx.x % 32, down = lane & 8, across = i * 4 + lane / 16 * 8;
             const output &line =
                 TRANSPOSED ? elements[across + lane % 8][down] : elements[down + lane % 8][across];
-            store_matrices<TRANSPOSED>(shared_address(&line), pairs + i);
+            stmatrix<TRANSPOSED>(shared_address(&line), pairs + i);
 #endif
         }
     }
@@ -151,12 +175,12 @@ struct Staging {
 };
 
 // Rounded results wait here, in registers, so that the tensor cores can start on the next tile.
-template <int length> struct Outbox {
+template <int length> struct PendingStore {
     Staging &staging;
     const Epilogue &epilogue;
     u64 policy;
     Patch patch = {};
-    int sent = 0;                         // across
+    int stored = 0;                       // across
     Pair pairs[ceil_div(length, 16) * 4]; // staged by fours
 
     template <int first = 0> INLINE void add_residual(float *values) {
@@ -173,7 +197,7 @@ template <int length> struct Outbox {
     }
 
     INLINE void take(float *values, Patch where) {
-        patch = where, sent = 0;
+        patch = where, stored = 0;
         if (epilogue.residual)
             add_residual(values);
 #pragma unroll
@@ -182,30 +206,30 @@ template <int length> struct Outbox {
     }
 
     INLINE bool is_empty() const {
-        return sent >= patch.across.end;
+        return stored >= patch.across.end;
     }
 
     // Registers have no index, and the compiler would turn a loop back into one.
     template <int first = 0> INLINE void stage_part() {
         if constexpr (first + STAGED >= length)
             staging.fill<(length - first) / 4>(pairs + first / 4);
-        else if (sent == first)
+        else if (stored == first)
             staging.fill<STAGED / 4>(pairs + first / 4);
         else
             stage_part<first + STAGED>();
     }
 
-    INLINE void send_part() {
+    INLINE void store_part() {
         __syncwarp();
         stage_part();
         __syncwarp();
-        staging.store(patch.past(sent), epilogue.c, policy);
-        sent += STAGED;
+        staging.store(patch.past(stored), epilogue.c, policy);
+        stored += STAGED;
     }
 
-    INLINE void send_all() {
+    INLINE void store_all() {
 #pragma unroll 1
         while (!is_empty())
-            send_part();
+            store_part();
     }
 };

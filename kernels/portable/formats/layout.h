@@ -12,7 +12,9 @@
 // part is a multiple of 16 bytes. Dense weights are plain rows, with no padding.
 #pragma once
 
-#ifdef LATHE_FUNCTION
+#if defined(__CUDACC__)
+#define LAYOUT_FUNCTION __host__ __device__ constexpr
+#elif defined(LATHE_FUNCTION)
 #define LAYOUT_FUNCTION LATHE_FUNCTION
 #else
 #define LAYOUT_FUNCTION static inline
@@ -131,7 +133,7 @@ typedef struct bit_place {
 LAYOUT_FUNCTION bit_place plane_place(weights_form form, unsigned width, unsigned row, unsigned k) {
     const unsigned lane = row % 8 * 4 + k / 2 % 4, step = k / 16, odd = k % 2;
     const unsigned pair = 4 * step + k / 8 % 2 * 2 + row / 8; // the lane's 16 pairs, in order
-    bit_place place;
+    bit_place place = {0, 0};
     if (form.order == ORDER_ROWS) {
         place.word = k * width / 32 * STRIP_ROWS + row;
         place.shift = k * width % 32;

@@ -1,4 +1,5 @@
-// Copies A with its columns in the order that act-order weights were packed in. Places are in bytes.
+// Copies A with its columns in the order that act-order weights were packed in. Places are in
+// bytes.
 #include <lathe/kernel.h>
 
 #if IN_TYPE == 1

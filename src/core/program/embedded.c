@@ -6,7 +6,7 @@
 
 lathe_status program_build_embedded(lathe_device *device, const lathe_program_desc *desc,
                                     const char *name, lathe_program **program,
-                                    lathe_kernel **kernel) {
+                                    lathe_kernel **kernel, lathe_build_log **log) {
     *program = NULL;
     *kernel = NULL;
     lathe_program_desc whole = *desc;
@@ -22,11 +22,11 @@ lathe_status program_build_embedded(lathe_device *device, const lathe_program_de
                         sizeof(lathe_header));
     whole.headers = (const void *)headers.data;
     whole.header_count = headers.size / sizeof(lathe_header);
-    whole.flags |= LATHE_BUILD_QUIET;
+    whole.flags |= log ? 0 : LATHE_BUILD_QUIET;
     lathe_status status = text_status(&headers);
     if (status == LATHE_OK)
-        status = device ? lathe_program_build(device, &whole, program, NULL)
-                        : lathe_program_compile(&whole, program, NULL);
+        status = device ? lathe_program_build(device, &whole, program, log)
+                        : lathe_program_compile(&whole, program, log);
     text_free(&headers);
     if (status == LATHE_OK)
         status = lathe_program_kernel(*program, name, kernel);

@@ -76,6 +76,11 @@ static int fake_lt_suggest(lt_handle handle, const lt_operation *operation, cons
     return outcome(__func__);
 }
 
+static int fake_lt_algorithm_get(const lt_algorithm *algorithm, int attribute, void *value,
+                                 size_t size, size_t *written) {
+    return LT_NOT_SUPPORTED;
+}
+
 static void multiply(const float *weights, const lt_layout *layout, const float *row, float alpha,
                      float beta, const float *residual, float *product) {
     const uint64_t k = layout->data[ROWS];

@@ -1,16 +1,19 @@
-/* cuBLASLt as a family. Its one setting is the rank among the library's own suggestions.
+/* cuBLASLt as a family. Its settings pick one of the library's own suggestions.
  *
  * The library is column-major, so it is asked for the transpose, Cᵀ = B·Aᵀ: its A is our B. */
 #include "backends/cuda/objects.h"
 #include "base/util.h"
 #include "core/device/device.h"
 #include "ops/matmul/cublaslt/library.h"
-#include "ops/matmul/matmul.h"
+#include "ops/matmul/cublaslt/ranking.h"
 
+enum { RANK, RERANK };
 enum { RANKS = 8, FAST_ALIGNMENT = 16 };
 
 static const setting named_settings[] = {
-    {"rank", 0, RANKS - 1, .help = "which of the library's own suggestions to take"},
+    [RANK] = {"rank", 0, RANKS - 1, .help = "which of the library's own suggestions to take"},
+    [RERANK] = {"rerank", 0, 1,
+                .help = "1 first puts the one that Lathe expects to be fastest at the head"},
 };
 
 /* What a run's operands can change about the algorithm that they need. */
@@ -79,7 +82,9 @@ static lathe_status suggest(const cublaslt_kernel *kernel, const descriptors *d,
     TRY(cublaslt_check(cublaslt.preference_init(&limits, sizeof limits),
                        "cublasLtMatmulPreferenceInit"));
     TRY(SET(preference, &limits, LT_PREFER_MAX_WORKSPACE, uint64_t, workspace_bytes));
-    TRY(SET(preference, &limits, LT_PREFER_REDUCTIONS, uint32_t, LT_REDUCE_IN_COMPUTE_TYPE));
+    const bool any_reduction = p->out_dtype == LATHE_F32 && kernel->base.settings.values[RERANK];
+    TRY(SET(preference, &limits, LT_PREFER_REDUCTIONS, uint32_t,
+            any_reduction ? LT_REDUCE_ANY_WAY : LT_REDUCE_IN_COMPUTE_TYPE));
     TRY(SET(preference, &limits, LT_PREFER_ALIGNMENT_A, uint32_t, in));
     TRY(SET(preference, &limits, LT_PREFER_ALIGNMENT_B, uint32_t, in));
     TRY(SET(preference, &limits, LT_PREFER_ALIGNMENT_C, uint32_t, out));
@@ -101,6 +106,7 @@ static lathe_status check(const plan_task *task) {
 
 static void propose(const plan_task *task, proposal_list *list) {
     (void)task;
+    proposals_add(list, (plan_settings){{[RERANK] = 1}});
     for (int32_t rank = 0; rank < RANKS; rank++)
         proposals_add(list, (plan_settings){{rank}});
 }
@@ -119,6 +125,8 @@ static lathe_status choose_algorithms(cublaslt_kernel *kernel, const lathe_devic
         const lathe_status status = suggest(kernel, &d, variant, allowed, candidates, &found);
         if (status != LATHE_OK)
             return status == LATHE_ERROR_DRIVER ? LATHE_ERROR_UNSUPPORTED : status;
+        if (variant == 0 && kernel->base.settings.values[RERANK])
+            cublaslt_rerank(&kernel->base.task, candidates, found);
         const int32_t wanted = variant == 0 ? rank : 0;
         if (wanted >= found)
             return FAIL(LATHE_ERROR_UNSUPPORTED, "cuBLASLt suggests %d algorithms for %s operands",

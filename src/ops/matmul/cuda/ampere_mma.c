@@ -2,7 +2,6 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "ops/matmul/cuda/epilogue.h"
-#include "ops/matmul/hopper/hopper.h"
 
 enum { TILE_M, TILE_N, TILE_K, STAGES, WARPS_M, WARPS_N, WARPS_K, SETTING_COUNT };
 enum { PADDING = 8 };
@@ -44,10 +43,6 @@ static lathe_status check(const plan_task *task) {
         return FAIL(LATHE_ERROR_UNSUPPORTED, "it needs sm_80 or later, and this is sm_%u",
                     task->device->compute_capability);
     return LATHE_OK;
-}
-
-static bool preferred(const plan_task *task) {
-    return family_check(&hopper_wgmma_family, task) != LATHE_OK || !hopper_preferred(task);
 }
 
 static void propose(const plan_task *task, proposal_list *list) {
@@ -109,7 +104,6 @@ const plan_family ampere_mma_family = {.name = "ampere-mma",
                                                     [MATMUL_B_LAYOUT] = SUPPORTS_NK_AND_KN,
                                                     MATMUL_FUSED_EPILOGUE},
                                        .check = check,
-                                       .preferred = preferred,
                                        .propose = propose,
                                        .sources = sources,
                                        .encode = encode};

@@ -141,14 +141,15 @@ static lathe_status sources(const plan_task *task, const int32_t *s, source_sink
         return FAIL(LATHE_ERROR_INVALID, "its rings need %d bytes, and a block may have %llu",
                     shared_bytes(problem, band, s),
                     (unsigned long long)task->device->max_shared_bytes);
-    const bool shares_sm = shared_bytes(problem, band, s) <= HALF_SM_BYTES;
+    const bool shares_sm =
+        hopper_can_map(problem) && shared_bytes(problem, band, s) <= HALF_SM_BYTES;
     return source_add(
         sink, &(plan_source){.path = "cuda/matmul/hopper_decode.cu",
-                             .defines = SOURCE_DEFINES(
-                                 {"M_ROWS", a_rows(band)}, {"ROWS", s[ROWS]}, {"STAGES", s[STAGES]},
-                                 {"WARPS", s[WARPS]}, {"SPLIT", s[SPLIT]}, {"LEAD", s[LEAD]},
-                                 {"AHEAD", s[AHEAD]}, {"WINDOW", s[WINDOW]}, {"WIDTHS", 1},
-                                 {"BLOCKS_PER_SM", shares_sm ? 2 : 1})});
+                             .defines = SOURCE_DEFINES({"M_ROWS", a_rows(band)}, {"ROWS", s[ROWS]},
+                                                       {"STAGES", s[STAGES]}, {"WARPS", s[WARPS]},
+                                                       {"SPLIT", s[SPLIT]}, {"LEAD", s[LEAD]},
+                                                       {"AHEAD", s[AHEAD]}, {"WINDOW", s[WINDOW]},
+                                                       {"BLOCKS_PER_SM", shares_sm ? 2 : 1})});
 }
 
 static lathe_status encode(const plan_kernel *kernel, const void *context, encoding *out) {
@@ -158,12 +159,16 @@ static lathe_status encode(const plan_kernel *kernel, const void *context, encod
     /* Given room, a launch's blocks crowd onto the SMs that come free first and skip others, and
      * each call hands that on to the next. So two fit on an SM only if early loads repay it. */
     const bool has_sm_alone = !call->weights_frozen && blocks <= kernel->task.device->compute_units;
-    const int32_t least = has_sm_alone ? HALF_SM_BYTES + 1024 : THIRD_SM_BYTES + 1024;
+    /* Gathered loads wait in the L1, which has what shared memory leaves. */
+    const int32_t least = !hopper_can_map(kernel->task.problem) ? 0
+                          : has_sm_alone                        ? HALF_SM_BYTES + 1024
+                                                                : THIRD_SM_BYTES + 1024;
     const int32_t bytes = MAX(shared_bytes(kernel->task.problem, kernel->task.band, s), least);
-    return hopper_encode(
-        out, kernel, 0, call,
-        (hopper_boxes){.a_rows = a_rows(kernel->task.band), .weight_rows = {s[ROWS]}},
-        (uint32_t)blocks, s[SPLIT], (s[WARPS] + 1) * 32, bytes);
+    hopper_encode_launch(out, kernel->programs->entry,
+                         (hopper_grid){(uint32_t)blocks, 1, s[SPLIT], (s[WARPS] + 1) * 32, bytes});
+    return hopper_encode_operands(
+        out, kernel, call,
+        (hopper_boxes){.a_rows = a_rows(kernel->task.band), .weight_rows = {s[ROWS]}});
 }
 
 const plan_family hopper_decode_family = {
@@ -175,7 +180,6 @@ const plan_family hopper_decode_family = {
                  [MATMUL_B_LAYOUT] = SUPPORTS(LATHE_LAYOUT_NK),
                  MATMUL_FUSED_EPILOGUE},
     .check = check,
-    .preferred = hopper_preferred,
     .propose = propose,
     .sources = sources,
     .encode = encode};

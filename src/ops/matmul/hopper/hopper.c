@@ -10,12 +10,18 @@
 enum { FROZEN = 1, INPUTS_MAPPED = 2 };
 enum { MAP_ALIGNMENT = 16 };
 
-/* The copy engine's coordinates are 32-bit, and the last tile reaches past the edge. */
+/* TMA's coordinates are 32-bit, and the last tile reaches past the edge. */
 static const int64_t LARGEST_SIZE = INT32_MAX - 4096;
 
-typedef struct hopper_inputs {
+/* The kernels' Inputs, and their QuantInputs. */
+typedef struct dense_inputs {
     uint64_t a, b, gate;
-} hopper_inputs;
+} dense_inputs;
+
+typedef struct quant_inputs {
+    dense_inputs matrices;
+    uint64_t b_row_scales, gate_row_scales;
+} quant_inputs;
 
 lathe_status hopper_check(const plan_task *task) {
     const matmul_problem *problem = task->problem;
@@ -28,17 +34,9 @@ lathe_status hopper_check(const plan_task *task) {
     return LATHE_OK;
 }
 
-static bool can_map_rows(int64_t stride, lathe_dtype dtype) {
-    const int64_t size = (int64_t)lathe_dtype_size(dtype);
-    return stride < ((int64_t)1 << 40) / size && stride * size % MAP_ALIGNMENT == 0;
-}
-
-static bool can_map_inputs(const matmul_problem *problem) {
-    return can_map_rows(problem->lda, problem->dtype) && can_map_rows(problem->ldb, problem->dtype);
-}
-
-bool hopper_preferred(const plan_task *task) {
-    return can_map_inputs(task->problem);
+bool hopper_can_map(const matmul_problem *problem) {
+    const int64_t elements = MAP_ALIGNMENT / sizeof(uint16_t);
+    return problem->lda % elements == 0 && (problem->form.codes || problem->ldb % elements == 0);
 }
 
 int64_t hopper_cluster_room(const lathe_device_info *device, int32_t cluster) {
@@ -46,19 +44,25 @@ int64_t hopper_cluster_room(const lathe_device_info *device, int32_t cluster) {
     return MAX(1, (cluster > 2 ? units * 10 / 11 : units) / cluster);
 }
 
-typedef struct matrix {
-    uint64_t address;
+/* A matrix, and the box of it that one load moves. Sizes are in elements. */
+typedef struct boxed_matrix {
+    op_memory start;
     int64_t rows, columns, stride;
-} matrix;
+    int32_t box_rows, box_columns;
+    bool packed; /* its elements are 8 bytes of packed weights, not 16-bit floats to swizzle */
+} boxed_matrix;
 
-static lathe_status map_matrix(void *to, matrix of, int32_t box_rows, bool wide_fetches) {
+static lathe_status map_matrix(void *to, boxed_matrix of, bool wide_fetches) {
     const uint64_t extents[] = {(uint64_t)of.columns, (uint64_t)of.rows};
-    const uint64_t row_bytes = (uint64_t)of.stride * sizeof(uint16_t);
-    const uint32_t box[] = {SLAB, (uint32_t)box_rows}, steps[] = {1, 1};
+    const uint64_t row_bytes =
+        (uint64_t)of.stride * (of.packed ? sizeof(uint64_t) : sizeof(uint16_t));
+    const uint32_t box[] = {(uint32_t)of.box_columns, (uint32_t)of.box_rows}, steps[] = {1, 1};
     CUtensorMap map;
-    TRY(CUDA_CALL(cuTensorMapEncodeTiled, &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2,
-                  (void *)(uintptr_t)of.address, extents, &row_bytes, box, steps,
-                  CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+    TRY(CUDA_CALL(cuTensorMapEncodeTiled, &map,
+                  of.packed ? CU_TENSOR_MAP_DATA_TYPE_UINT64 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 2,
+                  (void *)(uintptr_t)cuda_address(of.start), extents, &row_bytes, box, steps,
+                  CU_TENSOR_MAP_INTERLEAVE_NONE,
+                  of.packed ? CU_TENSOR_MAP_SWIZZLE_NONE : CU_TENSOR_MAP_SWIZZLE_128B,
                   wide_fetches ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B
                                : CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
@@ -66,46 +70,72 @@ static lathe_status map_matrix(void *to, matrix of, int32_t box_rows, bool wide_
     return LATHE_OK;
 }
 
-static lathe_status encode_arguments(encoding *out, const matmul_problem *p,
-                                     const matmul_call *call, hopper_boxes boxes) {
-    const hopper_inputs inputs = {cuda_address(call->a), cuda_address(call->b),
-                                  cuda_address(call->gate)};
+/* Dense weights may have a second height of box, and quantised ones a box for their headers. */
+static boxed_matrix boxed_weights(const matmul_problem *p, op_memory start, hopper_boxes boxes,
+                                  bool second) {
+    if (!p->form.codes)
+        return (boxed_matrix){start, p->n, p->k, p->ldb, boxes.weight_rows[second], SLAB, false};
+    const int64_t words = strip_bytes(p->form, p->k) / 8;
+    return (boxed_matrix){start,
+                          CEIL_DIV(p->n, STRIP_ROWS),
+                          words,
+                          words,
+                          boxes.weight_rows[0] / STRIP_ROWS,
+                          (second ? header_bytes(p->form) : piece_bytes(p->form)) / 8,
+                          true};
+}
+
+static lathe_status encode_maps(encoding *out, const matmul_problem *p, const matmul_call *call,
+                                hopper_boxes boxes, bool mapped) {
     const int32_t matrices = weight_matrices(p);
-    const int32_t weight_maps = matrices * (boxes.weight_rows[1] ? 2 : 1);
+    const int32_t weight_maps = matrices * (boxes.weight_rows[1] || header_bytes(p->form) ? 2 : 1);
     const size_t size = (size_t)(1 + weight_maps) * sizeof(CUtensorMap);
     char *maps = memset(encode_room(out, size, 64), 0, size);
-    int32_t flags = 0;
-
-    if (can_map_inputs(p) && (inputs.a | inputs.b | inputs.gate) % MAP_ALIGNMENT == 0) {
-        TRY(map_matrix(maps, (matrix){inputs.a, call->m, p->k, p->lda}, boxes.a_rows,
+    if (!mapped)
+        return LATHE_OK;
+    TRY(map_matrix(maps, (boxed_matrix){call->a, call->m, p->k, p->lda, boxes.a_rows, SLAB, false},
+                   boxes.wide_fetches));
+    for (int32_t i = 0; i < weight_maps; i++)
+        TRY(map_matrix(maps += sizeof(CUtensorMap),
+                       boxed_weights(p, i % matrices ? call->gate : call->b, boxes, i >= matrices),
                        boxes.wide_fetches));
-        for (int32_t i = 0; i < weight_maps; i++)
-            TRY(map_matrix(maps += sizeof(CUtensorMap),
-                           (matrix){i % matrices ? inputs.gate : inputs.b, p->n, p->k, p->ldb},
-                           boxes.weight_rows[i / matrices], boxes.wide_fetches));
-        out->loads_early = call->weights_frozen;
-        flags = INPUTS_MAPPED | (call->weights_frozen ? FROZEN : 0);
-    }
-    ENCODE(out, hopper_inputs, inputs);
-    ENCODE(out, cuda_epilogue, cuda_epilogue_of(call));
-    ENCODE(out, int32_t, (int32_t)call->m);
-    ENCODE(out, int32_t, flags);
     return LATHE_OK;
 }
 
-lathe_status hopper_encode(encoding *out, const plan_kernel *kernel, size_t slot,
-                           const matmul_call *call, hopper_boxes boxes, uint32_t blocks,
-                           int32_t cluster, int32_t threads, int32_t shared_bytes) {
-    op_launch *launch =
-        encode_launch(out, kernel->programs[slot].entry, blocks, 1, (uint32_t)threads);
-    launch->shared_bytes = (uint32_t)shared_bytes;
-    launch->flags = LATHE_LAUNCH_DEPENDENT;
-    if (cluster > 1)
-        memcpy(launch->cluster, (uint32_t[]){(uint32_t)cluster, 1, 1}, sizeof launch->cluster);
+void hopper_encode_pointers(encoding *out, const matmul_problem *problem, const matmul_call *call,
+                            bool mapped) {
+    const dense_inputs inputs = {cuda_address(call->a), cuda_address(call->b),
+                                 cuda_address(call->gate)};
+    if (problem->form.codes)
+        ENCODE(out, quant_inputs,
+               ((quant_inputs){inputs, cuda_address(call->b_row_scales),
+                               cuda_address(call->gate_row_scales)}));
+    else
+        ENCODE(out, dense_inputs, inputs);
+    out->loads_early = mapped && call->weights_frozen;
+    ENCODE(out, cuda_epilogue, cuda_epilogue_of(call));
+    ENCODE(out, int32_t, (int32_t)call->m);
+    ENCODE(out, int32_t, (mapped ? INPUTS_MAPPED : 0) | (out->loads_early ? FROZEN : 0));
+}
 
+void hopper_encode_launch(encoding *out, backend_kernel *entry, hopper_grid grid) {
+    op_launch *launch = encode_launch(out, entry, grid.blocks, grid.layers, (uint32_t)grid.threads);
+    launch->shared_bytes = (uint32_t)grid.shared_bytes;
+    launch->flags = LATHE_LAUNCH_DEPENDENT;
+    if (grid.cluster > 1)
+        memcpy(launch->cluster, (uint32_t[]){(uint32_t)grid.cluster, 1, 1}, sizeof launch->cluster);
+}
+
+lathe_status hopper_encode_operands(encoding *out, const plan_kernel *kernel,
+                                    const matmul_call *call, hopper_boxes boxes) {
+    const matmul_problem *problem = kernel->task.problem;
+    const uint64_t addresses =
+        cuda_address(call->a) | cuda_address(call->b) | cuda_address(call->gate);
+    const bool mapped = hopper_can_map(problem) && addresses % MAP_ALIGNMENT == 0;
     cuda_scope scope;
     TRY(cuda_enter(kernel->resource.device->handle, &scope));
-    const lathe_status status = encode_arguments(out, kernel->programs[slot].problem, call, boxes);
+    const lathe_status status = encode_maps(out, problem, call, boxes, mapped);
     cuda_leave(&scope);
+    hopper_encode_pointers(out, problem, call, mapped);
     return status;
 }

@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "base/util.h"
 #include "ops/matmul/matmul.h"
 
 enum {
@@ -12,27 +13,43 @@ enum {
     THIRD_SM_BYTES = 75 << 10,  /* and for three */
 };
 
-extern const plan_family hopper_wgmma_family;
-
 lathe_status hopper_check(const plan_task *task);
 
-/* Whether the copy engine can step from row to row of the inputs. Otherwise the kernels gather them
- * by hand, which is right but slow. */
-bool hopper_preferred(const plan_task *task);
+/* Whether TMA can step from row to row of the inputs. Otherwise the kernels gather them with plain
+ * loads, and want other settings. */
+bool hopper_can_map(const matmul_problem *problem);
 
 /* Clusters that run at once, at a block an SM. Pairs use every SM, and larger ones ten in eleven.
  */
 int64_t hopper_cluster_room(const lathe_device_info *device, int32_t cluster);
 
-/* The boxes that the copy engine moves. */
+/* For cost models: the slower of two things that go on at once, and a little more where they are
+ * close. */
+static inline double slower(double a, double b) {
+    const double closeness = MIN(a, b) / MAX(a, b), squared = closeness * closeness;
+    return MAX(a, b) * (1 + 0.092 * squared * squared);
+}
+
+typedef struct hopper_grid {
+    uint32_t blocks, layers; /* along x and y */
+    int32_t cluster, threads, shared_bytes;
+} hopper_grid;
+
+/* Starts a programmatic dependent launch. */
+void hopper_encode_launch(encoding *out, backend_kernel *entry, hopper_grid grid);
+
+/* The boxes that TMA moves. */
 typedef struct hopper_boxes {
     int32_t a_rows;
     int32_t weight_rows[2]; /* the second is 0 unless the kernel's WIDTHS is 2 */
     bool wide_fetches;      /* a miss in the L2 brings the next slab of the row too */
 } hopper_boxes;
 
-/* Encodes a dependent launch of the program in `slot`, of `blocks` in clusters of `cluster`, with
- * the arguments that both kernels start with. */
-lathe_status hopper_encode(encoding *out, const plan_kernel *kernel, size_t slot,
-                           const matmul_call *call, hopper_boxes boxes, uint32_t blocks,
-                           int32_t cluster, int32_t threads, int32_t shared_bytes);
+/* The arguments that every kernel has: the inputs, the epilogue, M and the flags. `mapped` says
+ * that TMA loads the weights. */
+void hopper_encode_pointers(encoding *out, const matmul_problem *problem, const matmul_call *call,
+                            bool mapped);
+
+/* Tensor maps, and then those. */
+lathe_status hopper_encode_operands(encoding *out, const plan_kernel *kernel,
+                                    const matmul_call *call, hopper_boxes boxes);

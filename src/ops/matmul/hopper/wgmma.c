@@ -1,6 +1,7 @@
 /* The family of kernels/cuda/matmul/hopper_wgmma.cu. */
 #include "base/error.h"
 #include "base/util.h"
+#include "ops/matmul/cuda/split_k.h"
 #include "ops/matmul/hopper/wgmma_search.h"
 #include "ops/matmul/hopper/wgmma_tiling.h"
 
@@ -9,15 +10,7 @@ typedef struct wgmma_kernel {
     int32_t narrow_n;
 } wgmma_kernel;
 
-/* A cluster splits K at most eight ways, and cuBLASLt further, which decides where C is tiny beside
- * K. With fewer rows the memory sets the time, and with more there are tiles enough. */
-static bool preferred(const plan_task *task) {
-    const matmul_problem *problem = task->problem;
-    const bool deep = problem->k > 8192 && problem->k / 20 >= problem->n;
-    const bool few_tiles =
-        task->band.max_m > (problem->n < 640 ? 96 : 256) && task->band.max_m <= 1024;
-    return hopper_preferred(task) && !(deep && few_tiles);
-}
+enum { MULTIPLY, REDUCE };
 
 static lathe_status sources(const plan_task *task, const int32_t *s, source_sink *sink) {
     const matmul_problem *problem = task->problem;
@@ -26,31 +19,38 @@ static lathe_status sources(const plan_task *task, const int32_t *s, source_sink
     if (wgmma_wide_tiles(largest) > WGMMA_MOST_TILES)
         return FAIL(LATHE_ERROR_UNSUPPORTED, "C has %lld tiles, and it takes up to %d",
                     (long long)wgmma_wide_tiles(largest), WGMMA_MOST_TILES);
+    if (s[PARTS] > 1)
+        TRY(split_k_source(task, s[PARTS], REDUCE, sink));
     const int32_t narrow_n = wgmma_narrow_n(largest);
     return source_add(
-        sink, &(plan_source){
-                  .path = "cuda/matmul/hopper_wgmma.cu",
-                  .target = "sm_90a",
-                  .defines = SOURCE_DEFINES(
-                      {"TILE_M", s[TILE_M]}, {"TILE_N", s[TILE_N]}, {"NARROW_N", narrow_n},
-                      {"WIDTHS", narrow_n < s[TILE_N] ? 2 : 1}, {"TRANSPOSED", s[TRANSPOSED]},
-                      {"ACROSS", wgmma_across(s)}, {"STAGES", s[STAGES]},
-                      {"CLUSTER_M", s[CLUSTER_M]}, {"CLUSTER_N", s[CLUSTER_N]}, {"SPLIT", s[SPLIT]},
-                      {"AHEAD", s[AHEAD]}, {"STAGED", wgmma_staged(problem, s)},
-                      {"DEFER", wgmma_defers_stores(problem, s)}, {"FEEDERS", wgmma_feeders(s)})});
+        sink, &(plan_source){.slot = MULTIPLY,
+                             .path = "cuda/matmul/hopper_wgmma.cu",
+                             .target = "sm_90a",
+                             .defines = SOURCE_DEFINES(
+                                 {"TILE_M", s[TILE_M]}, {"TILE_N", wgmma_weight_rows(problem, s)},
+                                 {"NARROW_N", narrow_n}, {"WIDTHS", narrow_n < s[TILE_N] ? 2 : 1},
+                                 {"TRANSPOSED", s[TRANSPOSED]}, {"ACROSS", wgmma_across(s)},
+                                 {"STAGES", s[STAGES]}, {"CLUSTER_M", s[CLUSTER_M]},
+                                 {"CLUSTER_N", s[CLUSTER_N]}, {"SPLIT", s[SPLIT]},
+                                 {"AHEAD", s[AHEAD]}, {"STAGED", wgmma_staged(problem, s)},
+                                 {"DEFER", wgmma_defers_stores(problem, s)},
+                                 {"PRODUCERS", wgmma_producers(problem, s)}, {"PARTS", s[PARTS]},
+                                 {"STRADDLE", s[STRADDLE]},
+                                 {"GATHERED_AT_ONCE", wgmma_gathered_at_once(problem, s)})});
 }
 
 static lathe_status prepare(plan_kernel *kernel) {
     const plan_task *task = &kernel->task;
     ((wgmma_kernel *)kernel)->narrow_n = wgmma_narrow_n(
         (wgmma_work){task->device, task->problem, task->band.max_m, kernel->settings.values});
+    kernel->workspace_bytes = split_k_bytes(task, kernel->settings.values[PARTS]);
     return LATHE_OK;
 }
 
 /* Each block of a cluster loads a part of the rows that they share. */
 static hopper_boxes boxes_for(wgmma_work work, int32_t narrow_n) {
     const int32_t *s = work.settings;
-    const int32_t parts = weight_matrices(work.problem) * s[CLUSTER_M];
+    const int32_t parts = wgmma_matrices_across(work.problem, s) * s[CLUSTER_M];
     return (hopper_boxes){
         .a_rows = CEIL_DIV((int32_t)MIN(work.m, s[TILE_M]), s[CLUSTER_N]),
         .weight_rows = {s[TILE_N] / parts, narrow_n < s[TILE_N] ? narrow_n / parts : 0},
@@ -64,25 +64,34 @@ static lathe_status encode(const plan_kernel *base, const void *context, encodin
     const wgmma_work work = {base->task.device, base->task.problem, call->m, s};
     const wgmma_tiling tiling = wgmma_tile(work, kernel->narrow_n);
     const int32_t cluster = wgmma_cluster_size(s);
-    TRY(hopper_encode(out, base, 0, call, boxes_for(work, kernel->narrow_n),
-                      wgmma_clusters(work, tiling) * (uint32_t)cluster, cluster,
-                      wgmma_warpgroups(s) * 128 + wgmma_feeders(s),
-                      wgmma_shared_bytes(work.problem, s)));
+    matmul_call to_partials = *call;
+    to_partials.c = call->workspace;
+    hopper_encode_launch(out, base->programs[MULTIPLY].entry,
+                         (hopper_grid){wgmma_clusters(work, tiling) * (uint32_t)cluster,
+                                       (uint32_t)s[PARTS], cluster,
+                                       wgmma_warpgroups(s) * 128 + wgmma_producers(work.problem, s),
+                                       wgmma_shared_bytes(work.problem, s)});
+    TRY(hopper_encode_operands(out, base, s[PARTS] > 1 ? &to_partials : call,
+                               boxes_for(work, kernel->narrow_n)));
     ENCODE(out, wgmma_tiling, tiling);
+    if (s[PARTS] > 1)
+        split_k_encode(out, base, REDUCE, call);
     return LATHE_OK;
 }
 
-const plan_family hopper_wgmma_family = {.name = "hopper-wgmma",
-                                         .backend = LATHE_BACKEND_CUDA,
-                                         .revision = 1,
-                                         .settings = SETTING_TABLE(wgmma_settings),
-                                         .supports = {[MATMUL_DTYPE] = SUPPORTS_HALVES,
-                                                      [MATMUL_B_LAYOUT] = SUPPORTS(LATHE_LAYOUT_NK),
-                                                      MATMUL_FUSED_EPILOGUE},
-                                         .check = hopper_check,
-                                         .preferred = preferred,
-                                         .propose = wgmma_propose,
-                                         .sources = sources,
-                                         .prepare = prepare,
-                                         .kernel_size = sizeof(wgmma_kernel),
-                                         .encode = encode};
+const plan_family hopper_wgmma_family = {
+    .name = "hopper-wgmma",
+    .backend = LATHE_BACKEND_CUDA,
+    .revision = 1,
+    .settings = SETTING_TABLE(wgmma_settings),
+    .supports = {[MATMUL_DTYPE] = SUPPORTS_HALVES,
+                 [MATMUL_B_LAYOUT] = SUPPORTS(LATHE_LAYOUT_NK),
+                 MATMUL_FUSED_EPILOGUE,
+                 [MATMUL_CODES] = SUPPORTS(0) | SUPPORTS_QUANTISED,
+                 MATMUL_EVERY_SCALE},
+    .check = hopper_check,
+    .propose = wgmma_propose,
+    .sources = sources,
+    .prepare = prepare,
+    .kernel_size = sizeof(wgmma_kernel),
+    .encode = encode};

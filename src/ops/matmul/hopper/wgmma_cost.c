@@ -23,11 +23,17 @@ static const double MEMORY_BYTES_A_CYCLE = 2400;
  * neighbour that a block shares its loads with. */
 static const double START_UP = 120, NEIGHBOUR = 150;
 
-/* The slower of two things that go on at once, and a little more where they are close. */
-static double slower(double a, double b) {
-    const double closeness = MIN(a, b) / MAX(a, b), squared = closeness * closeness;
-    return MAX(a, b) * (1 + 0.092 * squared * squared);
-}
+/* Cycles for a split of K through global memory: its second launch, each sum that a block leaves,
+ * and each that all of them do. */
+static const double SECOND_LAUNCH = 2500, PARTIAL_STORED = 0.15, PARTIAL_SUM = 0.003;
+
+/* Cycles a step without TMA: for each batch of loads, and for each row. */
+static const double GATHER_BATCH = 600, GATHER_ROW = 4;
+
+/* Cycles a step for quantised weights: a warp's own instructions beside its fragments', a
+ * scheduler's cycles for each, and a warpgroup's waits for its wgmmas. */
+static const double DECODE_STEP = 40, DECODE_ISSUE = 1.1, DECODE_WAIT = 150,
+                    DECODE_WAIT_ACROSS = 1.5;
 
 typedef struct wave {
     double rows, columns; /* of clusters */
@@ -40,13 +46,43 @@ static double share_sent(int32_t cluster, double readers) {
     return cluster > 1 ? 1.0 / cluster : 0.23 + 0.77 * 9.3 / (8.3 + readers);
 }
 
+static double instructions_a_fragment(weights_form form) {
+    const bool small_floats = form.codes == CODES_E2M1 || form.codes == CODES_E4M3;
+    const int32_t codes = small_floats ? 20 : form.bits == 4 ? 11 : 18;
+    return codes + (form.scales == SCALES_NONE ? 0 : 4 + 128.0 / form.group);
+}
+
+static double gather_cycles(wgmma_work work) {
+    const int32_t *s = work.settings, rows = s[TILE_M] + (work.problem->form.codes ? 0 : s[TILE_N]);
+    const int32_t batches =
+        CEIL_DIV(rows, 16 * wgmma_warpgroups(s) * wgmma_gathered_at_once(work.problem, s));
+    return batches * GATHER_BATCH + rows * GATHER_ROW;
+}
+
+/* An SM's four schedulers each decode a quarter of the fragments, and a warpgroup waits for each.
+ */
+static double decoding_cycles(wgmma_work work) {
+    const int32_t *s = work.settings;
+    const double a_warp = DECODE_STEP + 4 * weight_matrices(work.problem) *
+                                            instructions_a_fragment(work.problem->form);
+    return slower(wgmma_warpgroups(s) * a_warp * DECODE_ISSUE,
+                  a_warp + DECODE_WAIT + wgmma_sums_across(work.problem, s) * DECODE_WAIT_ACROSS);
+}
+
 static double step_cycles(wgmma_work work, int32_t tile_n, wave each) {
     const int32_t *s = work.settings;
-    const double multiplying = MAX(s[TILE_M], s[TRANSPOSED] ? 0 : 64) * tile_n / 32.0 *
-                               (wgmma_warpgroups(s) == 2 ? 1 : 1.023);
+    const bool quantised = work.problem->form.codes;
+    const int32_t weight_rows = quantised ? wgmma_weight_rows(work.problem, s) : tile_n;
+    double multiplying = MAX(s[TILE_M], s[TRANSPOSED] ? 0 : 64) * weight_rows / 32.0 *
+                         (wgmma_warpgroups(s) == 2 ? 1 : 1.023);
+    if (quantised)
+        multiplying = slower(multiplying, decoding_cycles(work));
+    if (!hopper_can_map(work.problem))
+        return slower(multiplying, gather_cycles(work));
     const double rows_sent =
         (double)MIN(work.m, s[TILE_M]) * share_sent(s[CLUSTER_N], each.columns) +
-        tile_n * share_sent(s[CLUSTER_M], each.rows);
+        (quantised ? (double)wgmma_weight_bytes(work.problem, s) / SLAB_ROW_BYTES : tile_n) *
+            share_sent(s[CLUSTER_M], each.rows) * (1 + s[STRADDLE] / each.rows);
     const double waiting = MAX(LEAST_STEP, REFILL / (s[STAGES] - 1));
     return slower(multiplying, slower(rows_sent * ROW_SENT * each.busy, waiting));
 }
@@ -63,14 +99,28 @@ static double finish_cycles(wgmma_work work) {
     const int32_t *s = work.settings;
     const double traded = (double)s[TILE_M] * s[TILE_N] * (s[SPLIT] - 1) / s[SPLIT];
     const double each = FINISH_ELEMENT + (wgmma_defers_stores(work.problem, s) ? 0 : STORE_BETWEEN);
-    return FINISH + each * elements_stored(work) +
+    return FINISH + (s[PARTS] > 1 ? 0 : each * elements_stored(work)) +
            (s[SPLIT] > 1 ? TRADE + traded * TRADE_ELEMENT : 0);
+}
+
+static double last_store_cycles(wgmma_work work) {
+    const int32_t *s = work.settings;
+    if (s[PARTS] == 1)
+        return STORE_LAST * elements_stored(work);
+    const double sums =
+        (double)work.m * (double)work.problem->n * weight_matrices(work.problem) * s[PARTS];
+    return SECOND_LAUNCH + PARTIAL_STORED * s[TILE_M] * s[TILE_N] / s[SPLIT] + PARTIAL_SUM * sums;
+}
+
+static double row_bytes(const matmul_problem *problem) {
+    return problem->form.codes ? (double)strip_bytes(problem->form, problem->k) / STRIP_ROWS
+                               : (double)problem->k * 2;
 }
 
 /* Idle SMs leave the memory idle too, unless the next call fits on them. Weights that several
  * clusters ask for come more slowly. */
 static double memory_cycles(const matmul_problem *problem, wave each) {
-    const double bytes = (double)problem->n * (double)problem->k * weight_matrices(problem) * 2;
+    const double bytes = (double)problem->n * weight_matrices(problem) * row_bytes(problem);
     const double idle = each.busy <= 0.5 ? 0.1 : 0.39 * (1 - each.busy);
     return bytes / MEMORY_BYTES_A_CYCLE * (1 + idle + (each.rows > 1 ? 0.56 : 0));
 }
@@ -81,20 +131,22 @@ double wgmma_cost(wgmma_work work) {
     if (tiles > WGMMA_MOST_TILES)
         return INFINITY;
     const int32_t narrow_n = wgmma_narrow_n(work);
-    const double clusters = (double)MIN(wgmma_clusters(work, wgmma_tile(work, narrow_n)), room);
+    const double clusters =
+        (double)MIN(wgmma_clusters(work, wgmma_tile(work, narrow_n)) << s[STRADDLE], room);
     const double rows = (double)wgmma_wave_height(work);
     const wave each = {rows, MAX(1, clusters / rows),
-                       clusters * wgmma_cluster_size(s) / work.device->compute_units};
+                       MIN(clusters * s[PARTS], (double)room) *
+                           (wgmma_cluster_size(s) >> s[STRADDLE]) / work.device->compute_units};
 
-    const int64_t waves = CEIL_DIV(tiles, room);
-    const int64_t steps = CEIL_DIV(work.problem->k, (int64_t)SLAB * s[SPLIT]);
+    const int64_t waves = CEIL_DIV(tiles * s[PARTS], room);
+    const int64_t steps = CEIL_DIV(work.problem->k, (int64_t)SLAB * wgmma_slices(s));
     const double step_of_each_wave = (double)(waves - 1) * step_cycles(work, s[TILE_N], each) +
                                      step_cycles(work, narrow_n, each);
     const double working = (double)steps * step_of_each_wave + (double)waves * finish_cycles(work) +
-                           STORE_LAST * elements_stored(work);
+                           (s[PARTS] == 1 ? last_store_cycles(work) : 0);
     /* Where all else is equal, sharing the weights is a little faster than sharing A. */
     const double running =
         slower(working, memory_cycles(work.problem, each)) * (s[CLUSTER_N] > 1 ? 1.005 : 1);
-    return running + (each.busy > 0.5 ? START_UP : 0) +
-           NEIGHBOUR * (s[CLUSTER_M] * s[CLUSTER_N] - 1);
+    return running + (s[PARTS] > 1 ? last_store_cycles(work) : 0) +
+           (each.busy > 0.5 ? START_UP : 0) + NEIGHBOUR * (s[CLUSTER_M] * s[CLUSTER_N] - 1);
 }

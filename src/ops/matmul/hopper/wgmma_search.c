@@ -4,7 +4,7 @@
 #include "base/util.h"
 #include "ops/matmul/hopper/wgmma_cost.h"
 
-enum { PROPOSALS = 14 };
+enum { PROPOSALS = 14, LEAST_STEPS_A_PART = 2 };
 
 /* Each level of the search gives the pinned settings their values, whatever it has chosen. */
 typedef struct search {
@@ -37,35 +37,56 @@ static void enter(search *all, plan_settings settings, double cost) {
 static bool fits_m(wgmma_work work) {
     const int32_t *s = work.settings;
     const int64_t rows = CEIL_DIV(work.m, s[TILE_M]);
-    if (rows % s[CLUSTER_M])
+    if (s[STRADDLE] ? rows % 2 == 0 || rows == 1 : rows % s[CLUSTER_M] != 0)
         return false;
     if (!s[TRANSPOSED])
         return true;
     const int32_t shorter = s[TILE_M] - wgmma_across_step(work.problem, s);
-    const bool left_to_plain = s[TILE_M] == 64 || s[TILE_M] == 128;
+    const bool left_to_plain = !work.problem->form.codes && (s[TILE_M] == 64 || s[TILE_M] == 128);
     return !left_to_plain && (shorter < WGMMA_LEAST_ACROSS || shorter * rows < work.m);
 }
 
 /* With few rows the weights come from memory, and an early start pays; with more, a long one only
  * stands in the way of the first tile of A. */
-static int32_t stages_ahead(int64_t m, int32_t stages) {
-    return m <= 208 ? stages * 3 / 4 : 2;
+static int32_t stages_ahead(wgmma_work work, int32_t stages) {
+    return work.m <= 208 && hopper_can_map(work.problem) ? stages * 3 / 4 : 2;
 }
 
-/* A deeper ring may fit if less is staged. */
+/* A deeper ring may fit if less is staged. Gathering uses two stages, and wants the rest as L1. */
 static void enter_rings(search *all, plan_settings settings) {
     int32_t *s = settings.values;
     wgmma_work work = all->work;
     work.settings = s;
-    const int32_t deepest = wgmma_most_stages(work.problem, s, WGMMA_LEAST_STAGED);
+    int32_t deepest = wgmma_most_stages(work.problem, s, WGMMA_LEAST_STAGED);
     s[STAGES] = wgmma_most_stages(work.problem, s, wgmma_most_staged(work.problem, s));
+    if (!hopper_can_map(work.problem)) {
+        for (s[STAGES] = 2; s[STAGES] < deepest && !wgmma_ring_holds_sums(work.problem, s);)
+            s[STAGES]++;
+        deepest = s[STAGES];
+    }
     for (int32_t stages = s[STAGES]; stages <= deepest; stages++) {
         s[STAGES] = is_pinned(all->pins, STAGES) ? all->pins->settings.values[STAGES] : stages;
-        s[AHEAD] = stages_ahead(work.m, s[STAGES]);
+        s[AHEAD] = stages_ahead(work, s[STAGES]);
         pins_apply(all->pins, &settings);
-        if (all->pins->which ? is_new_and_valid(all, &settings) : wgmma_ring_holds_trade(s))
+        if (all->pins->which ? is_new_and_valid(all, &settings)
+                             : wgmma_ring_holds_sums(work.problem, s))
             enter(all, settings, wgmma_cost(work));
     }
+}
+
+/* Where the tiles leave room, as many parts of K as fill it, and half as many. */
+static void enter_parts(search *all, plan_settings settings) {
+    int32_t *s = settings.values;
+    wgmma_work work = all->work;
+    work.settings = s;
+    enter_rings(all, settings);
+    const int64_t slices = work.problem->k / SLAB / LEAST_STEPS_A_PART;
+    const int64_t fitting = MIN(wgmma_room(work) / wgmma_wide_tiles(work), slices / s[SPLIT]);
+    const int32_t most = (int32_t)MIN(fitting, wgmma_settings[PARTS].max);
+    for (s[PARTS] = most;
+         s[PARTS] >= MAX(most / 2, 2) && !s[STRADDLE] && !is_pinned(all->pins, PARTS);
+         s[PARTS] /= 2)
+        enter_rings(all, settings);
 }
 
 /* Enters every length across for the rest of these settings. */
@@ -76,39 +97,44 @@ static void enter_tiles(search *all, plan_settings settings) {
     wgmma_work work = all->work;
     work.settings = s;
     const int32_t step = wgmma_across_step(work.problem, s);
-    for (int32_t across = ROUND_UP(WGMMA_LEAST_ACROSS, step); across <= wgmma_most_across(s);
-         across += step) {
+    for (int32_t across = ROUND_UP(WGMMA_LEAST_ACROSS, step);
+         across <= wgmma_most_across(work.problem, s); across += step) {
         s[s[TRANSPOSED] ? TILE_M : TILE_N] = across;
         pins_apply(all->pins, &settings);
         if (all->any_fit || fits_m(work))
-            enter_rings(all, settings);
+            enter_parts(all, settings);
     }
 }
 
 static void enter_cluster(search *all, plan_settings cluster) {
     const int64_t m = all->work.m;
+    const bool quantised = all->work.problem->form.codes;
     pins_apply(all->pins, &cluster);
     for (int32_t down = 64; down <= WGMMA_MOST_DOWN; down += 64) {
         plan_settings plain = cluster, transposed = cluster;
         plain.values[TILE_M] = m <= 32 ? 32 : down, plain.values[TRANSPOSED] = 0;
-        if (down - 64 < m)
+        if (down - 64 < m && !quantised)
             enter_tiles(all, plain);
         transposed.values[TILE_N] = down, transposed.values[TRANSPOSED] = 1;
-        if (!all->work.problem->gated)
+        if (quantised ? cluster.values[CLUSTER_M] == 1 : !all->work.problem->gated)
             enter_tiles(all, transposed);
     }
 }
 
 static void enter_clusters(search *all) {
     static const struct {
-        int32_t along_m, along_n, split;
-    } clusters[] = {{1, 1, 1}, {2, 1, 1}, {4, 1, 1}, {1, 2, 1}, {1, 4, 1}, {1, 1, 2},
-                    {2, 1, 2}, {4, 1, 2}, {1, 1, 4}, {2, 1, 4}, {1, 1, 8}};
+        int32_t along_m, along_n, split, straddle;
+    } clusters[] = {{1, 1, 1, 0}, {2, 1, 1, 0}, {2, 1, 1, 1}, {4, 1, 1, 0}, {1, 2, 1, 0},
+                    {1, 4, 1, 0}, {1, 1, 2, 0}, {2, 1, 2, 0}, {4, 1, 2, 0}, {1, 1, 4, 0},
+                    {2, 1, 4, 0}, {1, 1, 8, 0}, {1, 2, 2, 0}, {1, 2, 4, 0}};
     for (size_t i = 0; i < COUNT_OF(clusters); i++)
-        if (clusters[i].split <= CEIL_DIV(all->work.problem->k, SLAB))
+        if (clusters[i].split <= CEIL_DIV(all->work.problem->k, SLAB) &&
+            (clusters[i].along_m * clusters[i].along_n == 1 || hopper_can_map(all->work.problem)))
             enter_cluster(all, (plan_settings){{[CLUSTER_M] = clusters[i].along_m,
                                                 [CLUSTER_N] = clusters[i].along_n,
-                                                [SPLIT] = clusters[i].split}});
+                                                [SPLIT] = clusters[i].split,
+                                                [PARTS] = 1,
+                                                [STRADDLE] = clusters[i].straddle}});
 }
 
 void wgmma_propose(const plan_task *task, proposal_list *list) {

@@ -6,9 +6,9 @@
 enum { STAGING_PAD = 8, BARRIER_BYTES = 8 };
 
 const setting wgmma_settings[SETTING_COUNT] = {
-    [TILE_M] = {"tile_m", 32, 256, .help = "a tile's rows: 32, 64, 128 or 192 unless transposed",
-                .multiple = 8},
-    [TILE_N] = {"tile_n", 32, 256, .help = "a tile's columns: 64, 128 or 192 if transposed",
+    [TILE_M] = {"tile_m", 32, 256,
+                .help = "a tile's rows: 32, or a multiple of 64, unless transposed", .multiple = 8},
+    [TILE_N] = {"tile_n", 32, 256, .help = "a tile's columns: a multiple of 64 if transposed",
                 .multiple = 8},
     [STAGES] = {"stages", 2, WGMMA_MOST_STAGES, .help = "depth of the pipeline in shared memory"},
     [CLUSTER_M] = {"cluster_m", 1, 4, .help = "a cluster's tiles along M, which share the weights",
@@ -19,25 +19,52 @@ const setting wgmma_settings[SETTING_COUNT] = {
     [AHEAD] = {"prefetch", 0, WGMMA_MOST_STAGES,
                .help = "stages of frozen weights loaded while the previous kernel runs"},
     [TRANSPOSED] = {"transposed", 0, 1, .help = "1 makes the weights wgmma's first operand"},
+    [PARTS] = {"global_split_k", 1, 64,
+               .help = "clusters that divide K, and add up through the workspace", .omitted = 1},
+    [STRADDLE] =
+        {"straddle", 0, 1,
+         .help = "1 lets a cluster's two tiles lie in different columns, for an odd count of rows"},
 };
 
 /* It takes registers for two tiles. A small tile's steps are so short that the loop's own
  * instructions would count for more. */
 bool wgmma_defers_stores(const matmul_problem *problem, const int32_t *s) {
-    const int32_t size = wgmma_warpgroups(s) * wgmma_across(s);
-    return size > 256 && size <= 512 && s[SPLIT] == 1 && problem->out_dtype != LATHE_F32;
+    static const int32_t dense[] = {0, 256, 168, 104}, quantised[] = {0, 256, 128, 0};
+    const int32_t groups = wgmma_warpgroups(s), across = wgmma_sums_across(problem, s);
+    return groups * across > 256 &&
+           across <= (problem->form.codes ? quantised : dense)[groups - 1] &&
+           wgmma_slices(s) == 1 && problem->out_dtype != LATHE_F32 && hopper_can_map(problem);
 }
 
-/* Only a whole warpgroup can give up registers, which the others need for large tiles. */
-int32_t wgmma_feeders(const int32_t *s) {
-    const bool crowded = wgmma_warpgroups(s) == 3
-                             ? wgmma_across(s) > 80
-                             : wgmma_warpgroups(s) == 2 && wgmma_across(s) > 160 && s[SPLIT] == 1;
+/* Only a whole warpgroup can give up registers, which the others need for large tiles, and to
+ * decode quantised weights. */
+int32_t wgmma_producers(const matmul_problem *problem, const int32_t *s) {
+    const int32_t groups = wgmma_warpgroups(s), across = wgmma_sums_across(problem, s);
+    const bool crowded = problem->form.codes
+                             ? groups > 1 && across * groups > 192 + 64 * (groups == 2)
+                         : groups >= 3 ? across > 80
+                                       : groups == 2 && across > 160 && s[SPLIT] == 1;
     return crowded ? 128 : 32;
 }
 
-static int32_t stage_bytes(const int32_t *s) {
-    return (s[TILE_M] + s[TILE_N]) * SLAB_ROW_BYTES;
+int32_t wgmma_gathered_at_once(const matmul_problem *problem, const int32_t *s) {
+    static const int32_t registers[][2] = {{255, 255}, {168, 240}, {128, 160}, {96, 112}};
+    const int32_t spare = registers[wgmma_warpgroups(s) - 1][wgmma_producers(problem, s) == 128] -
+                          wgmma_sums_across(problem, s) / 2 - 48;
+    return MAX(spare / 10, 1);
+}
+
+int32_t wgmma_weight_bytes(const matmul_problem *problem, const int32_t *s) {
+    if (!problem->form.codes)
+        return s[TILE_N] * SLAB_ROW_BYTES;
+    const int32_t strips = s[TILE_N] / STRIP_ROWS;
+    const int32_t each =
+        strips * piece_bytes(problem->form) + ROUND_UP(strips * header_bytes(problem->form), 128);
+    return ROUND_UP(weight_matrices(problem) * each, 1024);
+}
+
+static int32_t stage_bytes(const matmul_problem *problem, const int32_t *s) {
+    return s[TILE_M] * SLAB_ROW_BYTES + wgmma_weight_bytes(problem, s);
 }
 
 /* Each warp has a staging area and a barrier. */
@@ -50,7 +77,7 @@ static int32_t warp_bytes(const matmul_problem *problem, const int32_t *s, int32
 
 int32_t wgmma_most_stages(const matmul_problem *problem, const int32_t *s, int32_t staged) {
     const int32_t room = WHOLE_SM_BYTES - warp_bytes(problem, s, staged);
-    return MIN(room / (stage_bytes(s) + 2 * BARRIER_BYTES), WGMMA_MOST_STAGES);
+    return MIN(room / (stage_bytes(problem, s) + 2 * BARRIER_BYTES), WGMMA_MOST_STAGES);
 }
 
 /* A line of the cache for each row. Transposed, rows are short and many, and so are their pads. */
@@ -67,29 +94,32 @@ int32_t wgmma_staged(const matmul_problem *problem, const int32_t *s) {
 }
 
 int32_t wgmma_shared_bytes(const matmul_problem *problem, const int32_t *s) {
-    return s[STAGES] * (stage_bytes(s) + 2 * BARRIER_BYTES) +
+    return s[STAGES] * (stage_bytes(problem, s) + 2 * BARRIER_BYTES) +
            warp_bytes(problem, s, wgmma_staged(problem, s));
 }
 
-bool wgmma_ring_holds_trade(const int32_t *s) {
-    const int32_t owned_sums = wgmma_warpgroups(s) * 64 * wgmma_across(s) / s[SPLIT];
-    return owned_sums * (s[SPLIT] - 1) * (int32_t)sizeof(float) <= s[STAGES] * stage_bytes(s);
+bool wgmma_ring_holds_sums(const matmul_problem *problem, const int32_t *s) {
+    const int32_t owned_sums = wgmma_warpgroups(s) * 64 * wgmma_sums_across(problem, s) / s[SPLIT];
+    return owned_sums * (s[SPLIT] - 1) * (int32_t)sizeof(float) <=
+           s[STAGES] * stage_bytes(problem, s);
 }
 
 static lathe_status check_tile(const matmul_problem *problem, const int32_t *s) {
-    if (s[TRANSPOSED] && problem->gated)
-        return FAIL(LATHE_ERROR_INVALID, "a transposed tile has no gated form");
+    if (problem->form.codes && (!s[TRANSPOSED] || s[CLUSTER_M] > 1))
+        return FAIL(LATHE_ERROR_INVALID, "quantised weights need transposed=1 and cluster_m=1");
+    if (!problem->form.codes && s[TRANSPOSED] && problem->gated)
+        return FAIL(LATHE_ERROR_INVALID, "a transposed tile has no gated form for dense weights");
     const int32_t down = wgmma_down(s), across = wgmma_across(s);
     const bool whole_warpgroups = down >= 64 && down <= WGMMA_MOST_DOWN && down % 64 == 0;
     if (!whole_warpgroups && (s[TRANSPOSED] || down != 32))
-        return FAIL(LATHE_ERROR_INVALID, "%s 64, 128 or 192",
+        return FAIL(LATHE_ERROR_INVALID, "%s 64, 128, 192 or 256",
                     s[TRANSPOSED] ? "a transposed tile's columns must be"
                                   : "a tile's rows must be 32,");
     const int32_t step = wgmma_across_step(problem, s);
-    if (across < WGMMA_LEAST_ACROSS || across > wgmma_most_across(s) || across % step)
+    if (across < WGMMA_LEAST_ACROSS || across > wgmma_most_across(problem, s) || across % step)
         return FAIL(LATHE_ERROR_INVALID, "this tile's %s must be a multiple of %d, from %d to %d",
                     s[TRANSPOSED] ? "rows" : "columns", step, WGMMA_LEAST_ACROSS,
-                    wgmma_most_across(s));
+                    wgmma_most_across(problem, s));
     return LATHE_OK;
 }
 
@@ -101,11 +131,14 @@ lathe_status wgmma_check_settings(const lathe_device_info *device, const matmul_
     if (s[AHEAD] > s[STAGES])
         return FAIL(LATHE_ERROR_INVALID, "prefetch is %d, but there are only %d stages", s[AHEAD],
                     s[STAGES]);
+    if (s[STRADDLE] && (s[CLUSTER_M] != 2 || s[CLUSTER_N] * wgmma_slices(s) != 1))
+        return FAIL(LATHE_ERROR_INVALID,
+                    "straddle needs cluster_m=2, cluster_n=1 and no split of K");
     TRY(check_tile(problem, s));
-    if (s[SPLIT] > CEIL_DIV(problem->k, SLAB))
+    if (wgmma_slices(s) > CEIL_DIV(problem->k, SLAB))
         return FAIL(LATHE_ERROR_INVALID, "K = %lld is too short to split %d ways",
-                    (long long)problem->k, s[SPLIT]);
-    if (!wgmma_ring_holds_trade(s))
+                    (long long)problem->k, wgmma_slices(s));
+    if (!wgmma_ring_holds_sums(problem, s))
         return FAIL(LATHE_ERROR_INVALID, "%d stages cannot hold the partial sums of this split",
                     s[STAGES]);
     const int32_t bytes = wgmma_shared_bytes(problem, s);

@@ -4,13 +4,25 @@
 
 #include "ops/matmul/hopper/hopper.h"
 
-enum { TILE_M, TILE_N, STAGES, CLUSTER_M, CLUSTER_N, SPLIT, AHEAD, TRANSPOSED, SETTING_COUNT };
+enum {
+    TILE_M,
+    TILE_N,
+    STAGES,
+    CLUSTER_M,
+    CLUSTER_N,
+    SPLIT,
+    AHEAD,
+    TRANSPOSED,
+    PARTS,
+    STRADDLE,
+    SETTING_COUNT
+};
 
 extern const setting wgmma_settings[SETTING_COUNT];
 
 enum {
     WGMMA_MOST_STAGES = 16,
-    WGMMA_MOST_DOWN = 192,
+    WGMMA_MOST_DOWN = 256,
     WGMMA_LEAST_ACROSS = 32,
     WGMMA_LEAST_STAGED = 16
 };
@@ -29,23 +41,44 @@ static inline int32_t wgmma_warpgroups(const int32_t *s) {
     return (wgmma_down(s) + 63) / 64;
 }
 
-/* Three warpgroups have fewer registers each. */
-static inline int32_t wgmma_most_across(const int32_t *s) {
-    return wgmma_warpgroups(s) == 3 ? 192 : 256;
+/* A tile's columns are half B's and half the gate's. Transposed, each has all of them, and a
+ * warpgroup has sums across for both. */
+static inline int32_t wgmma_matrices_across(const matmul_problem *problem, const int32_t *s) {
+    return s[TRANSPOSED] ? 1 : weight_matrices(problem);
+}
+
+static inline int32_t wgmma_weight_rows(const matmul_problem *problem, const int32_t *s) {
+    return s[TILE_N] * weight_matrices(problem) / wgmma_matrices_across(problem, s);
+}
+
+static inline int32_t wgmma_sums_across(const matmul_problem *problem, const int32_t *s) {
+    return wgmma_across(s) * weight_matrices(problem) / wgmma_matrices_across(problem, s);
+}
+
+/* More warpgroups have fewer registers each. */
+static inline int32_t wgmma_most_across(const matmul_problem *problem, const int32_t *s) {
+    static const int32_t dense[] = {256, 256, 192, 136}, quantised[] = {256, 256, 160, 96};
+    return (problem->form.codes ? quantised : dense)[wgmma_warpgroups(s) - 1] *
+           wgmma_matrices_across(problem, s) / weight_matrices(problem);
 }
 
 static inline int32_t wgmma_cluster_size(const int32_t *s) {
     return s[CLUSTER_M] * s[CLUSTER_N] * s[SPLIT];
 }
 
+/* Into how many slices K is cut. */
+static inline int32_t wgmma_slices(const int32_t *s) {
+    return s[SPLIT] * s[PARTS];
+}
+
 /* How far across one block finishes a tile. */
 static inline int32_t wgmma_owned(const matmul_problem *problem, const int32_t *s) {
-    return wgmma_across(s) / weight_matrices(problem) / s[SPLIT];
+    return wgmma_across(s) / wgmma_matrices_across(problem, s) / s[SPLIT];
 }
 
 /* What the side across must be a multiple of: a block finishes it by eights. */
 static inline int32_t wgmma_across_step(const matmul_problem *problem, const int32_t *s) {
-    return 8 * weight_matrices(problem) * s[SPLIT];
+    return 8 * wgmma_matrices_across(problem, s) * s[SPLIT];
 }
 
 /* How much of that side is on its way to C at a time: at best, and in what the ring leaves. */
@@ -56,7 +89,13 @@ int32_t wgmma_staged(const matmul_problem *problem, const int32_t *s);
 bool wgmma_defers_stores(const matmul_problem *problem, const int32_t *s);
 
 /* Threads besides the warpgroups that multiply. */
-int32_t wgmma_feeders(const int32_t *s);
+int32_t wgmma_producers(const matmul_problem *problem, const int32_t *s);
+
+/* Pieces of 16 bytes that a thread has registers to gather at once. */
+int32_t wgmma_gathered_at_once(const matmul_problem *problem, const int32_t *s);
+
+/* Of the weights in a stage. */
+int32_t wgmma_weight_bytes(const matmul_problem *problem, const int32_t *s);
 
 int32_t wgmma_shared_bytes(const matmul_problem *problem, const int32_t *s);
 
@@ -64,7 +103,7 @@ int32_t wgmma_shared_bytes(const matmul_problem *problem, const int32_t *s);
 int32_t wgmma_most_stages(const matmul_problem *problem, const int32_t *s, int32_t staged);
 
 /* Whether the ring can hold the partial sums that a split trades through it. */
-bool wgmma_ring_holds_trade(const int32_t *s);
+bool wgmma_ring_holds_sums(const matmul_problem *problem, const int32_t *s);
 
 /* What their ranges do not say. */
 lathe_status wgmma_check_settings(const lathe_device_info *device, const matmul_problem *problem,

@@ -3,16 +3,23 @@
 #include "base/util.h"
 
 int64_t wgmma_room(wgmma_work work) {
-    return hopper_cluster_room(work.device, wgmma_cluster_size(work.settings));
+    return hopper_cluster_room(work.device, wgmma_cluster_size(work.settings))
+           << work.settings[STRADDLE];
 }
 
 /* Columns of C that a cluster covers with tiles of `tile_n`. */
 static int64_t span(wgmma_work work, int32_t tile_n) {
-    return (int64_t)tile_n / weight_matrices(work.problem) * work.settings[CLUSTER_N];
+    return (int64_t)tile_n / wgmma_matrices_across(work.problem, work.settings) *
+           work.settings[CLUSTER_N];
+}
+
+/* Rows of C that a tile covers. */
+static int32_t tile_height(wgmma_work work) {
+    return work.settings[TILE_M] * work.settings[CLUSTER_M] >> work.settings[STRADDLE];
 }
 
 static int64_t tile_rows(wgmma_work work) {
-    return CEIL_DIV(work.m, (int64_t)work.settings[TILE_M] * work.settings[CLUSTER_M]);
+    return CEIL_DIV(work.m, (int64_t)tile_height(work));
 }
 
 static int64_t tile_columns(wgmma_work work) {
@@ -36,7 +43,7 @@ static int64_t power_of_two_up_to(int64_t most) {
 }
 
 static int64_t tall_stripe(wgmma_work work) {
-    const int32_t height = work.settings[TILE_M] * work.settings[CLUSTER_M];
+    const int32_t height = tile_height(work);
     const int64_t rows = tile_rows(work);
     if (rows * height <= TALLEST_LONE_STRIPE)
         return power_of_two_up_to(2 * rows - 1); /* the least that holds them all */
@@ -51,7 +58,7 @@ int64_t wgmma_wave_height(wgmma_work work) {
  * the operand that no cluster shares. */
 static int64_t stripe_height(wgmma_work work) {
     const int32_t *s = work.settings;
-    if (s[CLUSTER_M] > s[CLUSTER_N] && wgmma_wide_tiles(work) <= wgmma_room(work))
+    if (s[CLUSTER_M] > s[CLUSTER_N] && !s[STRADDLE] && wgmma_wide_tiles(work) <= wgmma_room(work))
         return 1;
     return tall_stripe(work);
 }
@@ -69,7 +76,8 @@ static last_stripe find_last_stripe(wgmma_work work) {
     last_stripe last = {.top = (rows - 1) / stripe * stripe};
     last.height = rows - last.top;
     const int64_t early_tiles = (waves - 1) * room - last.top * tile_columns(work);
-    if (work.settings[TRANSPOSED] || work.settings[SPLIT] > 1 || waves == 1 || early_tiles < 0)
+    if (work.settings[TRANSPOSED] || wgmma_slices(work.settings) > 1 ||
+        !hopper_can_map(work.problem) || waves == 1 || early_tiles < 0)
         return last;
     last.early_columns = early_tiles / last.height;
     last.late_columns = (early_tiles + room) / last.height - last.early_columns;
@@ -93,7 +101,8 @@ wgmma_tiling wgmma_tile(wgmma_work work, int32_t narrow_n) {
     const bool narrows =
         narrow_n < work.settings[TILE_N] && last.late_n && narrow_columns <= last.late_columns;
     const int64_t columns = narrows ? last.early_columns + narrow_columns : all_columns;
-    return (wgmma_tiling){.tiles = (uint32_t)(last.top * all_columns + last.height * columns),
+    const int64_t tiles = last.top * all_columns + last.height * columns;
+    return (wgmma_tiling){.tiles = (uint32_t)ROUND_UP(tiles, 1 + work.settings[STRADDLE]),
                           .rows = (uint32_t)tile_rows(work),
                           .stripe_bits = (uint32_t)__builtin_ctzll((uint64_t)stripe_height(work)),
                           .last_top = (uint32_t)last.top,
@@ -103,10 +112,11 @@ wgmma_tiling wgmma_tile(wgmma_work work, int32_t narrow_n) {
 
 /* With wide tiles alone, the fewest that need no more turns than the whole device would. */
 uint32_t wgmma_clusters(wgmma_work work, wgmma_tiling tiling) {
-    const uint32_t room = (uint32_t)wgmma_room(work);
-    if (work.settings[SPLIT] > 1)
-        return tiling.tiles;
+    const int32_t halving = work.settings[STRADDLE];
+    const uint32_t room = (uint32_t)wgmma_room(work) >> halving, turns = tiling.tiles >> halving;
+    if (wgmma_slices(work.settings) > 1)
+        return turns;
     if (tiling.wide_columns < tile_columns(work))
         return room;
-    return CEIL_DIV(tiling.tiles, CEIL_DIV(tiling.tiles, room));
+    return CEIL_DIV(turns, CEIL_DIV(turns, room));
 }

@@ -5,7 +5,8 @@
 
 #include "ops/matmul/hopper/wgmma_settings.h"
 
-/* The kernel's argument. Tiles and their rows and columns are counted in whole clusters. */
+/* The kernel's argument. Tiles and their rows and columns are counted in whole clusters, or with
+ * STRADDLE in blocks; an odd count then gains a tile that lies outside C. */
 typedef struct wgmma_tiling {
     uint32_t tiles, rows;
     uint32_t stripe_bits;
@@ -21,7 +22,7 @@ typedef struct wgmma_work {
     const int32_t *settings;
 } wgmma_work;
 
-/* Clusters that the device runs at once. */
+/* Tiles that the device works on at once. */
 int64_t wgmma_room(wgmma_work work);
 
 /* The most rows of tiles that are worked on at once. */

@@ -1,11 +1,23 @@
-// Which tiles of C a block of hopper_wgmma.cu takes; the host's side is src/ops/matmul/hopper/wgmma_tiling.c.
+// Which tiles of C a block of hopper_wgmma.cu takes; the host's side is
+// src/ops/matmul/hopper/wgmma_tiling.c.
 #pragma once
 
 #include "matmul/hopper_operands.cuh"
 
 constexpr int WIDTH = TILE_N / MATRICES, NARROW_WIDTH = NARROW_N / MATRICES; // in columns of C
+constexpr int GROUPS = ceil_div(TRANSPOSED ? WIDTH : TILE_M, 64);            // consumer warpgroups
+constexpr int THREADS = GROUPS * 128;
+constexpr int MATRIX_ACROSS = TRANSPOSED ? TILE_M : WIDTH; // of a warpgroup's sums, for each matrix
+constexpr int A_BYTES = TILE_M * 128;                      // in a stage
+// Quantised weights come in whole strips.
+constexpr int WEIGHT_ROWS = W_CODES ? ceil_div<i64>(N, 16) * 16 : N;
 constexpr int PLANE = CLUSTER_M * CLUSTER_N, CLUSTER = PLANE * SPLIT;
+// With STRADDLE, tiles are counted one by one and a cluster takes two in a row, so their rows may
+// be odd in number. The pairs that straddle two columns share nothing.
+constexpr int BLOCKS_A_TILE = STRADDLE ? 1 : CLUSTER, TILES_DOWN = STRADDLE ? 1 : CLUSTER_M;
 constexpr u32 COLUMNS_OF_TILES = ceil_div<i64>(N, WIDTH *CLUSTER_N);
+
+using Sums = float[MATRICES * MATRIX_ACROSS / 2];
 
 // Tiles, counted in whole clusters, are numbered down the columns of one stripe of rows after
 // another. The last stripe may end in narrow tiles, which spread the last wave over all SMs.
@@ -30,23 +42,37 @@ struct Span {
 };
 
 // A block's place in its cluster, and the tile that it is at.
-struct Walk {
+struct TileScheduler {
     Tiling tiling;
     int m;
     int rank, rank_m, rank_n, rank_k;
     int first_step, steps;
     u32 index;
-    bool narrow;
-    // The copy engine is three times slower past a matrix's edge, so a tile that would cross it
+    bool narrow, shares_weights;
+    // TMA is three times slower past a matrix's edge, so a tile that would cross it
     // moves back, and leaves its first rows or columns to its neighbour.
     int row, column, rows_left_out, columns_left_out;
 
-    INLINE Walk(Tiling tiling, int m, u32 block)
+    INLINE TileScheduler(Tiling tiling, int m, u32 block)
         : tiling(tiling), m(m), rank(block % CLUSTER), rank_m(rank % CLUSTER_M),
           rank_n(rank / CLUSTER_M % CLUSTER_N), rank_k(rank / PLANE),
-          first_step(K_SLABS * rank_k / SPLIT), steps(K_SLABS * (rank_k + 1) / SPLIT - first_step),
-          index(block / CLUSTER) {
+          first_step(first_slab(rank_k)), steps(first_slab(rank_k + 1) - first_step),
+          index(block / BLOCKS_A_TILE) {
         locate();
+    }
+
+    static INLINE bool leaves_partial_sums() {
+        return PARTS > 1;
+    }
+
+    static INLINE int part() {
+        return PARTS == 1 ? 0 : blockIdx.y;
+    }
+
+    static INLINE int first_slab(int rank_k) {
+        constexpr u32 SLICES = PARTS * SPLIT;
+        const u32 slice = part() * SPLIT + rank_k;
+        return K_SLABS / SLICES * slice + K_SLABS % SLICES * slice / SLICES;
     }
 
     INLINE int k_of(int step) const {
@@ -62,17 +88,17 @@ struct Walk {
     }
 
     INLINE Span columns() const {
-        return {column, columns_left_out, min(N, width())};
+        return {column, columns_left_out, min(WEIGHT_ROWS == N ? N : N - column, width())};
     }
 
     INLINE bool is_last() const {
-        return SPLIT > 1 || index + gridDim.x / CLUSTER >= tiling.tiles;
+        return SPLIT * PARTS > 1 || index + gridDim.x / BLOCKS_A_TILE >= tiling.tiles;
     }
 
     INLINE bool advance() {
         if (is_last())
             return false;
-        index += gridDim.x / CLUSTER;
+        index += gridDim.x / BLOCKS_A_TILE;
         locate();
         return true;
     }
@@ -86,10 +112,13 @@ struct Walk {
         const u32 across = last ? u64(within) * tiling.inverse_height >> 31 : within >> bits;
         narrow = WIDTHS > 1 && last && across >= tiling.wide_columns;
         const u32 wide = narrow ? tiling.wide_columns : across;
-        const int own_row = ((top + within - across * height) * CLUSTER_M + rank_m) * TILE_M;
+        const u32 down = within - across * height;
+        shares_weights = !STRADDLE || (rank_m ? down > 0 : down + 1 < height);
+        const int own_row = ((top + down) * TILES_DOWN + rank_m % TILES_DOWN) * TILE_M;
         const int own_column =
             (wide * WIDTH + (across - wide) * NARROW_WIDTH) * CLUSTER_N + rank_n * width();
         row = min(own_row, max(0, m - TILE_M)), rows_left_out = own_row - row;
-        column = min(own_column, max(0, N - width())), columns_left_out = own_column - column;
+        column = min(own_column, max(0, WEIGHT_ROWS - width())),
+        columns_left_out = own_column - column;
     }
 };

@@ -1,0 +1,97 @@
+// How the Hopper decode kernels end. A block has M_ROWS × `columns` outputs, which its WARPS warps
+// and the SPLIT blocks of its cluster each have a part of K of.
+#pragma once
+
+#include "arch/cluster.cuh"
+#include "matmul/epilogue.cuh"
+
+constexpr int THREADS = WARPS * 32; // without the producer warp
+
+// A thread's outputs are numbers thread, thread + THREADS, ... of the block's.
+template <int columns> struct DecodeOutputs {
+    static constexpr int COUNT = M_ROWS * columns, TURNS = ceil_div(COUNT, THREADS);
+
+    // What each of a cluster's other blocks sends to its first.
+    using Delivery = float[MATRICES][TURNS * THREADS];
+
+    int rank, m;
+    u32 first_column, end_column;
+    input offsets[TURNS] = {};
+    output olds[TURNS] = {};
+    float totals[TURNS][MATRICES];
+
+    // Calls visit(turn, row, column, whether this block stores it) for each.
+    template <class Visit> INLINE void each(Visit visit) const {
+#pragma unroll
+        for (int turn = 0; turn < TURNS; turn++) {
+            const u32 at = turn * THREADS + threadIdx.x, column = first_column + at % columns;
+            visit(turn, at / columns, column,
+                  rank == 0 && at / columns < u32(m) && column < end_column);
+        }
+    }
+
+    // Early, so that nothing waits for the bias or the residual at the end.
+    INLINE void fetch(const Epilogue &epilogue) {
+        each([&](int turn, i64 row, u32 column, bool inside) {
+            if (HAS_BIAS && inside)
+                offsets[turn] = epilogue.bias[column];
+            if (epilogue.residual && inside)
+                olds[turn] = epilogue.residual[row * epilogue.ldr + column];
+        });
+    }
+
+    // sums_of(warp) is its array in shared memory, [row][matrix × columns + column].
+    template <class SumsOf> INLINE void add_warps(SumsOf sums_of) {
+        sync_first<THREADS>();
+#pragma unroll
+        for (int i = 0; i < TURNS * MATRICES; i++) {
+            const int turn = i / MATRICES, matrix = i % MATRICES,
+                      at = (turn * THREADS + threadIdx.x) % COUNT;
+            totals[turn][matrix] = sums_of(0)[at / columns][matrix * columns + at % columns];
+#pragma unroll
+            for (int other = 1; other < WARPS; other++)
+                totals[turn][matrix] +=
+                    sums_of(other)[at / columns][matrix * columns + at % columns];
+        }
+    }
+
+    // For the whole block, once `delivered` has been set up for one arrival.
+    static INLINE void join_cluster(int rank, Mbarrier &delivered) {
+        if (SPLIT == 1)
+            return;
+        if (threadIdx.x == 0 && rank == 0)
+            delivered.arrive_expecting((SPLIT - 1) * sizeof(Delivery));
+        cluster_sync();
+    }
+
+    // Adds the other blocks' totals to those of the cluster's first.
+    INLINE void add_blocks(Delivery *deliveries, Mbarrier &delivered) {
+        if (SPLIT == 1)
+            return;
+        RemoteStores to_first = {delivered, 0};
+        if (rank == 0)
+            wait_for_remote_stores(delivered, 0);
+#pragma unroll
+        for (int i = 0; i < TURNS * MATRICES; i++) {
+            const int turn = i / MATRICES, matrix = i % MATRICES, at = turn * THREADS + threadIdx.x;
+            if (rank)
+                to_first.store(&deliveries[rank - 1][matrix][at], totals[turn][matrix]);
+            else
+#pragma unroll
+                for (int other = 0; other < SPLIT - 1; other++)
+                    totals[turn][matrix] += deliveries[other][matrix][at];
+        }
+        if (rank)
+            to_first.finish();
+    }
+
+    INLINE void store(const Epilogue &epilogue) const {
+        each([&](int turn, i64 row, u32 column, bool inside) {
+            const float value = epilogue.activated(totals[turn][0], totals[turn][MATRICES - 1],
+                                                   widen(offsets[turn]));
+            const output result = epilogue.finish(value, widen(olds[turn]));
+            if (inside)
+                epilogue.c[row * LDC + column] = result;
+        });
+    }
+};

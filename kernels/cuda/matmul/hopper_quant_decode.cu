@@ -1,0 +1,347 @@
+// Quantised weights at small M on Hopper. A call reads so few bytes that most of them have to come
+// while the previous kernel still runs, and the way from its end to the last store has to be short.
+//
+//                    ┌─────────────────── empty ◄───────────────────┐
+//   producer warp ───┴─ TMA ─► ring of STAGES ─► full ─► codes ─► mma ─► × scales ─► add up ─► C
+//                                                                  ▲
+//   consumer warp:  wait for the previous kernel ─► cp.async ─► its span of A
+//
+// A block owns up to STRIPS strips of each matrix, and BLOCKS blocks share them out evenly. In each
+// turn, each of WARPS consumer warps takes a span of PIECES pieces of K. It keeps that span of A in
+// registers, and goes through the strips. A stage is one strip's turn, and one bulk copy. The SPLIT
+// blocks of a cluster divide K, so that each loads less of A.
+//
+// The weights are mma's 16-row operand, and no code is scaled: a group's sum is, in f32. So no
+// weight is rounded.
+//
+// Under programmatic dependent launch the next kernel is launched LEAD stages before the end. Its
+// producer keeps WINDOW stages on their way (0: all) while this one runs, then has AHEAD more
+// brought to the L2. M_ROWS is the largest M, rounded up to a power of two.
+#include "arch/mma.cuh"
+#include "matmul/decode_outputs.cuh"
+#include "matmul/hopper_operands.cuh"
+#include "matmul/quant_operands.cuh"
+
+constexpr int SPAN = PIECES * PIECE_DEPTH, STEPS = SPAN / 16;
+constexpr int TURN_RECORDS = WARPS * SPAN / RECORD_DEPTH;
+constexpr int STAGE_BYTES = TURN_RECORDS * Weights::RECORD_BYTES;
+constexpr int M_TILES = ceil_div(M_ROWS, 8), COLUMNS = STRIPS * STRIP_ROWS;
+
+using Codes = PieceCodes<input, Weights>;
+using Scales = SpanScales<Weights, SPAN>;
+using Outputs = DecodeOutputs<COLUMNS>;
+using SpanOfA = input[M_ROWS][SPAN + 8]; // the extra keeps rows apart in the banks
+
+struct Shared {
+    union alignas(16) {
+        struct {
+            char ring[STAGES][STAGE_BYTES];
+            SpanOfA spans[WARPS];
+        } loads;
+        float sums[WARPS][M_ROWS][MATRICES * COLUMNS + 4];
+    };
+    Mbarrier full[STAGES], empty[STAGES];
+    Mbarrier previous_ended, delivered;
+};
+
+extern __shared__ __align__(128) char memory[];
+
+INLINE Shared &shared() {
+    return *(Shared *)memory;
+}
+
+// This block's part of the problem.
+struct Share {
+    static INLINE int first_strip_of(u32 block) {
+        return block * (N_STRIPS / BLOCKS) + min(block, N_STRIPS % BLOCKS);
+    }
+
+    int rank = blockIdx.x % SPLIT;
+    int first_strip = first_strip_of(blockIdx.x / SPLIT);
+    int strips = N_STRIPS / BLOCKS + (blockIdx.x / SPLIT < N_STRIPS % BLOCKS);
+    int first_record = K_RECORDS * rank / SPLIT;
+    int records =
+        K_RECORDS % SPLIT ? K_RECORDS * (rank + 1) / SPLIT - first_record : K_RECORDS / SPLIT;
+    int turns = ceil_div(records, TURN_RECORDS);
+    int stages = turns * strips * MATRICES;
+};
+
+// The bytes of one stage after another.
+struct StageSource {
+    const QuantInputs &inputs;
+    const Share &share;
+    int turn = 0, unit = 0;
+
+    INLINE i64 start() const {
+        return i64(share.first_record + turn * TURN_RECORDS) * Weights::RECORD_BYTES;
+    }
+
+    INLINE const char *address() const {
+        const char *const strips = unit % MATRICES ? inputs.strips[1] : inputs.strips[0];
+        return strips + (share.first_strip + unit / MATRICES) * STRIP_BYTES + start();
+    }
+
+    INLINE u32 bytes() const {
+        const i64 end = i64(share.first_record + share.records) * Weights::RECORD_BYTES;
+        return min(min(end, STRIP_BYTES) - start(), i64(STAGE_BYTES));
+    }
+
+    INLINE void advance() {
+        if (++unit == share.strips * MATRICES)
+            unit = 0, turn++;
+    }
+};
+
+// A kernel ends only when all that its SM asked for earlier has come, so one burst of loads would
+// hold the previous kernel up. They are spread out for as long as that kernel runs.
+INLINE void produce(const QuantInputs &inputs, const Share &share, bool frozen) {
+    auto is_early = [] { return !shared().previous_ended.has_completed(0); };
+    auto keep_pace = [&](int stage) {
+        if (frozen && WINDOW > 0 && stage >= WINDOW)
+            while (!shared().full[stage - WINDOW].has_completed(0) && is_early())
+                continue;
+    };
+    StageSource source = {inputs, share};
+    auto load = [&](int stage) {
+        shared().full[stage].arrive_expecting(source.bytes());
+        bulk_load(shared_address(shared().loads.ring[stage]), source.address(), source.bytes(),
+                  shared().full[stage], EVICT_FIRST);
+        source.advance();
+    };
+    if (!frozen)
+        grid_dependency_wait();
+#pragma unroll 1
+    for (int stage = 0; stage < min(STAGES, share.stages); stage++) {
+        keep_pace(stage);
+        load(stage);
+    }
+    if (frozen && AHEAD > 0 && share.stages > STAGES) {
+        keep_pace(STAGES);
+        StageSource later = source;
+#pragma unroll 1
+        for (int i = 0; i < min(AHEAD, share.stages - STAGES) && is_early(); i++, later.advance())
+            bulk_prefetch(later.address(), later.bytes(), EVICT_FIRST);
+    }
+    PipelineState<STAGES> state;
+#pragma unroll 1
+    for (int done = STAGES; done < share.stages; done++, state.advance()) {
+        shared().empty[state.stage].wait(state.parity);
+        load(state.stage);
+    }
+}
+
+// Starts a warp's span of A on its way, with zeros past K.
+INLINE void fetch_span(SpanOfA &span, const input *a, int m, int first_k) {
+    constexpr int LANES_A_ROW = SPAN / 8, ROWS_A_TURN = 32 / LANES_A_ROW;
+    const int lane = threadIdx.x % 32, first_row = lane / LANES_A_ROW,
+              column = lane % LANES_A_ROW * 8;
+    const int valid = K % SPAN ? max(0, min(K - first_k - column, 8)) : 8;
+    const input *const from = a + first_row * i64(LDA) + (valid ? first_k + column : 0);
+    if (LDA % 8 == 0 && is_aligned(a)) {
+#pragma unroll
+        for (int row = 0; row < M_ROWS; row += ROWS_A_TURN)
+            if (first_row + row < m)
+                cp_async(shared_address(&span[first_row + row][column]), from + row * i64(LDA),
+                         valid * 2);
+        cp_async_commit();
+        return;
+    }
+#pragma unroll 1
+    for (int row = 0; first_row + row < m; row += ROWS_A_TURN)
+        (uint4 &)span[first_row + row][column] = UnalignedLoad(from + row * i64(LDA), valid).get();
+}
+
+// What a group's codes are too large by can leave as a multiple of the sum of its activations,
+// which saves an instruction a pair, and costs a little for each group.
+constexpr bool BY_SUMS_OF_A =
+    Weights::CODES == CODES_UNSIGNED && (Weights::GROUP >= 64 || Scales::HAS_MINIMUM);
+constexpr int GROUP_STEPS = STEPS / Scales::GROUPS;
+
+// A span of A as mma's second operand.
+struct Activations {
+    u32 pairs[M_TILES][STEPS * 2];
+    float sums[Scales::GROUPS][M_TILES][4];
+
+    INLINE void load(const SpanOfA &span) {
+        const int lane = threadIdx.x % 32;
+#pragma unroll
+        for (int tile = 0; tile < M_TILES; tile++)
+#pragma unroll
+            for (int i = 0; i < STEPS * 2; i += 4) {
+                const uint4 four = ldmatrix(
+                    shared_address(&span[(tile * 8 + lane % 8) % M_ROWS][(i + lane / 8) * 8]));
+                pairs[tile][i] = four.x, pairs[tile][i + 1] = four.y;
+                pairs[tile][i + 2] = four.z, pairs[tile][i + 3] = four.w;
+            }
+    }
+
+    INLINE void multiply(float (&to)[M_TILES][4], uint4 weights, int step) const {
+#pragma unroll
+        for (int tile = 0; tile < M_TILES; tile++)
+            mma<input>(to[tile], weights, pairs[tile][2 * step], pairs[tile][2 * step + 1]);
+    }
+
+    INLINE void add_up_groups() {
+        constexpr u32 ONES = pair_of_power<input>(0);
+#pragma unroll
+        for (int step = 0; step < STEPS; step++) {
+#pragma unroll
+            for (int i = 0; i < M_TILES * 4 && step % GROUP_STEPS == 0; i++)
+                sums[step / GROUP_STEPS][i / 4][i % 4] = 0;
+            multiply(sums[step / GROUP_STEPS], {ONES, ONES, ONES, ONES}, step);
+        }
+    }
+};
+
+// A lane's sums for one strip: two rows of A for each of its halves.
+using StripSums = float[M_TILES][4];
+
+INLINE void multiply_span(StripSums &sums, const Codes (&codes)[PIECES], const Scales &scales,
+                          const Activations &a) {
+#pragma unroll
+    for (int group = 0; group < Scales::GROUPS; group++) {
+        StripSums part = {};
+#pragma unroll
+        for (int step = group * GROUP_STEPS; step < (group + 1) * GROUP_STEPS; step++)
+            a.multiply(part,
+                       BY_SUMS_OF_A
+                           ? codes[step / 4].fragment(step % 4, [](u32 pair, int) { return pair; })
+                           : centred_fragment(codes[step / 4], step % 4, scales, group),
+                       step);
+#pragma unroll
+        for (int i = 0; i < M_TILES * 4; i++) {
+            const int tile = i / 4, half = i / 2 % 2;
+            if (M_ROWS == 1 && i % 2)
+                continue;
+            float &sum = sums[tile][i % 4], product = part[tile][i % 4];
+            if (BY_SUMS_OF_A) {
+                const float sum_of_a = a.sums[group][tile][i % 2];
+                product = fmaf(-scales.zero(group, half, Codes::BASE), sum_of_a, product);
+                if (Scales::HAS_MINIMUM)
+                    sum = fmaf(-scales.minimum(group, half), sum_of_a, sum);
+            }
+            sum = fmaf(scales.scale(group, half), product, sum);
+        }
+    }
+}
+
+using Sums = StripSums[STRIPS * MATRICES];
+
+INLINE void consume(Sums &sums, const input *a, int m, const Share &share, int warp) {
+    const int record = warp * SPAN / RECORD_DEPTH, k_in_record = warp * SPAN % RECORD_DEPTH;
+    const int end_k = min(K, (share.first_record + share.records) * RECORD_DEPTH);
+    SpanOfA &span = shared().loads.spans[warp];
+    int k = share.first_record * RECORD_DEPTH + warp * SPAN, left = share.stages;
+    if (k < end_k)
+        fetch_span(span, a, m, k);
+    PipelineState<STAGES> state;
+#pragma unroll 1
+    for (int turn = 0; turn < share.turns; turn++) {
+        if (left <= LEAD)
+            launch_dependents();
+        const bool has_work = K % (SPLIT * WARPS * SPAN) == 0 || k < end_k;
+        Activations activations;
+        cp_async_wait<0>();
+        __syncwarp();
+        activations.load(span);
+        __syncwarp();
+        if (k += WARPS * SPAN; k < end_k)
+            fetch_span(span, a, m, k);
+        if (BY_SUMS_OF_A)
+            activations.add_up_groups();
+#pragma unroll
+        for (int unit = 0; unit < STRIPS * MATRICES; unit++) {
+            if (unit / MATRICES >= N_STRIPS / BLOCKS && unit / MATRICES >= share.strips)
+                break;
+            if (left-- == LEAD)
+                launch_dependents();
+            shared().full[state.stage].wait(state.parity);
+            const char *const header =
+                shared().loads.ring[state.stage] + record * Weights::RECORD_BYTES;
+            Scales scales;
+            Codes codes[PIECES];
+            scales.load(header, k_in_record);
+#pragma unroll
+            for (int i = 0; i < PIECES; i++)
+                codes[i].load(header + Weights::HEADER_BYTES +
+                              (k_in_record / PIECE_DEPTH + i) * Weights::PIECE_BYTES);
+            // Pieces past K are stale, but every code is finite, and A is 0 there.
+            if (has_work)
+                multiply_span(sums[unit], codes, scales, activations);
+            __syncwarp();
+            if (threadIdx.x % 32 == 0)
+                shared().empty[state.stage].arrive();
+            state.advance();
+        }
+    }
+    launch_dependents();
+}
+
+INLINE void leave_sums(const Sums &sums, int warp) {
+    const int lane = threadIdx.x % 32;
+    sync_first<THREADS>(); // they take the ring's place
+#pragma unroll
+    for (int unit = 0; unit < STRIPS * MATRICES; unit++)
+#pragma unroll
+        for (int i = 0; i < M_TILES * 4; i++) {
+            const int row = i / 4 * 8 + lane % 4 * 2 + i % 2;
+            const int column = unit / MATRICES * STRIP_ROWS + i / 2 % 2 * 8 + lane / 4;
+            if (row < M_ROWS)
+                shared().sums[warp][row][unit % MATRICES * COLUMNS + column] =
+                    sums[unit][i / 4][i % 4];
+        }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS + 32, BLOCKS_PER_SM)
+    matmul(QuantInputs inputs, Epilogue epilogue, int m, int flags) {
+    const Share share = {};
+    const int warp = warp_index();
+    if (warp == WARPS)
+        init_barriers(shared().full, 1);
+    if (warp == 1)
+        init_barriers(shared().empty, WARPS);
+    if (warp == 0 && elect_one()) {
+        shared().previous_ended.init(1);
+        shared().delivered.init(1);
+    }
+    Mbarrier::fence_init();
+    __syncthreads();
+    Outputs::join_cluster(share.rank, shared().delivered);
+    if (warp == WARPS) {
+        if (elect_one())
+            produce(inputs, share, flags & FROZEN);
+        return;
+    }
+
+    grid_dependency_wait();
+    if (threadIdx.x == 0)
+        shared().previous_ended.arrive();
+    const u32 first_column = share.first_strip * STRIP_ROWS;
+    Outputs outputs = {share.rank, m, first_column,
+                       min(N, first_column + share.strips * STRIP_ROWS)};
+    float row_scales[Outputs::TURNS][MATRICES];
+    auto fetch_epilogue = [&] {
+        outputs.fetch(epilogue);
+        outputs.each([&](int turn, i64, u32 column, bool inside) {
+#pragma unroll
+            for (int i = 0; i < MATRICES; i++)
+                row_scales[turn][i] = W_ROW_SCALES && inside ? inputs.row_scales[i][column] : 1;
+        });
+    };
+    constexpr bool HAS_SPARE_REGISTERS = Outputs::TURNS <= 4;
+    if (HAS_SPARE_REGISTERS)
+        fetch_epilogue();
+
+    Sums sums = {};
+    consume(sums, inputs.a, m, share, warp);
+
+    leave_sums(sums, warp);
+    if (!HAS_SPARE_REGISTERS)
+        fetch_epilogue();
+    outputs.add_warps([](int warp) -> auto & { return shared().sums[warp]; });
+    outputs.add_blocks((Outputs::Delivery *)(memory + sizeof(Shared)), shared().delivered);
+#pragma unroll
+    for (int i = 0; i < Outputs::TURNS * MATRICES; i++)
+        outputs.totals[i / MATRICES][i % MATRICES] *= row_scales[i / MATRICES][i % MATRICES];
+    outputs.store(epilogue);
+}

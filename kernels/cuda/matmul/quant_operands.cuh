@@ -1,0 +1,17 @@
+// What the tensor-core kernels for quantised weights know of them.
+#pragma once
+
+#include "formats/fragments.cuh"
+#include "matmul/problem.cuh"
+
+using Weights = Form<W_CODES, W_BITS, W_SCALES, W_GROUP, W_ZEROS>;
+
+constexpr int N_STRIPS = ceil_div<i64>(N, STRIP_ROWS), K_RECORDS = ceil_div<i64>(K, RECORD_DEPTH);
+constexpr i64 STRIP_BYTES = strip_bytes(Weights::IT, K);
+
+// A kernel's argument. Each array has B's, then the gate's.
+struct QuantInputs {
+    const input *a;
+    const char *strips[2];
+    const float *row_scales[2];
+};

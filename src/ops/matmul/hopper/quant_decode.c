@@ -1,0 +1,150 @@
+/* The family of kernels/cuda/matmul/hopper_quant_decode.cu, which explains the settings. */
+#include "base/error.h"
+#include "ops/matmul/hopper/hopper.h"
+
+enum { TILE_N, STAGES, WARPS, SPAN, SPLIT, LEAD, AHEAD, WINDOW, SPREAD, SETTING_COUNT };
+enum { LARGEST_M = 32, MOST_STAGES = 32, MOST_SUMS = 128 };
+enum { WINDOW_BYTES = 32 << 10, PREFETCHED_BYTES = 64 << 10 };
+
+static const setting named_settings[SETTING_COUNT] = {
+    [TILE_N] = {"tile_n", 16, 256, .help = "a block's rows of each weight matrix", .multiple = 16},
+    [STAGES] = {"stages", 1, MOST_STAGES, .help = "depth of the pipeline in shared memory"},
+    [WARPS] = {"warps", 2, 16, .help = "warps that multiply, side by side along K"},
+    [SPAN] = {"warp_k", 128, 256, .help = "how much of K a warp takes at a time",
+              .power_of_two = true},
+    [SPLIT] = {"split_k", 1, 8, .help = "blocks of a cluster that divide K"},
+    [LEAD] = {"launch_lead", 0, 4096,
+              .help = "stages before the end at which the next kernel may start"},
+    [AHEAD] = {"prefetch", 0, 4096,
+               .help = "further stages of frozen weights brought to the L2 early"},
+    [WINDOW] = {"window", 0, MOST_STAGES,
+                .help = "stages of frozen weights in flight early; 0 is all"},
+    [SPREAD] = {"spread", 0, 1, .help = "1 shares the rows of a single wave among all SMs"},
+};
+
+static int32_t a_rows(plan_band band) {
+    return 1 << band_exponent(band.max_m);
+}
+
+static int32_t stage_bytes(const matmul_problem *problem, const int32_t *s) {
+    return s[WARPS] * s[SPAN] / RECORD_DEPTH * record_bytes(problem->form);
+}
+
+static int32_t shared_bytes(const plan_task *task, const int32_t *s) {
+    const int32_t matrices = weight_matrices(task->problem), rows = a_rows(task->band);
+    const int32_t loads =
+        s[STAGES] * stage_bytes(task->problem, s) + s[WARPS] * rows * (s[SPAN] + 8) * 2;
+    const int32_t sums = s[WARPS] * rows * (matrices * s[TILE_N] + 4) * 4;
+    const int32_t delivery = matrices * ROUND_UP(rows * s[TILE_N], s[WARPS] * 32) * 4;
+    return MAX(loads, sums) + (s[STAGES] + 1) * 16 + (s[SPLIT] - 1) * delivery;
+}
+
+static int64_t cluster_count(const plan_task *task, const int32_t *s) {
+    const matmul_problem *problem = task->problem;
+    const int64_t fewest = CEIL_DIV(problem->n, s[TILE_N]);
+    const int64_t room =
+        MIN(hopper_cluster_room(task->device, s[SPLIT]), CEIL_DIV(problem->n, STRIP_ROWS));
+    return s[SPREAD] ? MAX(fewest, room) : fewest;
+}
+
+static lathe_status check(const plan_task *task) {
+    TRY(hopper_check(task));
+    if (task->band.max_m > LARGEST_M)
+        return FAIL(LATHE_ERROR_UNSUPPORTED, "it takes M up to %d, not %lld", LARGEST_M,
+                    (long long)task->band.max_m);
+    return LATHE_OK;
+}
+
+/* The deepest ring that fits. */
+static void propose_ring(const plan_task *task, plan_settings settings, int32_t budget,
+                         proposal_list *list) {
+    const matmul_problem *problem = task->problem;
+    int32_t *s = settings.values;
+    const int64_t turns = CEIL_DIV(
+        CEIL_DIV(CEIL_DIV(problem->k, RECORD_DEPTH), s[SPLIT]) * RECORD_DEPTH, s[WARPS] * s[SPAN]);
+    s[STAGES] =
+        (int32_t)MIN(turns * weight_matrices(problem) * (s[TILE_N] / STRIP_ROWS), MOST_STAGES);
+    while (s[STAGES] > 1 && shared_bytes(task, s) > budget)
+        s[STAGES]--;
+    s[LEAD] = named_settings[LEAD].max;
+    s[AHEAD] = PREFETCHED_BYTES / stage_bytes(problem, s);
+    s[WINDOW] = MIN(CEIL_DIV(WINDOW_BYTES, stage_bytes(problem, s)), s[STAGES]);
+    s[SPREAD] = 1;
+    if (shared_bytes(task, s) <= budget)
+        proposals_add(list, settings);
+}
+
+static void propose(const plan_task *task, proposal_list *list) {
+    const matmul_problem *problem = task->problem;
+    const int32_t rows = a_rows(task->band);
+    for (int32_t i = 0; i < 2; i++) {
+        const int32_t split = (rows > 4) != i && problem->k >= 2048 ? 2 : 1;
+        const int64_t strips =
+            CEIL_DIV(CEIL_DIV(problem->n, STRIP_ROWS), hopper_cluster_room(task->device, split));
+        const int32_t most = (rows > 16 ? 4 : 8) / weight_matrices(problem);
+        const int32_t tile_n = STRIP_ROWS * (int32_t)CEIL_DIV(strips, CEIL_DIV(strips, most));
+        const plan_settings settings = {{[TILE_N] = tile_n,
+                                         [WARPS] = 8,
+                                         [SPAN] = rows > 4 || problem->k < 2048 ? 128 : 256,
+                                         [SPLIT] = split}};
+        if (rows <= 4)
+            propose_ring(task, settings, HALF_SM_BYTES, list);
+        propose_ring(task, settings, WHOLE_SM_BYTES, list);
+    }
+}
+
+static lathe_status sources(const plan_task *task, const int32_t *s, source_sink *sink) {
+    const matmul_problem *problem = task->problem;
+    const int32_t sums =
+        weight_matrices(problem) * s[TILE_N] * ROUND_UP(a_rows(task->band), 8) / 32;
+    if (s[WARPS] * s[SPAN] % RECORD_DEPTH)
+        return FAIL(LATHE_ERROR_INVALID, "warps times warp_k must be a multiple of %d",
+                    RECORD_DEPTH);
+    if (s[WINDOW] > s[STAGES])
+        return FAIL(LATHE_ERROR_INVALID, "window is %d, but there are only %d stages", s[WINDOW],
+                    s[STAGES]);
+    if (s[SPLIT] > CEIL_DIV(problem->k, RECORD_DEPTH))
+        return FAIL(LATHE_ERROR_INVALID, "K = %lld is too short to split %d ways",
+                    (long long)problem->k, s[SPLIT]);
+    if (sums > MOST_SUMS)
+        return FAIL(LATHE_ERROR_INVALID, "a thread would hold %d sums, and the limit is %d", sums,
+                    MOST_SUMS);
+    const int32_t bytes = shared_bytes(task, s);
+    if ((uint64_t)bytes > task->device->max_shared_bytes)
+        return FAIL(LATHE_ERROR_INVALID, "it needs %d bytes of shared memory, and a block has %llu",
+                    bytes, (unsigned long long)task->device->max_shared_bytes);
+    return source_add(
+        sink, &(plan_source){.path = "cuda/matmul/hopper_quant_decode.cu",
+                             .defines = SOURCE_DEFINES(
+                                 {"M_ROWS", a_rows(task->band)}, {"STRIPS", s[TILE_N] / STRIP_ROWS},
+                                 {"BLOCKS", cluster_count(task, s)}, {"STAGES", s[STAGES]},
+                                 {"WARPS", s[WARPS]}, {"PIECES", s[SPAN] / PIECE_DEPTH},
+                                 {"SPLIT", s[SPLIT]}, {"LEAD", s[LEAD]}, {"AHEAD", s[AHEAD]},
+                                 {"WINDOW", s[WINDOW]},
+                                 {"BLOCKS_PER_SM", bytes <= HALF_SM_BYTES ? 2 : 1})});
+}
+
+static lathe_status encode(const plan_kernel *kernel, const void *context, encoding *out) {
+    const int32_t *s = kernel->settings.values;
+    const int64_t blocks = cluster_count(&kernel->task, s) * s[SPLIT];
+    const int32_t bytes = MAX(shared_bytes(&kernel->task, s), THIRD_SM_BYTES + 1024);
+    hopper_encode_launch(out, kernel->programs->entry,
+                         (hopper_grid){(uint32_t)blocks, 1, s[SPLIT], (s[WARPS] + 1) * 32, bytes});
+    hopper_encode_pointers(out, kernel->task.problem, context, true);
+    return LATHE_OK;
+}
+
+const plan_family hopper_quant_decode_family = {
+    .name = "hopper-quant-decode",
+    .backend = LATHE_BACKEND_CUDA,
+    .revision = 1,
+    .settings = SETTING_TABLE(named_settings),
+    .supports = {[MATMUL_DTYPE] = SUPPORTS_HALVES,
+                 [MATMUL_B_LAYOUT] = SUPPORTS(LATHE_LAYOUT_NK),
+                 MATMUL_FUSED_EPILOGUE,
+                 [MATMUL_CODES] = SUPPORTS_QUANTISED,
+                 MATMUL_EVERY_SCALE},
+    .check = check,
+    .propose = propose,
+    .sources = sources,
+    .encode = encode};
