@@ -51,7 +51,7 @@ static lathe_status relay(operator_plan *plan, placed in, const submission *what
     TRY(run_begin(&run, plan, &call.m, true, "relay"));
     TRY(run_place(&run, &args, (operand_shape[]){shape, shape}, &call));
     TRY(run_finish(&run, &call));
-    return what->stream  ? stream_submit(what->stream, &run.command)
+    return !what->node   ? stream_submit(what->stream, &run.command)
            : what->graph ? graph_add(what->graph, NULL, &run.command, what->node)
                          : executable_update(what->executable, *what->node, &run.command);
 }

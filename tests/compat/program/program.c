@@ -25,7 +25,7 @@ static void expect(bool holds, const char *what, int line) {
     struct {                                                                                       \
         type it;                                                                                   \
         int64_t guard;                                                                             \
-    } name = {.it.struct_size = sizeof(type), .guard = -1}
+    }(name) = {.it.struct_size = sizeof(type), .guard = -1}
 #define INTACT(name) EXPECT((name).guard == -1)
 
 enum { M = 4, N = 64, K = 96, COUNT = M * N, BYTES = COUNT * sizeof(float) };
