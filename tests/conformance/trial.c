@@ -157,8 +157,10 @@ bool has_same_bits(first_result *first, const guarded_output *output, const char
     const size_t columns = (size_t)output->matrix.columns;
     const size_t size = (size_t)output->matrix.rows * columns * element;
     if (!first->bits) {
-        *first = (first_result){name, allocate_or_abort(size)};
+        first->name = name;
+        first->bits = allocate_or_abort(size);
         memcpy(first->bits, output->result, size);
+        return true;
     }
     if (memcmp(first->bits, output->result, size) == 0)
         return true;
