@@ -51,7 +51,7 @@ typedef struct op_fill {
 
 /* Another library's work, which enqueues itself on the native stream. */
 typedef struct op_native {
-    lathe_status (*enqueue)(void *native_stream, const void *state, op_memory unused);
+    lathe_status (*enqueue)(void *native_stream, const void *state);
     const void *state; /* plain bytes: copying them copies the work */
     size_t state_size;
 } op_native;

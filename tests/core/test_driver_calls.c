@@ -260,8 +260,8 @@ static void what_is_released_in_any_order_goes_as_the_stream_passes_it(void **st
 
 static void *last_scratch;
 
-static lathe_status do_nothing(void *stream, const void *state, op_memory unused) {
-    (void)stream, (void)state, (void)unused;
+static lathe_status do_nothing(void *stream, const void *state) {
+    (void)stream, (void)state;
     return LATHE_OK;
 }
 

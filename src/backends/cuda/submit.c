@@ -137,7 +137,7 @@ lathe_status cuda_enqueue(const backend_device *device, CUstream stream, const o
     case OP_LAUNCH: return enqueue_launch(device, stream, &work->launch);
     case OP_COPY: return enqueue_copy(stream, &work->copy);
     case OP_FILL: return enqueue_fill(stream, &work->fill);
-    case OP_NATIVE: return work->native.enqueue(stream, work->native.state, (op_memory){0});
+    case OP_NATIVE: return work->native.enqueue(stream, work->native.state);
     }
     __builtin_unreachable();
 }

@@ -130,7 +130,7 @@ lathe_status opencl_enqueue(backend_stream *stream, const op *work) {
     case OP_LAUNCH: return enqueue_launch(stream->native, &work->launch);
     case OP_COPY: return enqueue_copy(stream->native, &work->copy);
     case OP_FILL: return enqueue_fill(stream->native, &work->fill);
-    case OP_NATIVE: return work->native.enqueue(stream->native, work->native.state, (op_memory){0});
+    case OP_NATIVE: return work->native.enqueue(stream->native, work->native.state);
     }
     __builtin_unreachable();
 }

@@ -157,8 +157,7 @@ typedef struct native_call {
     alignas(max_align_t) unsigned char state[MAX_NATIVE_STATE];
 } native_call;
 
-static lathe_status call_native(void *native_stream, const void *state, op_memory scratch) {
-    (void)scratch;
+static lathe_status call_native(void *native_stream, const void *state) {
     const native_call *call = state;
     const lathe_status status = call->enqueue(native_stream, call->state);
     if (status != LATHE_OK)

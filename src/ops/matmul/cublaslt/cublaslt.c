@@ -187,8 +187,7 @@ static lathe_status enqueue_in_scope(const cublaslt_work *work, void *stream) {
 }
 
 /* Relaxed, because the library loads a kernel at its first use, which may be inside a capture. */
-static lathe_status enqueue(void *stream, const void *state, op_memory unused) {
-    (void)unused;
+static lathe_status enqueue(void *stream, const void *state) {
     const cublaslt_work *work = state;
     cuda_scope scope;
     TRY(cuda_enter_relaxed(work->kernel->base.resource.device->handle, &scope));
