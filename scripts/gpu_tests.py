@@ -33,6 +33,7 @@ LAST_LINES = 25
 
 # The long tests on a GPU: a rough cost, which only orders them, and how many shards to make.
 LONG_TESTS = {
+    "weights/conformance": (600, 10),
     "matmul/prefill": (400, 6),
     "matmul/batch": (300, 6),
     "matmul/decode": (200, 4),
@@ -55,7 +56,13 @@ SANITIZERS = {
     "memcheck": (["--report-api-errors", "no"], 15),
     "synccheck": (["--num-cuda-barriers", "256"], 10),
 }
-SANITIZED_BY_KERNEL = ("matmul/decode", "matmul/batch", "matmul/prefill", "matmul/chains")
+SANITIZED_BY_KERNEL = (
+    "matmul/decode",
+    "matmul/batch",
+    "matmul/prefill",
+    "matmul/chains",
+    "weights/conformance",
+)
 SANITIZED_WHOLE = ("matmul/hopper", "weights/formats")  # these choose their own kernels
 
 

@@ -120,16 +120,12 @@ lathe_status packer_submit(const packer *shared, lathe_stream *stream,
                     "the matrix needs %" PRId64 " blocks of threads, and a launch takes up to %d",
                     launch->blocks, INT32_MAX);
     /* OpenCL cannot pass a buffer from just any offset, so the kernels add those. */
-    lathe_buffer wholes[PACKER_MAX_BUFFERS];
     lathe_arg args[PACKER_MAX_BUFFERS + 1];
     const size_t count = kernels[launch->kernel].buffers;
     const resource *written = buffer_resource(launch->buffers[0]);
     for (size_t i = 0; i < count; i++) {
         const lathe_buffer *buffer = launch->buffers[i];
-        if (buffer)
-            wholes[i] = (lathe_buffer){.allocation = buffer->allocation,
-                                       .size = buffer->offset + buffer->size};
-        args[i] = buffer ? lathe_arg_buffer(&wholes[i], 0) : lathe_arg_address(0);
+        args[i] = buffer ? lathe_arg_buffer(&buffer->allocation->whole, 0) : lathe_arg_address(0);
     }
     args[count] = lathe_arg_bytes(launch->job, launch->job_size);
 

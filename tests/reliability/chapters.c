@@ -287,6 +287,26 @@ static lathe_status own_matmul(world *w) {
     return multiply(w, PRODUCT(.min_m = 1, .flags = LATHE_MATMUL_OWN_KERNELS));
 }
 
+/* Act-order GPTQ has the most tensors, and its runs have two operations. */
+static lathe_status quantised_matmul(world *w) {
+    int32_t groups[64];
+    for (int32_t i = 0; i < 64; i++)
+        groups[i] = i % 2;
+    const lathe_weights_desc *part =
+        LATHE_WEIGHTS_DESC(.format = LATHE_WEIGHTS_GPTQ, .dtype = LATHE_F32, .n = 8, .k = 64,
+                           .group = 32, .values = {groups, 256, NULL, 0},
+                           .scales = {groups, 64, NULL, 0}, .zeros = {groups, 8, NULL, 0},
+                           .group_index = {groups, 256, NULL, 0});
+    TRY(make_buffers(w, 2));
+    TRY(lathe_weights_stack(STREAM, (const lathe_weights_desc *[]){part, part}, 2, 1, &w->weights));
+    TRY(lathe_weights_expand(w->weights, STREAM, LATHE_EXPAND_ARGS(.to = w->buffers[0])));
+    TRY(lathe_matmul_create(
+        DEVICE, LATHE_MATMUL_DESC(.m = 1, .dtype = LATHE_F32, .weights = w->weights), &w->plan));
+    return lathe_matmul_run(
+        w->plan, STREAM,
+        LATHE_MATMUL_ARGS(.a = w->buffers[0], .c = w->buffers[1], .weights = w->weights), 1, 0);
+}
+
 static lathe_status vendor_matmul(world *w) {
     return multiply(w, PRODUCT(.kernel = "cublaslt"));
 }
@@ -356,6 +376,7 @@ const chapter chapters[] = {
     CHAPTER(globals_and_textures, CUDA),
     CHAPTER(graphs, ANY),
     CHAPTER(own_matmul, ANY),
+    CHAPTER(quantised_matmul, OPENCL),
     CHAPTER(vendor_matmul, CUDA),
     CHAPTER(tuning, CUDA),
     CHAPTER(the_callers_capture, CUDA),
@@ -382,6 +403,7 @@ void world_release(world *w) {
     lathe_meter_release(w->meter);
     lathe_build_log_release(w->log);
     lathe_matmul_release(w->plan);
+    lathe_weights_release(w->weights);
     lathe_texture_release(w->texture);
     lathe_graph_release(w->graph);
     lathe_pool_release(w->pool);

@@ -19,6 +19,7 @@ typedef struct world {
     lathe_graph *graph;
     lathe_executable *executables[2];
     lathe_matmul *plan;
+    lathe_weights *weights;
     lathe_meter *meter;
     lathe_region *region;
     void *captured_stream; /* a CUstream that the caller is capturing */

@@ -1,5 +1,6 @@
 /* The CUDA kernels for weights, through NVRTC, for cards that are not here. */
 #include "base/util.h"
+#include "core/program/objects.h"
 #include "matmul/contenders.h"
 #include "weights/packer.h"
 #include "weights/weights.h"
@@ -25,6 +26,14 @@ static lathe_status compile(source_sink *sink, const plan_source *given) {
     assert_int_equal(info.private_bytes, 0);
     lathe_program_release(program);
     return LATHE_OK;
+}
+
+/* The host and the device lay it out alike. */
+static void assert_job_size(lathe_program *program, const char *name, size_t size) {
+    lathe_kernel *kernel;
+    assert_ok(lathe_program_kernel(program, name, &kernel));
+    assert_true(kernel->record->has_signature);
+    assert_int_equal(kernel->record->params[kernel->record->param_count - 1].size, size);
 }
 
 static const struct target {
@@ -88,6 +97,8 @@ static void the_plain_kernels_compile_for(void **state) {
     assert_ok(compile(&it.sink, &gather));
     lathe_program *packing;
     assert_ok(packer_build(NULL, it.target, &packing));
+    assert_job_size(packing, "pack", sizeof(pack_job));
+    assert_job_size(packing, "expand", sizeof(expand_job));
     lathe_program_release(packing);
 }
 

@@ -17,6 +17,15 @@ static bool declares_kernel(const char *line) {
     return false;
 }
 
+/* The packing kernels have names for their types. */
+static fake_param kind_of(const char *param, size_t length) {
+    if (memchr(param, '*', length) || memmem(param, length, "global_bytes", strlen("global_bytes")))
+        return PARAM_IS_POINTER;
+    if (memmem(param, length, "_job ", strlen("_job ")))
+        return PARAM_IS_STRUCT;
+    return memmem(param, length, "64", 2) ? PARAM_IS_LONG : PARAM_IS_INT;
+}
+
 /* Its parameters are in the last parentheses before its body. */
 static void read_kernel(const char *line, fake_kernel *kernel) {
     const char *open = memrchr(line, '(', strcspn(line, "{")), *name = open;
@@ -25,9 +34,7 @@ static void read_kernel(const char *line, fake_kernel *kernel) {
     snprintf(kernel->name, sizeof kernel->name, "%.*s", (int)(open - name), name);
     for (const char *at = open; *at != ')' && at[1] != ')' && kernel->param_count < MAX_PARAMS;) {
         const size_t length = 1 + strcspn(at + 1, ",)");
-        kernel->params[kernel->param_count++] = memchr(at, '*', length)       ? PARAM_IS_POINTER
-                                                : memmem(at, length, "64", 2) ? PARAM_IS_LONG
-                                                                              : PARAM_IS_INT;
+        kernel->params[kernel->param_count++] = kind_of(at, length);
         at += length;
     }
 }

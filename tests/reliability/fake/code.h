@@ -5,7 +5,12 @@
 
 enum { MAX_KERNELS = 4, MAX_PARAMS = 32, MAX_NAME = 64, MAX_CODE_BYTES = 8192 };
 
-typedef enum fake_param { PARAM_IS_INT, PARAM_IS_LONG, PARAM_IS_POINTER } fake_param;
+typedef enum fake_param {
+    PARAM_IS_INT,
+    PARAM_IS_LONG,
+    PARAM_IS_POINTER,
+    PARAM_IS_STRUCT
+} fake_param;
 
 typedef struct fake_kernel {
     char name[MAX_NAME];

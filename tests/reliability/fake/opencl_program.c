@@ -130,8 +130,10 @@ cl_int fake_clGetKernelInfo(cl_kernel handle, cl_kernel_info what, QUERY_OUTPUT)
 cl_int fake_clGetKernelArgInfo(cl_kernel handle, cl_uint index, cl_kernel_arg_info what,
                                QUERY_OUTPUT) {
     OPENCL_FAKE();
-    static const char *const types[] = {
-        [PARAM_IS_INT] = "int", [PARAM_IS_LONG] = "long", [PARAM_IS_POINTER] = "int*"};
+    static const char *const types[] = {[PARAM_IS_INT] = "int",
+                                        [PARAM_IS_LONG] = "long",
+                                        [PARAM_IS_POINTER] = "int*",
+                                        [PARAM_IS_STRUCT] = "job"};
     const fake_param param = code_of(handle)->params[index];
     if (what == CL_KERNEL_ARG_ADDRESS_QUALIFIER)
         return ANSWER(cl_uint, param == PARAM_IS_POINTER ? CL_KERNEL_ARG_ADDRESS_GLOBAL
