@@ -11,24 +11,23 @@
 // registers, and goes through the strips. A stage is one strip's turn, and one bulk copy. The SPLIT
 // blocks of a cluster divide K, so that each loads less of A.
 //
-// The weights are mma's 16-row operand, and no code is scaled: a group's sum is, in f32. So no
-// weight is rounded.
+// The weights are mma's 16-row operand, and are not rounded (quant_span.cuh).
 //
 // Under programmatic dependent launch the next kernel is launched LEAD stages before the end. Its
 // producer keeps WINDOW stages on their way (0: all) while this one runs, then has AHEAD more
 // brought to the L2. M_ROWS is the largest M, rounded up to a power of two.
-#include "arch/mma.cuh"
 #include "matmul/decode_outputs.cuh"
 #include "matmul/hopper_operands.cuh"
-#include "matmul/quant_operands.cuh"
+#include "matmul/quant_span.cuh"
 
-constexpr int SPAN = PIECES * PIECE_DEPTH, STEPS = SPAN / 16;
+constexpr int SPAN = PIECES * PIECE_DEPTH;
 constexpr int TURN_RECORDS = WARPS * SPAN / RECORD_DEPTH;
 constexpr int STAGE_BYTES = TURN_RECORDS * Weights::RECORD_BYTES;
 constexpr int M_TILES = ceil_div(M_ROWS, 8), COLUMNS = STRIPS * STRIP_ROWS;
 
-using Codes = PieceCodes<input, Weights>;
-using Scales = SpanScales<Weights, SPAN>;
+using Activations = SpanActivations<M_ROWS, SPAN>;
+using Codes = Activations::Codes;
+using Scales = Activations::Scales;
 using Outputs = DecodeOutputs<COLUMNS>;
 using SpanOfA = input[M_ROWS][SPAN + 8]; // the extra keeps rows apart in the banks
 
@@ -151,81 +150,7 @@ INLINE void fetch_span(SpanOfA &span, const input *a, int m, int first_k) {
         (uint4 &)span[first_row + row][column] = UnalignedLoad(from + row * i64(LDA), valid).get();
 }
 
-// What a group's codes are too large by can leave as a multiple of the sum of its activations,
-// which saves an instruction a pair, and costs a little for each group.
-constexpr bool BY_SUMS_OF_A =
-    Weights::CODES == CODES_UNSIGNED && (Weights::GROUP >= 64 || Scales::HAS_MINIMUM);
-constexpr int GROUP_STEPS = STEPS / Scales::GROUPS;
-
-// A span of A as mma's second operand.
-struct Activations {
-    u32 pairs[M_TILES][STEPS * 2];
-    float sums[Scales::GROUPS][M_TILES][4];
-
-    INLINE void load(const SpanOfA &span) {
-        const int lane = threadIdx.x % 32;
-#pragma unroll
-        for (int tile = 0; tile < M_TILES; tile++)
-#pragma unroll
-            for (int i = 0; i < STEPS * 2; i += 4) {
-                const uint4 four = ldmatrix(
-                    shared_address(&span[(tile * 8 + lane % 8) % M_ROWS][(i + lane / 8) * 8]));
-                pairs[tile][i] = four.x, pairs[tile][i + 1] = four.y;
-                pairs[tile][i + 2] = four.z, pairs[tile][i + 3] = four.w;
-            }
-    }
-
-    INLINE void multiply(float (&to)[M_TILES][4], uint4 weights, int step) const {
-#pragma unroll
-        for (int tile = 0; tile < M_TILES; tile++)
-            mma<input>(to[tile], weights, pairs[tile][2 * step], pairs[tile][2 * step + 1]);
-    }
-
-    INLINE void add_up_groups() {
-        constexpr u32 ONES = pair_of_power<input>(0);
-#pragma unroll
-        for (int step = 0; step < STEPS; step++) {
-#pragma unroll
-            for (int i = 0; i < M_TILES * 4 && step % GROUP_STEPS == 0; i++)
-                sums[step / GROUP_STEPS][i / 4][i % 4] = 0;
-            multiply(sums[step / GROUP_STEPS], {ONES, ONES, ONES, ONES}, step);
-        }
-    }
-};
-
-// A lane's sums for one strip: two rows of A for each of its halves.
-using StripSums = float[M_TILES][4];
-
-INLINE void multiply_span(StripSums &sums, const Codes (&codes)[PIECES], const Scales &scales,
-                          const Activations &a) {
-#pragma unroll
-    for (int group = 0; group < Scales::GROUPS; group++) {
-        StripSums part = {};
-#pragma unroll
-        for (int step = group * GROUP_STEPS; step < (group + 1) * GROUP_STEPS; step++)
-            a.multiply(part,
-                       BY_SUMS_OF_A
-                           ? codes[step / 4].fragment(step % 4, [](u32 pair, int) { return pair; })
-                           : centred_fragment(codes[step / 4], step % 4, scales, group),
-                       step);
-#pragma unroll
-        for (int i = 0; i < M_TILES * 4; i++) {
-            const int tile = i / 4, half = i / 2 % 2;
-            if (M_ROWS == 1 && i % 2)
-                continue;
-            float &sum = sums[tile][i % 4], product = part[tile][i % 4];
-            if (BY_SUMS_OF_A) {
-                const float sum_of_a = a.sums[group][tile][i % 2];
-                product = fmaf(-scales.zero(group, half, Codes::BASE), sum_of_a, product);
-                if (Scales::HAS_MINIMUM)
-                    sum = fmaf(-scales.minimum(group, half), sum_of_a, sum);
-            }
-            sum = fmaf(scales.scale(group, half), product, sum);
-        }
-    }
-}
-
-using Sums = StripSums[STRIPS * MATRICES];
+using Sums = Activations::StripSums[STRIPS * MATRICES];
 
 INLINE void consume(Sums &sums, const input *a, int m, const Share &share, int warp) {
     const int record = warp * SPAN / RECORD_DEPTH, k_in_record = warp * SPAN % RECORD_DEPTH;
@@ -243,12 +168,15 @@ INLINE void consume(Sums &sums, const input *a, int m, const Share &share, int w
         Activations activations;
         cp_async_wait<0>();
         __syncwarp();
-        activations.load(span);
+        activations.load([&](int row, int column) {
+            const int lane = threadIdx.x % 32;
+            return ldmatrix(
+                shared_address(&span[(row + lane % 8) % M_ROWS][column + lane / 8 * 8]));
+        });
         __syncwarp();
         if (k += WARPS * SPAN; k < end_k)
             fetch_span(span, a, m, k);
-        if (BY_SUMS_OF_A)
-            activations.add_up_groups();
+        activations.add_up_groups();
 #pragma unroll
         for (int unit = 0; unit < STRIPS * MATRICES; unit++) {
             if (unit / MATRICES >= N_STRIPS / BLOCKS && unit / MATRICES >= share.strips)
@@ -267,7 +195,7 @@ INLINE void consume(Sums &sums, const input *a, int m, const Share &share, int w
                               (k_in_record / PIECE_DEPTH + i) * Weights::PIECE_BYTES);
             // Pieces past K are stale, but every code is finite, and A is 0 there.
             if (has_work)
-                multiply_span(sums[unit], codes, scales, activations);
+                activations.multiply_span(sums[unit], codes, scales);
             __syncwarp();
             if (threadIdx.x % 32 == 0)
                 shared().empty[state.stage].arrive();
