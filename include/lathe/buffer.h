@@ -95,7 +95,8 @@ typedef struct lathe_pool_stats {
     uint64_t driver_allocations; /* those that reuse could not serve */
 } lathe_pool_stats;
 
-/* The default pool, whose threshold starts at 256 MiB. Borrowed from the device. */
+/* The default pool, borrowed from the device. Its threshold starts at 256 MiB. Unless you set it,
+ * it rises by what the pool gives back and then has to fetch again, until the pool is trimmed. */
 LATHE_API lathe_pool *lathe_device_pool(lathe_device *device);
 
 LATHE_API lathe_status lathe_pool_create(lathe_device *device, uint64_t release_threshold,

@@ -2,11 +2,10 @@
  * keep the device "busy": work is then seen to end only when it is waited for. */
 #include "base/util.h"
 #include "core/device/device.h"
+#include "core/memory/pool_state.h"
 #include "helpers.h"
 
 #include <math.h>
-
-#define MIB ((size_t)1 << 20)
 
 enum { STREAMS = 4, SLOTS = 64, STEPS = 200, SEEDS = 12 };
 
@@ -164,6 +163,76 @@ static void random_workloads_settle_within_the_limit(void **state) {
     }
 }
 
+static void use_the_devices_pool(void) {
+    rig.pool = lathe_pool_retain(lathe_device_pool(rig.device));
+}
+
+static void run_large_round(size_t count) {
+    for (size_t i = 0; i < count; i++)
+        replace(i, 512 * MIB / count, 0);
+    end_round();
+}
+
+static void the_devices_pool_keeps_what_every_round_uses(void **state) {
+    (void)state;
+    use_the_devices_pool();
+    for (size_t count = 1; count <= SLOTS; count *= 8) {
+        run_large_round(count);
+        assert_in_range(stats_of(rig.pool).reserved_bytes, 0, 256 * MIB);
+        run_large_round(count);
+        const uint64_t settled = growths();
+        for (int round = 0; round < 3; round++)
+            run_large_round(count);
+        assert_int_equal(growths(), settled);
+        assert_in_range(stats_of(rig.pool).reserved_bytes, 512 * MIB,
+                        stats_of(rig.pool).release_threshold);
+        assert_ok(lathe_pool_trim(rig.pool, 0));
+        assert_int_equal(stats_of(rig.pool).release_threshold, 256 * MIB);
+    }
+}
+
+static void a_threshold_rises_only_for_the_same_sizes_and_never_once_set(void **state) {
+    (void)state;
+    use_the_devices_pool();
+    run_large_round(1);
+    run_large_round(8);
+    assert_int_equal(stats_of(rig.pool).release_threshold, 256 * MIB);
+    assert_ok(lathe_pool_set_release_threshold(rig.pool, 256 * MIB));
+    for (int round = 0; round < 3; round++)
+        run_large_round(8);
+    assert_int_equal(stats_of(rig.pool).reserved_bytes, 256 * MIB);
+}
+
+static void pinned_memory_that_every_round_uses_is_kept_until_a_trim(void **state) {
+    (void)state;
+    lathe_pool *pinned = rig.device->pinned_pool;
+    for (int round = 0; round < 5; round++) {
+        rig.slots[0] = new_buffer(rig.streams[0], 80 * MIB, NULL, LATHE_BUFFER_PINNED);
+        end_round();
+    }
+    assert_int_equal(stats_of(pinned).driver_allocations, 2);
+    assert_ok(lathe_pool_trim(lathe_device_pool(rig.device), 0));
+    assert_int_equal(stats_of(pinned).reserved_bytes, 0);
+}
+
+/* The same rounds as above, over a rising threshold that starts far too low for them. */
+static void random_workloads_settle_under_a_rising_threshold(void **state) {
+    (void)state;
+    enum { FIRST_ROUNDS = 8, ROUNDS = 11 };
+    for (uint64_t trial = 0; trial < 4 * SEEDS; trial++) {
+        start_over(MIB, trial & 2);
+        rig.pool->first_threshold = MIB;
+        uint64_t settled = 0;
+        for (int round = 1; round <= ROUNDS; round++) {
+            run_random_round(trial / 4, trial & 1 ? STREAMS : 1);
+            if (round == FIRST_ROUNDS)
+                settled = growths();
+        }
+        assert_int_equal(growths(), settled);
+        expect_within(4, 32 * MIB);
+    }
+}
+
 #define RIGGED(test) cmocka_unit_test_setup_teardown(test, open_rig, close_rig)
 
 int main(void) {
@@ -172,6 +241,10 @@ int main(void) {
         RIGGED(sizes_that_creep_up_reuse_memory),
         RIGGED(phases_make_way_for_each_other_unless_they_repeat),
         RIGGED(random_workloads_settle_within_the_limit),
+        RIGGED(the_devices_pool_keeps_what_every_round_uses),
+        RIGGED(a_threshold_rises_only_for_the_same_sizes_and_never_once_set),
+        RIGGED(pinned_memory_that_every_round_uses_is_kept_until_a_trim),
+        RIGGED(random_workloads_settle_under_a_rising_threshold),
     };
     return RUN_ON_EVERY_DEVICE(tests);
 }

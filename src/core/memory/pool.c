@@ -9,6 +9,8 @@
 /* What one call spends on things that turn out to be busy. The next goes on with the others. */
 enum { BUSY_BLOCKS_PASSED = 64, BUSY_STREAMS_POLLED = 32 };
 
+enum { DEVICE_THRESHOLD = 256 << 20, PINNED_THRESHOLD = 64 << 20 };
+
 /* The static functions from here to trim_listed() need the lock. */
 
 static bool is_abandoned(const lathe_pool *pool) {
@@ -87,15 +89,33 @@ static void trim_all(lathe_device *device, list *doomed) {
     }
 }
 
+/* For the blocks that the threshold has just added to `doomed`, behind `earlier`. */
+static void note_returned(lathe_pool *pool, const list *doomed, const list_link *earlier) {
+    for (list_link *link = doomed->last; link != earlier; link = link->previous) {
+        const size_t capacity = CONTAINER_OF(link, block, by_age)->memory.capacity;
+        pool->met_threshold = true;
+        pool->returned_bytes += capacity;
+        pool->returned_powers |= (uint64_t)1 << power_of(capacity);
+    }
+}
+
+static void restore_threshold(lathe_pool *pool) {
+    if (!pool->first_threshold)
+        return;
+    pool->stats.release_threshold = pool->first_threshold;
+    pool->returned_bytes = pool->returned_powers = 0;
+    note_surplus(pool);
+}
+
 static void trim_listed(lathe_device *device, list *doomed) {
     size_t patience = BUSY_BLOCKS_PASSED;
     list_link *link = device->surplus_pools.first;
     for (size_t left = device->surplus_pools.count; link && left && patience; left--) {
         lathe_pool *pool = CONTAINER_OF(link, lathe_pool, in_surplus);
         link = link->next;
-        const size_t before = doomed->count;
+        const list_link *earlier = doomed->last;
         patience = pool_evict_oldest(pool, bytes_to_keep(pool), patience, doomed);
-        pool->met_threshold |= doomed->count > before;
+        note_returned(pool, doomed, earlier);
         review(pool);
     }
 }
@@ -182,13 +202,15 @@ static lathe_pool *add_pool(lathe_device *device, uint64_t release_threshold, bo
 }
 
 lathe_status pools_open(lathe_device *device) {
-    device->default_pool = add_pool(device, 256 * MIB, true);
-    device->pinned_pool = add_pool(device, 64 * MIB, true);
+    device->default_pool = add_pool(device, DEVICE_THRESHOLD, true);
+    device->pinned_pool = add_pool(device, PINNED_THRESHOLD, true);
     device->scratch_pool = add_pool(device, 0, true);
     device->reserve_pool = add_pool(device, 0, true);
     if (!device->default_pool || !device->pinned_pool || !device->scratch_pool ||
         !device->reserve_pool)
         return FAIL_NO_HOST_MEMORY();
+    device->default_pool->first_threshold = DEVICE_THRESHOLD;
+    device->pinned_pool->first_threshold = PINNED_THRESHOLD;
     device->pinned_pool->pinned = true;
     return LATHE_OK;
 }
@@ -247,6 +269,7 @@ lathe_status lathe_pool_set_release_threshold(lathe_pool *pool, uint64_t bytes) 
     TRY(fork_check(__func__));
     pthread_mutex_lock(&pool->device->pool_lock);
     pool->stats.release_threshold = bytes;
+    pool->first_threshold = 0;
     pool->met_threshold = false;
     note_surplus(pool);
     pthread_mutex_unlock(&pool->device->pool_lock);
@@ -267,7 +290,13 @@ lathe_status lathe_pool_trim(lathe_pool *pool, uint64_t keep_bytes) {
     streams_visit(device, STREAMS_POOLED, SIZE_MAX, poll_pooled);
     list doomed = {0};
     pthread_mutex_lock(&device->pool_lock);
+    restore_threshold(pool);
     pool_evict_oldest(pool, keep_bytes, SIZE_MAX, &doomed);
+    /* The program has no handle on the pinned pool. */
+    if (pool == device->default_pool) {
+        restore_threshold(device->pinned_pool);
+        pool_evict_oldest(device->pinned_pool, PINNED_THRESHOLD, SIZE_MAX, &doomed);
+    }
     pthread_mutex_unlock(&device->pool_lock);
     pool_free_blocks(device, &doomed);
     return LATHE_OK;

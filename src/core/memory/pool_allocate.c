@@ -24,10 +24,6 @@ enum {
     BACKLOG_BYTES = 32 << 20,
 };
 
-static unsigned power_of(size_t size) {
-    return 63 - (unsigned)__builtin_clzll(size);
-}
-
 static size_t rounded(size_t size) {
     const unsigned power = power_of((size - 1) | POOL_GRANULE << STEP_BITS);
     const size_t step = size < EXACT_FROM ? (size_t)1 << (power - STEP_BITS) : POOL_GRANULE;
@@ -205,7 +201,15 @@ static lathe_status allocate(lathe_pool *pool, size_t size, size_t headroom, all
     return device_note(device, status);
 }
 
-/* Needs the lock. */
+/* Needs the lock, like the next. */
+static void raise_threshold_if_missed(lathe_pool *pool, size_t capacity) {
+    if (!pool->first_threshold || !(pool->returned_powers >> power_of(capacity) & 1))
+        return;
+    const uint64_t missed = MIN(pool->returned_bytes, capacity);
+    pool->returned_bytes -= missed;
+    pool->stats.release_threshold += missed;
+}
+
 static lathe_status enrol(block *fresh, size_t size) {
     lathe_pool *pool = fresh->pool;
     TRY(idle_reserve(&pool->idle, pool->block_count + 1));
@@ -216,6 +220,7 @@ static lathe_status enrol(block *fresh, size_t size) {
     stats->peak_reserved_bytes = MAX(stats->peak_reserved_bytes, stats->reserved_bytes);
     pool->device->reserved_bytes += pool->pinned ? 0 : fresh->memory.capacity;
     count_use(fresh, size);
+    raise_threshold_if_missed(pool, fresh->memory.capacity);
     return LATHE_OK;
 }
 

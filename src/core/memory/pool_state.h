@@ -23,9 +23,17 @@ struct lathe_pool {
     uint64_t shed_powers; /* a bit for each power of two of the sizes that made way for others */
     bool missed_shed;     /* one of those sizes was wanted again */
 
+    /* A threshold that the program has not chosen rises by what it makes the pool fetch again. */
+    uint64_t first_threshold; /* 0 if the threshold is fixed */
+    uint64_t returned_bytes, returned_powers;
+
     bool has_surplus; /* it is in the device's list of pools to trim */
     list_link in_device, in_surplus;
 };
+
+static inline unsigned power_of(size_t size) {
+    return 63 - (unsigned)__builtin_clzll(size);
+}
 
 /* A block's `destroy`, which makes it idle. It takes the lock itself. */
 void pool_return_block(resource *released);
