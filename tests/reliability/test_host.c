@@ -168,19 +168,49 @@ static void run_out_of_address_space(void) {
     lathe_stream_release(stream);
 }
 
+static lathe_status try_to_launch(lathe_stream *stream, uint32_t grid, uint32_t block) {
+    static const char source[] = "__kernel void step(__global int *p) { *p = 1; }";
+    lathe_program *program;
+    lathe_kernel *kernel;
+    lathe_buffer *buffer;
+    assert_ok(lathe_buffer_create(stream, LATHE_BUFFER_DESC(.size = sizeof(int32_t)), &buffer));
+    lathe_status status = lathe_program_build(lathe_stream_device(stream),
+                                              LATHE_PROGRAM_DESC(.source = source), &program, NULL);
+    if (status == LATHE_OK) {
+        assert_ok(lathe_program_kernel(program, "step", &kernel));
+        status = LATHE_LAUNCH(stream, kernel, LATHE_BLOCKS(grid, block), buffer);
+    }
+    assert_ok(lathe_stream_synchronize(stream));
+    lathe_buffer_release(buffer);
+    lathe_program_release(program);
+    return status;
+}
+
 static void go_without_a_linker(void) {
     lathe_stream *stream = open_stream();
     const char *path = format_text("%s", getenv("PATH"));
     unsetenv("COMPILER_PATH");
-    for (int cached = 0; cached < 2; cached++) {
+    for (uint32_t block = 1; block <= 2; block++) { /* from source, and then from the cache */
         setenv("PATH", temp_folder(), 1);
-        assert_fails(try_to_build(stream), LATHE_ERROR_UNSUPPORTED, "ld, which is not on the PATH");
+        assert_fails(try_to_launch(stream, 1, block), LATHE_ERROR_UNSUPPORTED,
+                     "ld, which is not on the PATH");
         setenv("PATH", path, 1);
         signal(SIGCHLD, SIG_IGN);
-        assert_fails(try_to_build(stream), LATHE_ERROR_UNSUPPORTED, "ignores SIGCHLD");
+        assert_fails(try_to_launch(stream, 1, block), LATHE_ERROR_UNSUPPORTED, "ignores SIGCHLD");
         signal(SIGCHLD, SIG_DFL);
-        assert_ok(try_to_build(stream));
+        assert_ok(try_to_launch(stream, 1, block));
     }
+    assert_ok(try_to_launch(stream, 32768, 2));
+    lathe_stream_release(stream);
+}
+
+static void repeat_without_a_linker(void) {
+    lathe_stream *stream = open_stream();
+    unsetenv("COMPILER_PATH");
+    setenv("PATH", temp_folder(), 1);
+    assert_ok(try_to_launch(stream, 65534, 1));
+    assert_ok(try_to_launch(stream, 40000, 2));
+    assert_fails(try_to_launch(stream, 65535, 1), LATHE_ERROR_UNSUPPORTED, "not on the PATH");
     lathe_stream_release(stream);
 }
 
@@ -196,7 +226,8 @@ static const struct {
              ROLE(divide_in_a_kernel),
              ROLE(divide_in_the_program),
              ROLE(run_out_of_address_space),
-             ROLE(go_without_a_linker)};
+             ROLE(go_without_a_linker),
+             ROLE(repeat_without_a_linker)};
 
 /* Each setting is NAME=VALUE, or NULL after the last. */
 static process_result play(void **state, const char *role, const char *first, const char *second) {
@@ -233,11 +264,12 @@ static void a_full_address_space_is_an_error(void **state) {
     assert_exit(play(state, "run_out_of_address_space", "LATHE_CACHE=off", NULL), 0);
 }
 
-static void a_linker_that_cannot_run_is_an_error(void **state) {
+static void only_what_needs_a_linker_fails_without_one(void **state) {
     REQUIRE_POCL(state);
-    assert_exit(
-        play(state, "go_without_a_linker", format_text("LATHE_CACHE_DIR=%s", temp_folder()), NULL),
-        0);
+    const char *ours = format_text("LATHE_CACHE_DIR=%s", temp_folder());
+    const char *theirs = format_text("POCL_CACHE_DIR=%s", temp_folder());
+    assert_exit(play(state, "go_without_a_linker", ours, theirs), 0);
+    assert_exit(play(state, "repeat_without_a_linker", ours, theirs), 0);
 }
 
 static glob_t find_cached_files(const char *folder) {
@@ -300,7 +332,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(the_program_keeps_its_locale_rounding_and_environment),
         cmocka_unit_test(only_a_kernel_may_divide_by_zero),
         cmocka_unit_test(a_full_address_space_is_an_error),
-        cmocka_unit_test(a_linker_that_cannot_run_is_an_error),
+        cmocka_unit_test(only_what_needs_a_linker_fails_without_one),
         cmocka_unit_test(a_damaged_driver_cache_is_mended),
     };
     return RUN_ON_EVERY_DEVICE(tests);

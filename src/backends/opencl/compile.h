@@ -7,6 +7,7 @@
 struct backend_program {
     cl_program native;
     backend_device *device;
+    text pocl_folder; /* see pocl_check_load() */
 };
 
 static inline bool opencl_is_nvidia(const backend_device *device) {

@@ -41,6 +41,7 @@ struct backend_event {
 struct backend_kernel {
     cl_kernel native;
     pthread_mutex_t lock; /* a kernel's arguments are shared state until it is enqueued */
+    char pocl_folder[];   /* "" unless it was loaded with no linker; see pocl_check_load() */
 };
 
 extern const backend opencl_backend;

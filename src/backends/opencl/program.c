@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "base/util.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -63,6 +64,7 @@ static lathe_status find_compiler(backend_device *device, lathe_format format,
 static void unload(backend_program *program) {
     if (program->native)
         opencl.clReleaseProgram(program->native);
+    text_free(&program->pocl_folder);
     free(program);
 }
 
@@ -110,7 +112,7 @@ static lathe_status compile(backend_device *device, const compiler_info *compile
                             build_messages *messages, backend_program **loaded) {
     (void)compiler;
     const lathe_device_info *info = &device->entry->info;
-    TRY(pocl_check_build(device, NULL));
+    TRY(pocl_check_compile(device));
     backend_program *program;
     TRY(create_program(device, &program));
     image->format = LATHE_FORMAT_OPENCL_BINARY;
@@ -144,10 +146,11 @@ static lathe_status inspect(program_image *image) {
 
 static lathe_status load(backend_device *device, program_image *image, build_messages *messages,
                          backend_program **loaded) {
-    TRY(pocl_check_build(device, &image->code));
     backend_program *program;
     TRY(create_program(device, &program));
-    lathe_status status = opencl_build_binary(program, &image->code, messages);
+    lathe_status status = pocl_check_load(device, &image->code, &program->pocl_folder);
+    if (status == LATHE_OK)
+        status = opencl_build_binary(program, &image->code, messages);
     if (status == LATHE_ERROR_BUILD_FAILED && image->built_for.size)
         error_set("%s (the binary is for %s)", lathe_last_error(), image->built_for.data);
     return hand_over(program, status, image, loaded);
@@ -168,6 +171,17 @@ static lathe_status read_limits(cl_device_id device, cl_kernel kernel, kernel_li
     return LATHE_OK;
 }
 
+static lathe_status create_kernel(const text *pocl_folder, const char *symbol,
+                                  backend_kernel **kernel) {
+    const size_t size = pocl_folder->size + strlen(symbol) + sizeof "/";
+    *kernel = calloc(1, sizeof **kernel + size);
+    if (!*kernel)
+        return FAIL_NO_HOST_MEMORY();
+    if (pocl_folder->size)
+        snprintf((*kernel)->pocl_folder, size, "%s/%s", pocl_folder->data, symbol);
+    return LATHE_OK;
+}
+
 static lathe_status kernel_open(backend_program *program, const char *symbol, kernel_limits *limits,
                                 backend_kernel **kernel) {
     cl_int result;
@@ -178,10 +192,8 @@ static lathe_status kernel_open(backend_program *program, const char *symbol, ke
     /* NVIDIA answers 256 for any kernel, and then runs larger blocks if their registers fit. */
     if (opencl_is_nvidia(program->device))
         limits->max_block_size = program->device->entry->info.max_block_size;
-    if (status == LATHE_OK) {
-        *kernel = calloc(1, sizeof **kernel);
-        status = *kernel ? LATHE_OK : FAIL_NO_HOST_MEMORY();
-    }
+    if (status == LATHE_OK)
+        status = create_kernel(&program->pocl_folder, symbol, kernel);
     if (status == LATHE_OK)
         opencl_kernel_init(*kernel, native);
     else

@@ -1,4 +1,5 @@
 #include "backends/fill.h"
+#include "backends/opencl/pocl/pocl.h"
 #include "backends/opencl/table.h"
 #include "base/util.h"
 
@@ -125,6 +126,8 @@ static lathe_status enqueue_fill(cl_command_queue queue, const op_fill *fill) {
 }
 
 lathe_status opencl_enqueue(backend_stream *stream, const op *work) {
+    if (work->kind == OP_LAUNCH && *work->launch.kernel->pocl_folder)
+        TRY(pocl_check_launch(stream->device, &work->launch));
     TRY(opencl_pace(stream));
     switch (work->kind) {
     case OP_LAUNCH: return enqueue_launch(stream->native, &work->launch);

@@ -7,6 +7,7 @@
  * renames finished files into place, so one that is being written is never seen here. */
 #include "backends/opencl/pocl/pocl.h"
 #include "base/file.h"
+#include "base/util.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -120,7 +121,7 @@ static lathe_status mend_folder(const char *folder, int depth) {
 }
 
 /* A binary's header names its folder, as "AB/CDEF...". */
-static bool find_program(const text *binary, char folder[PATH_MAX]) {
+bool pocl_cache_find_program(const text *binary, char folder[PATH_MAX]) {
     enum { HASH_AT = 36, HASH_SIZE = PREFIX_LENGTH + 1 + REST_LENGTH + 1 };
     if (!binary || binary->size < HASH_AT + HASH_SIZE || strcmp(binary->data, "poclbin") != 0)
         return false;
@@ -130,12 +131,27 @@ static bool find_program(const text *binary, char folder[PATH_MAX]) {
            path_format(folder, "%s/%s", root, hash);
 }
 
+bool pocl_cache_has_launch(const char *folder, const op_launch *launch) {
+    const char *symbol = path_name(folder);
+    const char *specialises = environment_value("POCL_WORK_GROUP_SPECIALIZATION");
+    char path[PATH_MAX];
+    if (specialises && strcmp(specialises, "0") == 0)
+        return path_format(path, "%s/0-0-0/%s.so", folder, symbol) && is_file(path);
+    const uint32_t *block = launch->block;
+    bool is_wide = false;
+    for (size_t i = 0; i < COUNT_OF(launch->grid); i++)
+        is_wide |= (uint64_t)launch->grid[i] * block[i] >= POCL_WIDE_GRID;
+    return path_format(path, "%s/%u-%u-%u-goffs0%s/%s.so", folder, block[0], block[1], block[2],
+                       is_wide ? "" : "-smallgrid", symbol) &&
+           is_file(path);
+}
+
 /* A source's hash is not known until PoCL has read its files, so the first build from source in a
  * process looks at all of them. */
 lathe_status pocl_cache_mend(const text *binary) {
     static atomic_bool all_seen;
     char folder[PATH_MAX];
-    if (find_program(binary, folder))
+    if (pocl_cache_find_program(binary, folder))
         return mend_folder(folder, IN_PROGRAM);
     if (!all_seen)
         TRY(mend_folder(root, IN_ROOT));

@@ -77,10 +77,31 @@ static lathe_status check_linker(const backend_device *device) {
     return LATHE_OK;
 }
 
-lathe_status pocl_check_build(const backend_device *device, const text *binary) {
+lathe_status pocl_check_compile(const backend_device *device) {
     if (!is_pocl_cpu(device))
         return LATHE_OK;
     TRY(check_linker(device));
-    TRY(check_room(binary ? LAUNCH_ROOM : COMPILE_ROOM, "PoCL's compiler"));
+    TRY(check_room(COMPILE_ROOM, "PoCL's compiler"));
+    return pocl_cache_mend(NULL);
+}
+
+lathe_status pocl_check_load(const backend_device *device, const text *binary, text *folder) {
+    if (!is_pocl_cpu(device))
+        return LATHE_OK;
+    error_mute();
+    const bool can_link = check_linker(device) == LATHE_OK;
+    error_unmute();
+    char path[PATH_MAX];
+    if (!can_link && pocl_cache_find_program(binary, path))
+        text_add(folder, path);
+    else if (!can_link)
+        TRY(check_linker(device));
+    TRY(text_status(folder));
+    TRY(check_room(LAUNCH_ROOM, "PoCL's compiler"));
     return pocl_cache_mend(binary);
+}
+
+lathe_status pocl_check_launch(const backend_device *device, const op_launch *launch) {
+    return pocl_cache_has_launch(launch->kernel->pocl_folder, launch) ? LATHE_OK
+                                                                      : check_linker(device);
 }

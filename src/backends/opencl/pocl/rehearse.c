@@ -4,14 +4,11 @@
 #include "backends/opencl/table.h"
 #include "base/util.h"
 
-/* In work-items, along any axis. */
-enum { WIDE_GRID = 65535 };
-
 static op least_of_its_kind(const op_launch *launch) {
     op least = {.kind = OP_LAUNCH, .launch = *launch};
     bool is_wide = false;
     for (size_t i = 0; i < COUNT_OF(launch->grid); i++) {
-        const uint32_t wide = CEIL_DIV(WIDE_GRID, launch->block[i]);
+        const uint32_t wide = CEIL_DIV(POCL_WIDE_GRID, launch->block[i]);
         least.launch.grid[i] = !is_wide && launch->grid[i] >= wide ? wide : 1;
         is_wide |= launch->grid[i] >= wide;
     }
