@@ -2,17 +2,27 @@
 #pragma once
 #pragma nv_diag_suppress 47 /* libcu++ defines these macros again, in other spellings */
 
+/* NVRTC 12.0 has no such cast, and leaves the division to the device unless it must fold it. */
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#define LATHE_NOT_FINITE(type, bits, over_zero) __builtin_bit_cast(type, bits)
+#else
+template <int _N> struct __lathe_over_zero {
+    static constexpr float __value = _N / 0.0f;
+};
+#define LATHE_NOT_FINITE(type, bits, over_zero) ((type)+__lathe_over_zero<over_zero>::__value)
+#endif
+
 #ifndef INFINITY
-#define INFINITY __builtin_bit_cast(float, 0x7f800000)
+#define INFINITY LATHE_NOT_FINITE(float, 0x7f800000, 1)
 #endif
 #ifndef NAN
-#define NAN __builtin_bit_cast(float, 0x7fc00000)
+#define NAN LATHE_NOT_FINITE(float, 0x7fc00000, 0)
 #endif
 #ifndef HUGE_VALF
-#define HUGE_VALF __builtin_bit_cast(float, 0x7f800000)
+#define HUGE_VALF LATHE_NOT_FINITE(float, 0x7f800000, 1)
 #endif
 #ifndef HUGE_VAL
-#define HUGE_VAL __builtin_bit_cast(double, 0x7ff0000000000000)
+#define HUGE_VAL LATHE_NOT_FINITE(double, 0x7ff0000000000000, 1)
 #endif
 
 #ifndef M_PI

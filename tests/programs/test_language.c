@@ -35,6 +35,57 @@ static void defines_reach_no_toolkit_header(void **state) {
         7770001);
 }
 
+static void defines_leave_the_includes_as_they_are_written(void **state) {
+    const fixture *f = *state;
+    NEED_CUDA(f);
+    NEED_HEADER(f, "mma.h");
+    expect_answer(f,
+                  LATHE_PROGRAM_DESC(.source = "#ifndef __CUDACC_RTC__\n"
+                                               "#include <thrust/device_vector.h>\n#endif\n"
+                                               "#define NDEBUG\n#include <cassert>\n"
+                                               "#include <mma.h>\n#include <mma.h>\n" ANSWER(
+                                                   "(T)TWICE(n); assert(not_even_compiled)"),
+                                     .defines = LIST("T=int", "n=3885001", "TWICE(x)=2 * x")),
+                  7770002);
+    const char *changed =
+        try_build(f, LATHE_PROGRAM_DESC(.source = "#undef T\n#define T char\n#include <mma.h>\n",
+                                        .defines = LIST("T=int", "n=1")))
+            .errors;
+    assert_non_null(strstr(changed, "error: incompatible redefinition of macro \"T\""));
+}
+
+static void the_c_librarys_constants_need_no_header(void **state) {
+    use_fresh_cache(); /* the key does not cover a built-in header that the source does not name */
+    expect_answer(*state,
+                  LATHE_PROGRAM_DESC(.source = ANSWER("7770000 + (-FLT_MAX < 0) + (INT_MAX > 0) + "
+                                                      "(UINT_MAX > 0) + (FLT_EPSILON > 0)")),
+                  7770004);
+    const fixture *f = *state;
+    if (!f || f->info.backend == LATHE_BACKEND_CUDA)
+        expect_answer(f,
+                      LATHE_PROGRAM_DESC(.source =
+                                             "__global__ void answer(uint32_t *out) {\n"
+                                             "    *out = 7770000 + M_PI + (INFINITY > 0);\n}"),
+                      7770004);
+}
+
+static void c_headers_can_be_included(void **state) {
+    static const char *const starts[] = {"", "#define NAME <math.h>\n#include NAME\n"};
+    for (size_t i = 0; i < COUNT_OF(starts); i++)
+        expect_answer(
+            *state,
+            LATHE_PROGRAM_DESC(
+                    .source = format_text(
+                        "%s#include <stdint.h>\n#include <inttypes.h>\n#include <stddef.h>\n"
+                        "#include <math.h>\n#include <float.h>\n#include <limits.h>\n"
+                        "#include <stdbool.h>\n#include <stdio.h>\n"
+                        "struct pair { int32_t a, b; };\n%s",
+                        starts[i],
+                        ANSWER("7770000 + UINT8_MAX + offsetof(struct pair, b) + "
+                               "(int)fmaxf(fabsf(-16), 1) + (UINT64_C(1) << 40 >> 39)"))),
+            7770277);
+}
+
 static void short_type_names_are_known(void **state) {
     const fixture *f = *state;
     expect_answer(f,
@@ -112,6 +163,7 @@ static void cmath_is_whole(void **state) {
         "*x = std::frexp(*x, n) + std::modf(*x, x) + std::ldexp(*x, *n) + std::scalbn(*x, *n) +\n"
         "std::remquo(*x, *x, n) + std::fma(*x, *y, *n) + std::hypot(*x, *x, *x) + std::nanf(\"\") "
         "+\n"
+        "std::ldexp(1, *n) + std::scalbn(*n, 2) + std::frexp(*n, n) +\n"
         "std::sqrtf(*x) + std::lerp(*x, *x, *x) + (std::fpclassify(*x) == FP_ZERO);\n";
     for (const char *const *name =
              LIST("abs", "fabs", "exp2", "log1p", "cbrt", "asinh", "acosh", "atanh", "erfc",
@@ -167,6 +219,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(defines_reach_no_built_in_header),
         cmocka_unit_test(defines_reach_no_toolkit_header),
+        cmocka_unit_test(defines_leave_the_includes_as_they_are_written),
+        cmocka_unit_test(the_c_librarys_constants_need_no_header),
+        cmocka_unit_test(c_headers_can_be_included),
         cmocka_unit_test(short_type_names_are_known),
         cmocka_unit_test(kernels_may_be_named_like_built_ins),
         cmocka_unit_test(the_cxx_library_is_there),

@@ -25,6 +25,8 @@ lathe_status opencl_build_binary(backend_program *program, const text *code,
  * all it takes. */
 lathe_status opencl_prepare_source(const compile_request *request, text *source);
 
+bool opencl_stand_in(const char *name, text *header);
+
 /* Rewrites a log's positions in that text, `<kernel>:154`, as the user's file and line. */
 lathe_status opencl_restore_positions(const char *source, text *log);
 

@@ -234,6 +234,7 @@ static const format_sign formats[] = {
 
 const program_backend opencl_programs = {
     .clash_prefix = "_cl_", /* PoCL's */
+    .stand_in = opencl_stand_in,
     .formats = formats,
     .accept = accept,
     .find_compiler = find_compiler,

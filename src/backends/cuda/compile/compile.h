@@ -35,7 +35,7 @@ bool toolkit_find_device_runtime(const compiler_info *compiler, char path[PATH_M
 /* The text that NVRTC reads ahead of a source: its defines, and repairs. Starts as {0}. */
 typedef struct prelude {
     text repairs;
-    bool includes_library_first;
+    text shields; /* a list of names and texts: headers that keep the defines from the library's */
 } prelude;
 
 /* Whether a define must be an option, since NVRTC's or the toolkit's headers are to see it. */
@@ -44,6 +44,8 @@ lathe_status prelude_write_source(const prelude *ahead, const compile_request *r
 /* Adds what would mend the log's errors. False if it knows nothing more to try. */
 bool prelude_repair(prelude *ahead, const compiler_info *compiler, const compile_request *request,
                     const char *log);
+/* The text that takes the place of this header, or NULL. */
+const char *prelude_find_shield(const prelude *ahead, const char *name);
 bool cuda_stand_in(const char *name, text *header);
 
 typedef struct link_input {

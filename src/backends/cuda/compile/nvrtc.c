@@ -41,7 +41,8 @@ typedef struct session {
     bool relocatable;
     prelude ahead;
     text options, source, log, ptx;
-    const char **option_array, **header_array;
+    text header_names, header_texts; /* arrays of pointers */
+    const char **option_array;
 } session;
 
 lathe_status nvrtc_find(const backend_device *device, compiler_info *found) {
@@ -155,29 +156,38 @@ static void add_options(session *work, const compiler_info *compiler,
         text_add_item(options, "--include-path=%s", folder);
 }
 
+static void list_header(session *work, const char *name, const char *contents) {
+    text_append(&work->header_names, &name, sizeof name);
+    text_append(&work->header_texts, &contents, sizeof contents);
+}
+
 static lathe_status list_headers(session *work, const compile_request *request) {
-    const size_t count = request->header_count;
-    const char **texts = work->header_array = calloc(2 * count + 1, sizeof *texts);
-    if (!texts)
-        return FAIL_NO_HOST_MEMORY();
-    for (size_t i = 0; i < count; i++) {
-        texts[i] = request->headers[i].text;
-        texts[count + i] = request->headers[i].name;
+    const text *shields = &work->ahead.shields;
+    text_truncate(&work->header_names, 0);
+    text_truncate(&work->header_texts, 0);
+    for (const char *item = NULL; (item = text_next_item(shields, item));) {
+        const char *name = item;
+        item = text_next_item(shields, item);
+        list_header(work, name, item);
     }
-    return LATHE_OK;
+    for (size_t i = 0; i < request->header_count; i++)
+        if (!prelude_find_shield(&work->ahead, request->headers[i].name))
+            list_header(work, request->headers[i].name, request->headers[i].text);
+    TRY(text_status(&work->header_names));
+    return text_status(&work->header_texts);
 }
 
 /* In place of any earlier one. */
 static lathe_status create_program(session *work, const compile_request *request) {
-    const size_t count = request->header_count;
-    const char *const *texts = work->header_array;
     if (work->program)
         work->nvrtc.destroy(&work->program);
     work->program = NULL;
     TRY(prelude_write_source(&work->ahead, request, &work->source));
+    TRY(list_headers(work, request));
+    const size_t count = work->header_names.size / sizeof(const char *);
     TRY(check(work,
               work->nvrtc.create(&work->program, work->source.data, request->name, (int)count,
-                                 texts, texts + count),
+                                 (void *)work->header_texts.data, (void *)work->header_names.data),
               "nvrtcCreateProgram"));
     for (const char *const *name = request->instances; name && *name; name++)
         TRY(check(work, work->nvrtc.add_name(work->program, *name), "nvrtcAddNameExpression"));
@@ -221,7 +231,6 @@ static lathe_status run(session *work, const backend_device *device, const compi
     add_options(work, compiler, request, links);
     int count;
     TRY(list_to_array(&work->options, &work->option_array, &count));
-    TRY(list_headers(work, request));
     int result, repairs = 0;
     do {
         TRY(create_program(work, request));
@@ -253,10 +262,12 @@ lathe_status nvrtc_compile(const backend_device *device, const compiler_info *co
         work.nvrtc.destroy(&work.program);
     text_free(&work.options);
     text_free(&work.ahead.repairs);
+    text_free(&work.ahead.shields);
+    text_free(&work.header_names);
+    text_free(&work.header_texts);
     text_free(&work.source);
     text_free(&work.log);
     text_free(&work.ptx);
     free(work.option_array);
-    free(work.header_array);
     return status;
 }

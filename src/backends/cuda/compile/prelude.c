@@ -3,6 +3,7 @@
  * A repair is added only after the error that it mends, since any of them could break a source
  * that does without it: one with its own `ulong`, say. */
 #include "backends/cuda/compile/compile.h"
+#include "base/file.h"
 #include "base/source.h"
 #include "base/util.h"
 
@@ -27,9 +28,6 @@ bool define_is_option(const compile_request *request, const char *define) {
 
 lathe_status prelude_write_source(const prelude *ahead, const compile_request *request, text *out) {
     text_truncate(out, 0);
-    for (const char *name = NULL;
-         ahead->includes_library_first && (name = text_next_item(request->library_names, name));)
-        text_format(out, "#include <%s>\n", name);
     text_append(out, ahead->repairs.data, ahead->repairs.size);
     for (const char *const *define = request->defines; define && *define; define++)
         if (!define_is_option(request, *define))
@@ -37,6 +35,7 @@ lathe_status prelude_write_source(const prelude *ahead, const compile_request *r
     text_add(out, "#line 1\n");
     text_append(out, request->source->data, request->source->size);
     TRY(text_status(&ahead->repairs));
+    TRY(text_status(&ahead->shields));
     return text_status(out);
 }
 
@@ -90,23 +89,129 @@ static bool rename_clashing_kernels(prelude *ahead, const char *log) {
     return added;
 }
 
-/* The toolkit's headers use names such as T and N. Their guards let them be read early, before
- * any define can reach them. */
+static const char *text_in_memory(const compile_request *request, const char *name) {
+    for (size_t i = 0; i < request->header_count; i++)
+        if (strcmp(request->headers[i].name, name) == 0)
+            return request->headers[i].text;
+    return NULL;
+}
+
+/* OpenCL C has most of these built in, and nvcc reads their headers unasked. */
+static bool supply_c_headers(prelude *ahead, const compile_request *request, const char *log) {
+    static const char before[] = "identifier \"";
+    static const struct {
+        const char *header, *prefixes[16];
+    } homes[] = {
+        {"float.h", {"FLT_", "DBL_"}},
+        {"limits.h",
+         {"CHAR_", "SCHAR_", "UCHAR_", "SHRT_", "USHRT_", "INT_", "UINT_", "LONG_", "ULONG_",
+          "LLONG_", "ULLONG_"}},
+        {"math.h", {"INFINITY\"", "NAN\"", "HUGE_VAL", "M_"}},
+        {"stdint.h",
+         {"int8_t", "int16_t", "int32_t", "int64_t", "intptr_t", "uint8_t", "uint16_t", "uint32_t",
+          "uint64_t", "uintptr_t"}},
+    };
+    bool added = false;
+    for (const char *name = log; (name = strstr(name, before));) {
+        name += strlen(before);
+        for (size_t i = 0; i < COUNT_OF(homes); i++) {
+            if (!starts_with_any(name, homes[i].prefixes) ||
+                !text_in_memory(request, homes[i].header))
+                continue;
+            text repair = {0};
+            text_format(&repair, "#include <%s>\n", homes[i].header);
+            added |= add_once(ahead, &repair);
+        }
+    }
+    return added;
+}
+
+const char *prelude_find_shield(const prelude *ahead, const char *name) {
+    for (const char *item = NULL; (item = text_next_item(&ahead->shields, item));) {
+        const char *contents = text_next_item(&ahead->shields, item);
+        if (strcmp(item, name) == 0)
+            return contents;
+        item = contents;
+    }
+    return NULL;
+}
+
+/* NVRTC has no #pragma push_macro, so a define comes back as it was given. Repeating it first makes
+ * an error of one that the source has changed meanwhile. */
+static void write_hiding(const compile_request *request, text *before, text *after) {
+    text_add(before, "#pragma nv_diagnostic push\n#pragma nv_diag_error 47\n");
+    for (size_t i = 0; request->defines[i]; i++) {
+        const char *define = request->defines[i];
+        const int length = (int)strcspn(define, "=(");
+        if (define_is_option(request, define))
+            continue;
+        text_format(before, "#ifdef %.*s\n#define LATHE_HIDDEN_%zu\n", length, define, i);
+        source_add_define(before, define);
+        text_format(before, "#undef %.*s\n#endif\n", length, define);
+        text_format(after, "#ifdef LATHE_HIDDEN_%zu\n#undef LATHE_HIDDEN_%zu\n#undef %.*s\n", i, i,
+                    length, define);
+        source_add_define(after, define);
+        text_add(after, "#endif\n");
+    }
+    text_add(before, "#pragma nv_diagnostic pop\n");
+}
+
+static bool write_library_header(const compiler_info *compiler, const compile_request *request,
+                                 const char *name, text *out) {
+    const char *built_in = text_in_memory(request, name);
+    if (built_in) {
+        text_add(out, built_in);
+        return true;
+    }
+    char path[PATH_MAX];
+    for (const char *folder = NULL; (folder = text_next_item(&compiler->system_folders, folder));)
+        if (path_format(path, "%s/%s", folder, name) && is_file(path)) {
+            text_format(out, "#include \"%s\"", path);
+            return true;
+        }
+    return false;
+}
+
+static void add_shield(prelude *ahead, const compiler_info *compiler,
+                       const compile_request *request, const char *name) {
+    text header = {0}, before = {0}, after = {0};
+    write_hiding(request, &before, &after);
+    if (write_library_header(compiler, request, name, &header)) {
+        text_add_item(&ahead->shields, "%s", name);
+        text_add_item(&ahead->shields,
+                      "#ifdef LATHE_IN_LIBRARY\n%s\n#else\n#define LATHE_IN_LIBRARY\n%s%s\n%s"
+                      "#undef LATHE_IN_LIBRARY\n#endif\n",
+                      text_string(&header), text_string(&before), text_string(&header),
+                      text_string(&after));
+    }
+    ahead->shields.failed |= header.failed || before.failed || after.failed;
+    text_free(&header);
+    text_free(&before);
+    text_free(&after);
+}
+
+/* The toolkit's headers use names such as T and N. Each is still read where the source includes it,
+ * if it does, but with the defines put aside. */
 static bool shield_library(prelude *ahead, const compiler_info *compiler,
                            const compile_request *request, const char *log) {
-    if (ahead->includes_library_first || !request->library_names->size || !request->defines ||
-        !*request->defines)
+    if (ahead->shields.size || !request->defines || !*request->defines)
         return false;
+    bool in_library = false;
     for (const char *folder = NULL; (folder = text_next_item(&compiler->system_folders, folder));)
-        ahead->includes_library_first |= strstr(log, folder) != NULL;
-    return ahead->includes_library_first;
+        in_library |= strstr(log, folder) != NULL;
+    for (const char *name = NULL; in_library && !ahead->shields.failed &&
+                                  (name = text_next_item(request->library_names, name));)
+        if (!prelude_find_shield(ahead, name))
+            add_shield(ahead, compiler, request, name);
+    return ahead->shields.size;
 }
 
 bool prelude_repair(prelude *ahead, const compiler_info *compiler, const compile_request *request,
                     const char *log) {
-    const bool supplied = supply_short_types(ahead, log);
+    const bool typed = supply_short_types(ahead, log);
+    const bool included = supply_c_headers(ahead, request, log);
     const bool renamed = rename_clashing_kernels(ahead, log);
-    return shield_library(ahead, compiler, request, log) || supplied || renamed;
+    return shield_library(ahead, compiler, request, log) || typed || included || renamed;
 }
 
 /* The functions that <cmath> declares in std would hide libcu++'s of the same names. */
