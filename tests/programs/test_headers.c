@@ -83,6 +83,8 @@ static void own_kernels_include_only_embedded_files(void **state) {
             if (found.kind != DIRECTIVE_INCLUDE ||
                 !(embedded_text(format_text("%.*s/%s", folder, file->path, found.name)) ||
                   embedded_text(format_text("portable/%s", found.name)) ||
+                  (starts_with(file->path, "cuda/") &&
+                   embedded_text(format_text("libc/%s", found.name))) ||
                   strcmp(found.name, "lathe/kernel.h") == 0))
                 fail_msg("%s depends on '%s', which is not embedded", file->path, found.name);
         }
