@@ -4,7 +4,7 @@
 #   make test [ONLY=REGEX]      set up, build, and run the tests
 #   make test-gpu [ONLY=REGEX]  the same for the device tests on every GPU, and compute-sanitizer
 #   make bench [ARGS=--peer]    set up, build, and run `lathe bench`
-#   make figures [ONLY=NAME,..] set up, build, measure, and rewrite docs/performance.md's tables
+#   make figures [ONLY=NAME,..] set up, build, measure, and rewrite the manual's tables
 #   make portable               $(PORTABLE), where test-gpu and figures need no source or compiler
 #   make install [PREFIX=DIR] [DESTDIR=DIR]
 #   make package                a .deb and a tarball, in $(BUILD)

@@ -7,22 +7,21 @@ rotate through copies that fill 1 GiB; hot ones are a single copy.
 import argparse
 import json
 import re
-import statistics
 import sys
-import time
 from collections.abc import Callable
 from ctypes import c_float, c_void_p
 from pathlib import Path
 
 import torch
 from torch.nn import functional
+from torch_timing import capture, time_in_turns
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.append(str(ROOT / "examples"))
 import pytorch_interop as binding
 
 COLD_BYTES, MOST_COPIES, LEAST_CALLS = 1 << 30, 256, 64
-WARM_SECONDS, ROUNDS = 0.5, 51
+SECONDS = 1.0
 
 Multiply = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], object]
 
@@ -62,37 +61,6 @@ def torch_multiply(x: torch.Tensor, weight: torch.Tensor, y: torch.Tensor) -> No
     torch.mm(x, weight.T, out=y)
 
 
-def capture(work: Callable[[], None], stream: torch.cuda.Stream) -> torch.cuda.CUDAGraph:
-    torch.cuda.synchronize()
-    with torch.cuda.stream(stream):
-        work()  # libraries set themselves up on a stream's first call
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    # Relaxed, because the norm's output has no address for Lathe to wrap before the capture.
-    with torch.cuda.graph(graph, stream=stream, capture_error_mode="relaxed"):
-        work()
-    return graph
-
-
-def time_in_turns(graphs: list[torch.cuda.CUDAGraph]) -> list[float]:
-    """The median microseconds of a replay of each. The device never waits for the host."""
-    warm_until = time.monotonic() + WARM_SECONDS
-    while time.monotonic() < warm_until:
-        torch.cuda.synchronize()
-        for graph in graphs:
-            graph.replay()
-    spans: list[list[tuple[torch.cuda.Event, torch.cuda.Event]]] = [[] for _ in graphs]
-    for turn in range(ROUNDS):
-        for index in sorted(range(len(graphs)), reverse=turn % 2 == 1):
-            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-            start.record()
-            graphs[index].replay()
-            end.record()
-            spans[index].append((start, end))
-    torch.cuda.synchronize()
-    return [1000 * statistics.median(a.elapsed_time(b) for a, b in each) for each in spans]
-
-
 def race(
     multiplies: list[Multiply], m: int, weights: list[torch.Tensor], stream: torch.cuda.Stream
 ) -> list[float]:
@@ -116,7 +84,7 @@ def race(
     graphs = list(map(graph_of, multiplies, outputs))
     for y in outputs:
         y.fill_(torch.nan)
-    times = time_in_turns(graphs)
+    times = time_in_turns(graphs, SECONDS)
     expected = normed().float() @ rotation[-1].float().T
     for y in outputs:
         torch.testing.assert_close(y.float(), expected, rtol=0.02, atol=0.05)

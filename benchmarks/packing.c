@@ -1,10 +1,11 @@
 /* Usage: packing [LAYERS]
  *
- * How long packing the matrices of Llama-3-8B's 32 layers takes, from tensors that are already on
- * the device. With an empty LATHE_CACHE_DIR, the first format's time includes the compiling. */
+ * How long packing Llama-3-8B takes, from tensors that are already on the device: its 32 layers,
+ * embedding table and head, or only LAYERS layers. With an empty LATHE_CACHE_DIR, the first
+ * format's time includes the compiling. */
 #include "common.h"
 
-enum { WIDTH = 4096, INNER = 14336, GROUP = 128, MAX_LAYERS = 32 };
+enum { WIDTH = 4096, INNER = 14336, VOCABULARY = 128256, GROUP = 128, MAX_LAYERS = 32 };
 
 static const struct {
     lathe_weights_format format;
@@ -16,15 +17,17 @@ static const struct {
 
 static const int64_t shapes[][2] = {
     {6144, WIDTH}, {WIDTH, WIDTH}, {2 * INNER, WIDTH}, {WIDTH, INNER}};
-enum { SHAPES = sizeof shapes / sizeof *shapes };
+enum { SHAPES = sizeof shapes / sizeof *shapes, IN_LAYERS = MAX_LAYERS * SHAPES };
+enum { MATRICES = IN_LAYERS + 2 };
 
 /* The time does not depend on the values, so one buffer of zeros serves as every tensor. */
-static void time_format(lathe_stream *stream, lathe_buffer *zeros, size_t index, int layers) {
-    lathe_weights *all[MAX_LAYERS * SHAPES];
+static void time_format(lathe_stream *stream, lathe_buffer *zeros, size_t index, int matrices) {
+    lathe_weights *all[MATRICES];
     size_t total = 0;
     const double start = now_us();
-    for (int i = 0; i < layers * SHAPES; i++) {
-        const int64_t n = shapes[i % SHAPES][0], k = shapes[i % SHAPES][1];
+    for (int i = 0; i < matrices; i++) {
+        const int64_t n = i < IN_LAYERS ? shapes[i % SHAPES][0] : VOCABULARY;
+        const int64_t k = i < IN_LAYERS ? shapes[i % SHAPES][1] : WIDTH;
         const size_t count = (size_t)(n * k);
         lathe_weights_desc desc =
             *LATHE_WEIGHTS_DESC(.format = formats[index].format, .dtype = LATHE_F16, .n = n, .k = k,
@@ -41,7 +44,7 @@ static void time_format(lathe_stream *stream, lathe_buffer *zeros, size_t index,
     printf("%-5s %.2f billion weights in %.3f s\n",
            lathe_weights_format_name(formats[index].format), (double)total / 1e9,
            (now_us() - start) / 1e6);
-    for (int i = 0; i < layers * SHAPES; i++)
+    for (int i = 0; i < matrices; i++)
         lathe_weights_release(all[i]);
 }
 
@@ -51,17 +54,19 @@ int main(int argc, char **argv) {
         fprintf(stderr, "usage: packing [LAYERS], with 1 to %d layers\n", MAX_LAYERS);
         return 2;
     }
+    const int matrices = argc > 1 ? (int)layers * SHAPES : MATRICES;
+    const size_t most_rows = argc > 1 ? 2 * INNER : VOCABULARY;
     lathe_device *device;
     lathe_stream *stream;
     lathe_buffer *zeros;
     MUST(lathe_device_open(NULL, &device));
     MUST(lathe_stream_create(device, NULL, &stream));
     MUST(lathe_buffer_create(
-        stream, LATHE_BUFFER_DESC(.size = (size_t)2 * INNER * WIDTH, .flags = LATHE_BUFFER_ZEROED),
+        stream, LATHE_BUFFER_DESC(.size = most_rows * WIDTH, .flags = LATHE_BUFFER_ZEROED),
         &zeros));
     MUST(lathe_stream_synchronize(stream));
     for (size_t i = 0; i < sizeof formats / sizeof *formats; i++)
-        time_format(stream, zeros, i, (int)layers);
+        time_format(stream, zeros, i, matrices);
     lathe_buffer_release(zeros);
     lathe_stream_release(stream);
     lathe_device_release(device);

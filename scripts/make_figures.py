@@ -1,4 +1,4 @@
-"""Measures the figures of docs/performance.md with the commands that it prints, and rewrites them."""
+"""Measures the figures of docs/performance*.md with the commands that they print, and rewrites them."""
 
 import argparse
 import json
@@ -8,13 +8,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from figures import Measured, page, tables
+from figures import Measured, page
 from figures.comparing import compare
+from figures.headline import headline
 from figures.measuring import CommandError, Workshop
 from figures.sections import SECTIONS, results_text
 from machine import ROOT
 
 SCHEMA = 1
+PAGES = [ROOT / "docs/performance.md", ROOT / "docs/performance-quantised.md"]
 
 
 def read_raw(*paths: Path) -> dict[str, Measured]:
@@ -38,7 +40,7 @@ def save(path: Path, content: str) -> None:
 
 
 def chosen_commands(args: argparse.Namespace) -> dict[str, list[str]]:
-    printed = page.commands_by_section(args.page.read_text())
+    printed = page.commands_by_section("".join(path.read_text() for path in args.pages))
     if unknown := [name for name in args.only + args.skip if name not in printed]:
         sys.exit(f"error: there is no section {unknown[0]}; there are: {', '.join(printed)}")
     if unknown := [name for name in printed if name not in SECTIONS]:
@@ -85,15 +87,15 @@ def write_headline(readme: Path, sections: dict[str, Measured]) -> None:
     if not readme.exists() or "headline" not in page.commands_by_section(readme.read_text()):
         return
     try:
-        headline = tables.headline({name: each["reports"] for name, each in sections.items()})
+        table = headline({name: each["reports"] for name, each in sections.items()})
     except KeyError as missing:
         print(f"{readme}: left as it is, because the results lack {missing}")
         return
-    save(readme, page.with_block(readme.read_text(), "headline", [], headline))
+    save(readme, page.with_block(readme.read_text(), "headline", [], table))
     print(f"{readme}: wrote the headline")
 
 
-def write(path: Path, sections: dict[str, Measured], show: bool = False) -> bool:
+def write_page(path: Path, sections: dict[str, Measured], show: bool) -> bool:
     content, whole = path.read_text(), True
     for name in page.commands_by_section(content):
         if name not in sections:
@@ -113,8 +115,14 @@ def write(path: Path, sections: dict[str, Measured], show: bool = False) -> bool
         print(f"{path}: wrote {name}")
     if not show:
         save(path, content)
-        write_headline(path.parent.parent / "README.md", sections)
     return whole
+
+
+def write(pages: list[Path], sections: dict[str, Measured], show: bool = False) -> bool:
+    written = [write_page(path, sections, show) for path in pages]
+    if not show:
+        write_headline(pages[0].parent.parent / "README.md", sections)
+    return all(written)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -130,18 +138,20 @@ def parse_arguments() -> argparse.Namespace:
     add("--seed", type=int, help="draw other random shapes")
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--page", type=Path, default=ROOT / "docs/performance.md")
+    parser.add_argument("--page", type=Path, action="append", dest="pages", help="default: all")
     verb = parser.add_subparsers(dest="verb", required=True).add_parser
     verb("update", parents=[measuring], help="measure, then write")
     verb("measure", parents=[measuring], help="only measure, and keep the raw results")
-    verb("write", help="rewrite the page from raw results").add_argument(
+    verb("write", help="rewrite the pages from raw results").add_argument(
         "raw", type=Path, nargs="+"
     )
     verb("show", help="print the tables of raw results").add_argument("raw", type=Path, nargs="+")
     comparing = verb("compare", help="fail if a section is over 2%% slower")
     comparing.add_argument("old", type=Path)
     comparing.add_argument("new", type=Path)
-    return parser.parse_args()
+    args = parser.parse_args()
+    args.pages = args.pages or PAGES
+    return args
 
 
 def main() -> bool:
@@ -149,10 +159,10 @@ def main() -> bool:
     if args.verb == "compare":
         return compare(read_raw(args.old), read_raw(args.new))
     if args.verb in ("write", "show"):
-        return write(args.page, read_raw(*args.raw), show=args.verb == "show")
+        return write(args.pages, read_raw(*args.raw), show=args.verb == "show")
     with tempfile.TemporaryDirectory(prefix="lathe-") as scratch:
         measured, whole = measure(args, Path(scratch))
-    return (args.verb == "measure" or write(args.page, measured)) and whole
+    return (args.verb == "measure" or write(args.pages, measured)) and whole
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from typing import Any
 from machine import ROOT
 
 MANIFEST = "device-tests.json"
-FROM_SOURCE = ("Makefile", "docs/performance.md", "scripts", "benchmarks", "examples")
+FROM_SOURCE = ("Makefile", "docs", "scripts", "benchmarks", "examples")
 FROM_BUILD = ("lathe", "liblathe*.so*", "tests", "examples", "benchmarks")
 SOURCE_SUFFIXES = (".c", ".cpp", ".cu", ".h", ".inc")
 BUILD_LITTER = ("CMakeFiles", "CMakeLists.txt", "*.cmake", "*.a", "__pycache__", "cache")

@@ -1,4 +1,4 @@
-"""The tables of docs/performance.md: measuring them, writing them and comparing them."""
+"""The tables of the pages on performance: measuring them, writing them and comparing them."""
 
 from typing import Any
 

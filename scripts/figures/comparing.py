@@ -2,7 +2,7 @@
 
 from statistics import geometric_mean, median
 
-from figures import Case, Measured, tables, text
+from figures import Case, Measured, page, tables, text
 
 TOLERANCE = 0.02
 MOST_LISTED = 8
@@ -16,7 +16,7 @@ def timed_cases(name: str, measured: Measured) -> list[list[Case]]:
     if name == "llama":
         ours, theirs = tables.llama_speeds(reports[0])
         return [[{"name": "a token", "device_us": 1e6 / ours, "speedup": ours / theirs}]]
-    if name == "planning":
+    if name.endswith("planning"):
         return [[c | {"device_us": 1000 * c["plan_ms"]} for c in r["cases"]] for r in reports]
     return [report.get("cases", []) for report in reports]
 
@@ -27,7 +27,7 @@ def changes(name: str, old: Measured, new: Measured) -> list[tuple[str, float, f
     reports = zip(timed_cases(name, old), timed_cases(name, new), strict=True)
     for index, (before, after) in enumerate(reports):
         for row, pair in enumerate(zip(before, after, strict=True)):
-            runs.setdefault((index % len(old["commands"]), row), []).append(pair)
+            runs.setdefault((index % len(page.unrolled(old["commands"])), row), []).append(pair)
     result = []
     for (command, _), pairs in runs.items():
         case = pairs[0][1]

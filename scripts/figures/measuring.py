@@ -15,18 +15,18 @@ from typing import TypeVar
 import machine
 from machine import ROOT, Device
 
-from figures import Measured, Report
+from figures import Measured, Report, page
 from figures.sections import Section
 
 Item = TypeVar("Item")
 
 TIMEOUT_SECONDS = 600
 CASES_A_PROCESS = 8
-PRINT_JSON = ("lathe bench", "behind_rms_norm.py")
+PRINT_JSON = ("lathe bench", "behind_rms_norm.py", "quantised.py")
 
 # The options of `lathe bench` that name cases, and those others that decide what is compiled.
 CASE_OPTIONS = ("--case", "--shape", "--mlp")
-KERNEL_OPTIONS = ("--device", "--dtype", "--activation", "--kernel")
+KERNEL_OPTIONS = ("--device", "--dtype", "--weights", "--activation", "--activations", "--kernel")
 KERNEL_FLAGS = ("--gated", "--own-kernels")
 
 
@@ -123,7 +123,7 @@ class Workshop:
         jobs: dict[tuple[str, str], Device] = {}
         for section, commands in sections:
             device = self.device_for(section)
-            for command in commands:
+            for command in page.unrolled(commands):
                 # Whatever fails here fails again when its section is measured, and is told then.
                 with contextlib.suppress(CommandError, OSError):
                     if prepares(command):
@@ -146,7 +146,7 @@ class Workshop:
         device = self.device_for(section)
         for command in filter(prepares, commands):
             self.shell(command, device)
-        timed = [command for command in commands if not prepares(command)]
+        timed = [command for command in page.unrolled(commands) if not prepares(command)]
         reports = [self.report(command, device) for command in timed * section.runs]
         files = {}
         for path in (self.folder / "docs").iterdir():

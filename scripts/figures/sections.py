@@ -1,11 +1,11 @@
-"""The sections of docs/performance.md: what each needs, and what makes its table."""
+"""The sections of the pages on performance: what each needs, and what makes its table."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from machine import Device
 
-from figures import Measured, Report, tables
+from figures import Measured, Report, quantised_tables, tables
 
 
 @dataclass(frozen=True)
@@ -43,17 +43,26 @@ SECTIONS = {
     "opencl-cpu": Section(
         tables.opencl_cpu, "opencl", "CPU", ("libclblast.so.1", "libopenblas.so.0"), runs=5
     ),
+    "int4": Section(quantised_tables.int4, modules=("torch",)),
+    "int4-models": Section(quantised_tables.contests, modules=("torch",)),
+    "int4-energy": Section(quantised_tables.energy),
+    "formats": Section(quantised_tables.formats),
+    "fp8": Section(quantised_tables.contests, modules=("torch",)),
+    "quantised-planning": Section(quantised_tables.planning),
+    "packing": Section(quantised_tables.packing, programs=("benchmarks/packing",)),
+    "quantised-cpu": Section(quantised_tables.on_a_cpu, "opencl", "CPU", runs=3),
 }
 
 
 def caption(measured: Measured) -> str:
     """The hardware and the peers' releases, since sections may be measured apart."""
     device = measured["device"]
-    peers = (
-        peer for case in tables.cases_of(measured["reports"]) for peer in tables.peers_of(case)
-    )
+    cases = tables.cases_of(measured["reports"])
+    peers = (peer for case in cases for peer in [case.get("dense"), *tables.peers_of(case)] if peer)
     releases = dict.fromkeys(
-        f"{peer['name']} {peer['version']}" for peer in peers if peer["version"]
+        f"{peer.get('library', peer['name'])} {peer['version']}"
+        for peer in peers
+        if peer["version"]
     )
     parts = [device["name"], f"{device['platform']} {device['driver']}", *releases]
     if device["kind"] == "CPU":

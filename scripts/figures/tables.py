@@ -1,4 +1,4 @@
-"""Each section's table, from the reports of its commands, in the page's order."""
+"""The tables of docs/performance.md, each from the reports of its commands, in the page's order."""
 
 import re
 from collections import defaultdict
@@ -280,30 +280,3 @@ def opencl_gpu(reports: list[Report]) -> str:
 
 def opencl_cpu(reports: list[Report]) -> str:
     return opencl(reports, "ms", 1000)
-
-
-def headline(sections: dict[str, list[Report]]) -> str:
-    """The README's table, from several sections."""
-    plain, behind = (by_m(report["cases"]) for report in sections["layer"])
-    drawn = cases_of(sections["random"])
-    worst = min(case["speedup"] for case in drawn)
-    (mlp,) = (case for case in cases_of(sections["batches"]) if case["mlp"])
-    ours, theirs = llama_speeds(sections["llama"][0])
-    peer = "cuBLASLt's fastest candidate"
-    rows = [
-        ("Llama-3-8B's four matmuls at M = 1", peer, summed_speedup(plain[1])),
-        ("the same, each behind an ordinary kernel", "the same", summed_speedup(behind[1])),
-        *((f"the four at M = {m}", "the same", summed_speedup(plain[m])) for m in list(plain)[1:]),
-        (
-            f"{len(drawn)} random shapes, the worst at {worst:.2f}×",
-            "the same",
-            summed_speedup(drawn),
-        ),
-        (f"a gated MLP block with residual, M = {mlp['m']}", "the same", mlp["speedup"]),
-        (
-            f"decoding in Llama-3.2-1B's shape, {ours:,.0f} tokens/s",
-            "PyTorch under a CUDA graph",
-            ours / theirs,
-        ),
-    ]
-    return table(["Work", "Beside", "Speed-up"], ([a, b, speedup(c)] for a, b, c in rows), 2)

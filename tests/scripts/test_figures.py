@@ -16,8 +16,9 @@ from cases import BUILD, ROOT
 
 sys.path += [str(ROOT / "scripts"), str(ROOT / "benchmarks")]
 
+import make_figures
 import random_shapes
-from figures import comparing, measuring, page, sections, tables
+from figures import comparing, headline, measuring, page, quantised_tables, sections, tables
 
 PAGE = """Before.
 
@@ -40,13 +41,21 @@ def case(us, peer_us, m=1, name="model-1"):
     return {"name": name, "m": m, "n": 2, "k": 3, "kernel": "a:1", "vendor": False} | timed
 
 
+def int4_case(m, us, missing=None, **peer_us):
+    """As benchmarks/quantised.py reports it. cuBLASLt takes four times as long as Lathe."""
+    peers = [{"name": name, "device_us": time} for name, time in peer_us.items()]
+    best = min(peers, key=lambda peer: peer["device_us"], default=None)
+    rivals = {"peers": peers, "peer": best, "dense": {"device_us": 4 * us}}
+    return case(us, us, m) | rivals | {"contest": "int4", "table": "t", "missing": missing or {}}
+
+
 class Figures(unittest.TestCase):
     def setUp(self):
         self.scratch = Path(tempfile.mkdtemp())
         self.addCleanup(shutil.rmtree, self.scratch)
 
-    def test_every_section_of_the_page_has_commands_and_a_table(self):
-        printed = page.commands_by_section((ROOT / "docs/performance.md").read_text())
+    def test_every_section_of_the_pages_has_commands_and_a_table(self):
+        printed = page.commands_by_section("".join(path.read_text() for path in make_figures.PAGES))
         self.assertEqual(list(printed), list(sections.SECTIONS))
         self.assertTrue(all(printed.values()))
 
@@ -90,6 +99,51 @@ class Figures(unittest.TestCase):
         for job, _ in jobs:
             self.assertRegex(job, r"--gated --dtype f16 .* --batch [14]$")
             self.assertNotIn("--peer", job)
+
+    def test_a_loop_gives_a_command_for_each_word(self):
+        commands = ["first", "for w in a \\\n    b; do X=1 run $w \\\n    --fast; done"]
+        self.assertEqual(page.unrolled(commands), ["first", "X=1 run a --fast", "X=1 run b --fast"])
+
+    def test_a_format_is_given_its_own_bytes(self):
+        workshop = measuring.Workshop(BUILD / "lathe", self.scratch)
+        command = "lathe bench --hot --seconds 0.002 --shape=16x32x256 --weights "
+        reports = [
+            workshop.report(command + name, workshop.devices[0]) for name in ("q4_k", "q8_0")
+        ]
+        us = reports[0]["cases"][0]["device_us"]
+        reports[0]["memory_gbps"] = 2 * 32 * 144 / us / 1000
+        table = quantised_tables.formats(reports)
+        self.assertIn(f"| `q4_k` | 4.50 | {us:.1f} | 50% |", table)
+        self.assertIn("| `q8_0` | 8.50 |", table)
+
+    def test_the_best_peer_is_taken_for_each_matrix(self):
+        cases = [int4_case(1, 1, Humming=2, tinygemm=3), int4_case(1, 3, Humming=6, tinygemm=4)]
+        table = quantised_tables.int4([{"cases": cases}, {"cases": [case(8, 1), case(8, 1)]}])
+        self.assertIn("| Humming, µs | 8.0 |\n| tinygemm, µs | 7.0 |", table)
+        self.assertIn("| speed-up over the best int4 peer | 1.50× |", table)
+        self.assertIn("| speed-up over cuBLASLt in bf16 | 4.00× |", table)
+        self.assertIn("| its speed-up over Humming | **0.50×** |", table)
+
+    def test_a_peer_that_lacks_a_matrix_is_missing_from_the_sum(self):
+        cases = [
+            int4_case(1, 1, Humming=2, tinygemm=3),
+            int4_case(1, 3, {"Humming": "no such shape"}, tinygemm=4),
+        ]
+        table = quantised_tables.contests([{"cases": cases}])
+        self.assertIn("| Humming | 4.0 | missing | missing |", table)
+        self.assertIn("| tinygemm |  | 7.0 | 1.75× |", table)
+        self.assertTrue(table.endswith("Humming is missing: `no such shape`."))
+
+    def test_the_headline_names_only_the_peers_that_ran(self):
+        dense = {"cases": [case(10, 11, m) for m in headline.BATCHES]}
+
+        def row(**rivals):
+            int4 = {"cases": [int4_case(m, 2, **rivals) for m in headline.BATCHES]}
+            return headline.layer_table({"layer": [dense] * 2, "int4": [int4]}).splitlines()[2]
+
+        both = "| the faster of Humming and tinygemm in int4 | 1.50× |"
+        self.assertIn(both, row(Humming=3, tinygemm=4))
+        self.assertIn("| tinygemm in int4 | 2.00× |", row(missing={"Humming": "no"}, tinygemm=4))
 
     def test_a_summary_has_the_sum_the_mean_and_the_worst(self):
         table = tables.random_shapes([{"cases": [case(1, 8), case(100, 50, m=7)]}])
