@@ -31,24 +31,38 @@ BUILD = ROOT / "build"
 LATHE_BACKEND_CUDA = 1
 LAST_LINES = 25
 
-# The long tests on a GPU: a rough cost, which only orders them, and how many shards to make.
+# The long tests: about how many seconds each takes on a full machine with an H100, which only
+# orders them, and how many shards to make. Opening a device takes seconds there, so a test that
+# starts many commands is long however little they do.
 LONG_TESTS = {
     "weights/conformance": (600, 10),
-    "matmul/prefill": (400, 6),
-    "matmul/batch": (300, 6),
-    "matmul/decode": (200, 4),
-    "matmul/hopper": (150, 4),
-    "matmul/tuner": (80, 1),
-    "matmul/large": (70, 1),
-    "matmul/chains": (60, 1),
-    "matmul/plans": (40, 1),
-    "bench/commands": (40, 1),
+    "matmul/prefill": (260, 6),
+    "matmul/batch": (210, 6),
+    "matmul/hopper": (155, 5),  # with four, one shard gets most of the large paths
+    "matmul/decode": (145, 4),
+    "bench/commands": (70, 1),
+    "examples/pages": (65, 1),
+    "programs/commands": (60, 1),
+    "compat/interface": (50, 1),
+    "matmul/large": (45, 1),
+    "bench/weights": (45, 1),
+    "matmul/tuner": (42, 1),
+    "cli/matmul": (39, 1),
+    "cli/quantised": (35, 1),
+    "matmul/chains": (31, 1),
+    "cli/devices": (30, 1),
     "examples/llama": (30, 1),
-    "examples/pages": (30, 1),
-    "weights/formats": (30, 1),
-    "cli/matmul": (20, 1),
+    "matmul/plans": (29, 1),
+    "core/pool_growth": (28, 1),
+    "compat/stored": (20, 1),
+    "reliability/endurance": (17, 1),
+    "reliability/host": (14, 1),
+    "reliability/process": (14, 1),
+    "measure/measure": (13, 1),
+    "weights/formats": (11, 1),
 }
-SHORT_TEST = (5, 1)
+SHORT_TEST = (7, 1)
+CUDA_ONLY = ("matmul/hopper",)
 
 # Each tool's options, and a rough cost of a job. The tests provoke driver errors on purpose.
 SANITIZERS = {
@@ -56,13 +70,16 @@ SANITIZERS = {
     "memcheck": (["--report-api-errors", "no"], 15),
     "synccheck": (["--num-cuda-barriers", "256"], 10),
 }
-SANITIZED_BY_KERNEL = (
-    "matmul/decode",
-    "matmul/batch",
-    "matmul/prefill",
-    "matmul/chains",
-    "weights/conformance",
-)
+DENSE_TESTS = ("matmul/decode", "matmul/batch", "matmul/chains", "matmul/prefill")
+QUANTISED_TESTS = ("weights/conformance",)
+SANITIZED_BY_KERNEL = DENSE_TESTS + QUANTISED_TESTS
+# The only tests that have a problem for a kernel. One that is not named here gets them all.
+TESTS_OF_KERNEL = {
+    "hopper-decode": ("matmul/decode", "matmul/batch", "matmul/chains"),
+    "hopper-quant-decode": QUANTISED_TESTS,
+    "cuda-general": DENSE_TESTS,
+    "cuda-packed-fma": QUANTISED_TESTS,
+}
 SANITIZED_WHOLE = ("matmul/hopper", "weights/formats")  # these choose their own kernels
 
 
@@ -101,12 +118,14 @@ def sanitizer_jobs(programs: dict[str, str], selector: str) -> Iterator[Job]:
             yield Job(f"{selector} {tool}", [], skip_reason="compute-sanitizer was not found")
             continue
         sanitizer = [path, "--tool", tool, "--error-exitcode", "99", *options]
-        for test, kernel in itertools.product(SANITIZED_BY_KERNEL, own_cuda_kernels()):
-            name, pinned = f"{selector} {tool} {test} {kernel}", {"LATHE_TEST_KERNEL": kernel}
-            yield Job(name, [*sanitizer, programs[test]], tiny | pinned, cost)
+        for kernel in own_cuda_kernels():
+            for test in TESTS_OF_KERNEL.get(kernel, SANITIZED_BY_KERNEL):
+                name, pinned = f"{selector} {tool} {test} {kernel}", {"LATHE_TEST_KERNEL": kernel}
+                yield Job(name, [*sanitizer, programs[test]], tiny | pinned, cost)
         for test in SANITIZED_WHOLE:
-            job = Job(f"{selector} {tool} {test}", [*sanitizer, programs[test]], tiny, 8 * cost)
-            yield from job.shards(LONG_TESTS.get(test, SHORT_TEST)[1])
+            shards = LONG_TESTS.get(test, SHORT_TEST)[1]
+            name, command = f"{selector} {tool} {test}", [*sanitizer, programs[test]]
+            yield from Job(name, command, tiny, 1.5 * cost * shards).shards(shards)
 
 
 def plan_jobs(devices: list[Device]) -> list[Job]:
@@ -120,8 +139,12 @@ def plan_jobs(devices: list[Device]) -> list[Job]:
         for test in tests:
             name = test["name"]
             cost, shards = LONG_TESTS.get(name, SHORT_TEST)
-            if not machine.is_gpu(device) or (name in SANITIZED_WHOLE and not is_cuda):
+            if name in CUDA_ONLY and not is_cuda:
+                cost, shards = SHORT_TEST
+            elif not machine.is_gpu(device):
                 shards = 1  # there is too little work to share out
+            elif not is_cuda and shards > 1:
+                cost, shards = cost // 2, -(-shards // 2)  # OpenCL has half as many kernels
             variables = {"LATHE_DEVICE": selector}
             job = Job(f"{selector} {name}", [programs[name]], variables, cost, test["alone"])
             jobs += job.shards(shards)

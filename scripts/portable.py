@@ -1,6 +1,7 @@
 """Packs a build into a folder where `make test-gpu` and `make figures` need no source or compiler.
 
-The folder is laid out like a checkout, so the manual's commands work in it unchanged.
+The folder is laid out like a checkout, so the manual's commands work in it unchanged. A name
+that ends in .tar.xz gives an archive of it, a tenth of the size.
 """
 
 import argparse
@@ -9,12 +10,15 @@ import re
 import shutil
 import subprocess
 import sys
+import tarfile
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from machine import ROOT
 
 MANIFEST = "device-tests.json"
+ARCHIVE = ".tar.xz"
 FROM_SOURCE = ("Makefile", "docs", "scripts", "benchmarks", "examples")
 FROM_BUILD = ("lathe", "liblathe*.so*", "tests", "examples", "benchmarks")
 SOURCE_SUFFIXES = (".c", ".cpp", ".cu", ".h", ".inc")
@@ -91,7 +95,8 @@ def warn_of_paths(programs: list[Path], build: Path) -> None:
                 print(f"warning: {program.name} holds the path {path.decode()}", file=sys.stderr)
 
 
-def pack(build: Path, folder: Path) -> None:
+def pack(build: Path, folder: Path) -> int:
+    """Returns how many test programs it holds."""
     tests = device_tests(build)
     if folder.exists() and any(folder.iterdir()):
         if not (folder / MANIFEST).exists():
@@ -115,17 +120,28 @@ def pack(build: Path, folder: Path) -> None:
     (folder / "lib").mkdir()
     for name, path in needed_libraries(programs).items():
         shutil.copy(path, folder / "lib" / name)
+    return len(tests)
 
-    size = sum(path.lstat().st_size for path in folder.rglob("*"))
-    print(f"{folder}: {len(tests)} test programs, {size / 2**20:.0f} MiB")
+
+def pack_archive(build: Path, archive: Path) -> int:
+    """Each test program holds the library, and the compressor's window spans two programs."""
+    with tempfile.TemporaryDirectory(prefix="lathe-") as folder:
+        count = pack(build, Path(folder))
+        archive.parent.mkdir(parents=True, exist_ok=True)
+        with tarfile.open(archive, "w:xz", preset=2) as file:
+            file.add(folder, archive.name.removesuffix(ARCHIVE))
+    return count
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="a build folder with the tests built")
-    parser.add_argument("folder", type=Path, help="where to pack it")
+    parser.add_argument("target", type=Path, help=f"a folder, or NAME{ARCHIVE}")
     args = parser.parse_args()
-    pack(args.build.resolve(), args.folder.resolve())
+    target = args.target.resolve()
+    count = (pack_archive if target.name.endswith(ARCHIVE) else pack)(args.build.resolve(), target)
+    size = sum(path.lstat().st_size for path in (target, *target.rglob("*")))
+    print(f"{target}: {count} test programs, {size / 2**20:.0f} MiB")
 
 
 if __name__ == "__main__":

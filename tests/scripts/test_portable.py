@@ -25,8 +25,10 @@ class Portable(unittest.TestCase):
     def setUpClass(cls):
         scratch = Path(tempfile.mkdtemp())
         cls.addClassCleanup(shutil.rmtree, scratch)
-        cls.packing = run(sys.executable, ROOT / "scripts/portable.py", BUILD, scratch / "packed")
+        archive = scratch / "packed.tar.xz"
+        cls.packing = run(sys.executable, ROOT / "scripts/portable.py", BUILD, archive)
         assert cls.packing.returncode == 0, cls.packing.stderr
+        shutil.unpack_archive(archive, scratch)
         cls.folder = (scratch / "packed").rename(scratch / "moved here")
         devices = json.loads(run(BUILD / "lathe", "devices", "--json").stdout)["devices"]
         cls.device = devices[0]["selector"]
@@ -98,6 +100,9 @@ class Portable(unittest.TestCase):
         for tool in ("memcheck", "racecheck", "synccheck"):
             for kernel in ("hopper-decode", "hopper-wgmma", "ampere-mma", "cuda-general"):
                 self.assertIn(f"cuda:0 {tool} matmul/batch {kernel}", names, result.stderr)
+            for kernel in ("hopper-quant-decode", "hopper-wgmma", "ampere-mma", "cuda-packed-fma"):
+                self.assertIn(f"cuda:0 {tool} weights/conformance {kernel}", names)
+            self.assertNotIn(f"cuda:0 {tool} matmul/batch hopper-quant-decode", names)
         self.assertNotIn("cublaslt", result.stdout)
         self.assertLess(names.index("cuda:0 matmul/prefill 1/6"), names.index("cuda:0 core/stream"))
 

@@ -53,7 +53,7 @@ static const packed_style styles[] = {
     {"q4_k", LATHE_F16, 16, STACKED, PACKED},
     {"q6_k", LATHE_BF16, EIGHTS, PLAIN, PACKED},
 };
-enum { TINY_STYLES = 7, SMALL_STYLES = 12, MATRICES = 2 };
+enum { SMALL_STYLES = 12, MATRICES = 2 };
 
 /* B is the second matrix of a bank; a stack's two parts have their own scales. */
 typedef struct drawn_weights {
@@ -146,7 +146,7 @@ static size_t run_style(const fixture *f, size_t index, suite_part part, size_t 
 /* Below the large scale each style runs in one part, and half of them in the first. */
 static void run_part(const fixture *f, suite_part part) {
     static const suite_part parts[] = {PART_DECODE, PART_BATCH, PART_DECODE, PART_PREFILL};
-    const size_t counts[] = {TINY_STYLES, SMALL_STYLES, COUNT_OF(styles)};
+    const size_t counts[] = {SMALL_STYLES, SMALL_STYLES, COUNT_OF(styles)};
     const test_scale scale = scale_of(f);
     const char *only = getenv("LATHE_TEST_WEIGHTS");
     size_t plans = 0, failures = 0, turn = 0;
