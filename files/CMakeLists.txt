@@ -7,8 +7,9 @@ lathe_add_libraries(lathe-files lathe_files_internal lathe_files lathe_files_sta
 add_library(lathe::files ALIAS lathe_files)
 add_library(lathe::files_static ALIAS lathe_files_static)
 set_target_properties(lathe_files_static PROPERTIES EXPORT_NAME files_static)
-# liblathe is installed beside it.
-set_target_properties(lathe_files PROPERTIES EXPORT_NAME files INSTALL_RPATH $ORIGIN)
+# liblathe is beside it, both installed and in a build folder that has been moved.
+set_target_properties(lathe_files PROPERTIES EXPORT_NAME files INSTALL_RPATH $ORIGIN
+                                             BUILD_WITH_INSTALL_RPATH ON)
 
 set(system_libraries $<BUILD_INTERFACE:${LATHE_JANSSON_LIBRARY}> $<INSTALL_INTERFACE:jansson> m
                      pthread)
