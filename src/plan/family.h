@@ -55,8 +55,8 @@ struct plan_family {
     lathe_status (*prepare)(plan_kernel *kernel);
     size_t kernel_size; /* of a struct of its own that starts with a plan_kernel, or 0 */
 
-    /* The part of workspace_bytes that this call needs; NULL means all. A graph's node keeps only
-     * that much, so answer for the band's largest M if updates are to reach it. */
+    /* The part of workspace_bytes that this call needs; NULL means all. Answer for the band's
+     * largest M, so that a graph's updates within the band allocate nothing. */
     size_t (*workspace)(const plan_kernel *kernel, const void *call);
 
     /* Appends a run's operations. The call's workspace is real and 256-byte aligned, and holds

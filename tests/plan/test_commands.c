@@ -219,7 +219,6 @@ static void an_update_is_taken_or_refused_whole(void **state) {
     REFUSED("another kind of launch", x, x, "678", 0);
     REFUSED("another kind of launch", x, x, "6", 0);
     REFUSED("another kind of launch", x, NULL, "678", 0);
-    REFUSED("more workspace", x, x, "67", 257);
     assert_fails(lathe_executable_update_copy(executable, node, x, 0, y, 0, 4), LATHE_ERROR_INVALID,
                  "another kind of node");
     assert_ok(lathe_buffer_write(f->stream, y, 0, &(int){0}, sizeof(int)));
@@ -228,6 +227,35 @@ static void an_update_is_taken_or_refused_whole(void **state) {
     lathe_executable_release(executable);
     lathe_buffer_release(x);
     lathe_buffer_release(y);
+}
+
+static void an_update_gets_the_scratch_that_it_needs(void **state) {
+    const fixture *f = *state;
+    lathe_buffer *x = new_int(f->stream, 0);
+    lathe_node nodes[2];
+    assert_ok(lathe_stream_begin_capture(f->stream));
+    for (int i = 0; i < 2; i++) {
+        assert_ok(stream_submit(f->stream, SPELL(x, x, "1", 0)));
+        nodes[i] = last_node(f->stream);
+    }
+    lathe_executable *executable = end_and_instantiate(f->stream);
+    const void *first = last_scratch;
+    assert_int_equal(launch_and_read(f, executable, x), 11);
+
+    assert_fails(executable_update(executable, nodes[0], SPELL(x, x, "23", 4 << 20)),
+                 LATHE_ERROR_INVALID, "another kind of launch");
+    assert_ok(executable_update(executable, nodes[0], SPELL(x, x, "2", 0)));
+    assert_ptr_equal(last_scratch, first);
+
+    assert_ok(executable_update(executable, nodes[1], SPELL(x, x, "3", 4 << 20)));
+    const void *larger = last_scratch;
+    assert_ptr_not_equal(larger, first);
+    assert_int_equal(launch_and_read(f, executable, x), 1123);
+    assert_ok(executable_update(executable, nodes[0], SPELL(x, x, "4", 4 << 20)));
+    assert_ptr_equal(last_scratch, larger);
+    assert_int_equal(launch_and_read(f, executable, x), 112343);
+    lathe_executable_release(executable);
+    lathe_buffer_release(x);
 }
 
 static const graph_backend *real_graphs;
@@ -382,6 +410,7 @@ int main(void) {
                                        WITH_KERNELS(a_captured_command_is_one_node),
                                        WITH_KERNELS(a_node_waits_for_all_of_those_before_it),
                                        WITH_KERNELS(an_update_is_taken_or_refused_whole),
+                                       WITH_KERNELS(an_update_gets_the_scratch_that_it_needs),
                                        WITH_KERNELS(an_update_that_fails_half_way_is_undone),
                                        WITH_KERNELS(the_callers_graph_gets_scratch_of_its_own),
                                        cmocka_unit_test(launches_overlap_inside_and_between_nodes)};

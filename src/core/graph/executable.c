@@ -291,11 +291,20 @@ static lathe_status replace(lathe_executable *executable, size_t index, const co
 __attribute__((noinline)) static lathe_status
 replace_encoded(lathe_executable *executable, size_t index, const command *command) {
     const node_scratch scratch = graph_scratch_of(&executable->scratch, index);
-    if (command->encoder.scratch_size > scratch.size)
+    const encoder *work = &command->encoder;
+    if (work->scratch_size && !scratch.size)
         return FAIL(LATHE_ERROR_INVALID,
-                    "it needs more workspace than the executable keeps for it; pass your own");
+                    "it needs a workspace, and the executable keeps none for it; pass your own");
     encoding encoded;
-    TRY(encoder_run(&command->encoder, scratch.memory, &encoded));
+    TRY(encoder_run(work, scratch.memory, &encoded));
+    /* Launches of another kind are about to be refused, so they get no memory. */
+    if (work->scratch_size > scratch.size &&
+        !steps_obstacle(&executable->steps, executable->spans[index], encoded.ops,
+                        encoded.op_count)) {
+        TRY(graph_scratch_grow(&executable->scratch, executable->resource.device, index,
+                               work->scratch_size));
+        TRY(encoder_run(work, graph_scratch_of(&executable->scratch, index).memory, &encoded));
+    }
     return replace(executable, index, command, encoded.ops, encoded.op_count, encoded.loads_early);
 }
 

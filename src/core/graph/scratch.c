@@ -4,48 +4,41 @@
 
 #include <stdlib.h>
 
-typedef struct node_state {
-    size_t block;   /* counted from 1; 0 until it has one */
-    size_t follows; /* the block's latest user that is this node or before it, counted from 1 */
-} node_state;
-
 static size_t need(const graph_node *node) {
     return node->encoder.scratch_size;
 }
 
 /* Gives `block` to node `first`, and to each later node without one that runs after the block's
- * user so far. Returns the most that any of them needs. */
-static size_t claim_path(const graph_node *nodes, node_state *states, size_t count, size_t first,
-                         size_t block) {
+ * user so far. Returns the most that any of them needs. `follows` is room for each node's latest
+ * user that is the node itself or runs before it, counted from 1. */
+static size_t claim_path(const graph_node *nodes, size_t *block_of, size_t *follows, size_t count,
+                         size_t first, size_t block) {
     size_t size = 0, user = 0;
     for (size_t i = first; i < count; i++) {
         bool ordered = i == first;
         for (size_t edge = 0; edge < nodes[i].after_count; edge++) {
             const size_t earlier = nodes[i].after[edge];
-            ordered |= earlier >= first && states[earlier].follows == user;
+            ordered |= earlier >= first && follows[earlier] == user;
         }
-        if (ordered && need(&nodes[i]) && !states[i].block) {
-            states[i].block = block;
+        if (ordered && need(&nodes[i]) && !block_of[i]) {
+            block_of[i] = block;
             size = MAX(size, need(&nodes[i]));
             user = i + 1;
         }
-        states[i].follows = ordered ? user : 0;
+        follows[i] = ordered ? user : 0;
     }
     return size;
 }
 
 static lathe_status assign(graph_scratch *scratch, lathe_device *device, const graph_node *nodes,
-                           node_state *states, size_t count) {
+                           size_t *follows, size_t count) {
     for (size_t first = 0; first < count; first++) {
-        if (!need(&nodes[first]) || states[first].block)
+        if (!need(&nodes[first]) || scratch->block_of[first])
             continue;
-        const size_t block = scratch->count + 1;
-        const size_t size = claim_path(nodes, states, count, first, block);
+        const size_t size =
+            claim_path(nodes, scratch->block_of, follows, count, first, scratch->count + 1);
         TRY(scratch_allocate(device, size, &scratch->blocks[scratch->count]));
-        const op_memory memory = {.handle = scratch->blocks[scratch->count++]->handle};
-        for (size_t i = first; i < count; i++)
-            if (states[i].block == block)
-                scratch->nodes[i] = (node_scratch){memory, size};
+        scratch->count++;
     }
     return LATHE_OK;
 }
@@ -58,18 +51,35 @@ lathe_status graph_scratch_assign(graph_scratch *scratch, lathe_device *device,
     if (!users)
         return LATHE_OK;
     scratch->blocks = calloc(users, sizeof *scratch->blocks);
-    scratch->nodes = calloc(count, sizeof *scratch->nodes);
-    node_state *states = calloc(count, sizeof *states);
-    const lathe_status status = scratch->blocks && scratch->nodes && states
-                                    ? assign(scratch, device, nodes, states, count)
+    scratch->block_of = calloc(count, sizeof *scratch->block_of);
+    size_t *follows = calloc(count, sizeof *follows);
+    const lathe_status status = scratch->blocks && scratch->block_of && follows
+                                    ? assign(scratch, device, nodes, follows, count)
                                     : FAIL_NO_HOST_MEMORY();
-    free(states);
+    free(follows);
     return status;
+}
+
+lathe_status graph_scratch_grow(graph_scratch *scratch, lathe_device *device, size_t node,
+                                size_t size) {
+    allocation **block = &scratch->blocks[scratch->block_of[node] - 1], *larger;
+    allocation **outgrown =
+        realloc(scratch->outgrown, (scratch->outgrown_count + 1) * sizeof(allocation *));
+    if (!outgrown)
+        return FAIL_NO_HOST_MEMORY();
+    scratch->outgrown = outgrown;
+    TRY(scratch_allocate(device, size, &larger));
+    outgrown[scratch->outgrown_count++] = *block;
+    *block = larger;
+    return LATHE_OK;
 }
 
 void graph_scratch_release(graph_scratch *scratch) {
     for (size_t i = 0; i < scratch->count; i++)
         resource_release(&scratch->blocks[i]->resource);
+    for (size_t i = 0; i < scratch->outgrown_count; i++)
+        resource_release(&scratch->outgrown[i]->resource);
     free(scratch->blocks);
-    free(scratch->nodes);
+    free(scratch->outgrown);
+    free(scratch->block_of);
 }
