@@ -16,7 +16,8 @@ typedef struct settings {
 static const option options[] = {
     {GROUP_OPTION(settings, chosen, selection_options)},
     {"kernel", 0, "NAME",
-     "force a kernel, as NAME, NAME:1,2,3 or default; repeat it for a row each",
+     "force a kernel, as NAME, NAME:tile_m=128,stages=4, NAME:1,2,3 or default; repeat it for a "
+     "row each",
      LIST_OPTION(settings, kernels)},
     {"peer", 0, NULL,
      "also time cuBLASLt's best candidate; on OpenCL, CLBlast and on a CPU OpenBLAS (f32)",

@@ -48,11 +48,22 @@ const char *option_label(const option *each, char text[OPTION_TEXT_SIZE]) {
     return text;
 }
 
+const char *option_help(const option *each, char text[OPTION_TEXT_SIZE]) {
+    if (!each->choices || !each->value_name)
+        return each->help;
+    snprintf(text, OPTION_TEXT_SIZE, "%s. %s is one of", each->help, each->value_name);
+    for (const choice *it = each->choices; it->name; it++) {
+        const size_t used = strlen(text);
+        snprintf(text + used, OPTION_TEXT_SIZE - used, " %s%s", it->name, it[1].name ? "," : "");
+    }
+    return text;
+}
+
 static void print_options(FILE *stream, const option *table) {
     option_walk walk = {.next = {table}};
-    char label[OPTION_TEXT_SIZE];
+    char label[OPTION_TEXT_SIZE], help[OPTION_TEXT_SIZE];
     for (const option *each; (each = next_option(&walk));)
-        print_entry(stream, option_label(each, label), each->help, HELP_COLUMN);
+        print_entry(stream, option_label(each, label), option_help(each, help), HELP_COLUMN);
 }
 
 void print_overview(FILE *stream) {

@@ -57,9 +57,9 @@ static void print_entry(const char *label, const char *text) {
 
 static void print_options(const option *table) {
     option_walk walk = {.next = {table}};
-    char label[OPTION_TEXT_SIZE];
+    char label[OPTION_TEXT_SIZE], help[OPTION_TEXT_SIZE];
     for (const option *each; (each = next_option(&walk));)
-        print_entry(option_label(each, label), each->help);
+        print_entry(option_label(each, label), option_help(each, help));
 }
 
 static void print_command(const command *each) {

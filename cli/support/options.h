@@ -36,8 +36,10 @@ typedef struct option_walk {
 const option *next_option(option_walk *walk); /* NULL at the end */
 
 /* These write into `text`, and return it. */
-enum { OPTION_TEXT_SIZE = 160 };
+enum { OPTION_TEXT_SIZE = 512 };
 const char *option_label(const option *each, char text[OPTION_TEXT_SIZE]); /* "-o, --output FILE" */
+/* Its help. Choices that its label gives a name to, since they are many, are listed after it. */
+const char *option_help(const option *each, char text[OPTION_TEXT_SIZE]);
 const char *choices_text(const choice *choices, char separator, char text[OPTION_TEXT_SIZE]);
 
 extern const char program_summary[];

@@ -34,6 +34,17 @@ static void every_command_has_help_and_version(void **state) {
     }
 }
 
+static void the_help_names_every_choice(void **state) {
+    (void)state;
+    for (const command *const *each = commands; *each; each++) {
+        const char *help = RUN_LATHE((*each)->name, "--help").out;
+        option_walk walk = {.next = {(*each)->options}};
+        for (const option *it; (it = next_option(&walk));)
+            for (const choice *value = it->choices; value && value->name; value++)
+                assert_contains(help, value->name);
+    }
+}
+
 static void no_two_options_share_a_spelling(void **state) {
     (void)state;
     for (const command *const *each = commands; *each; each++) {
@@ -118,6 +129,7 @@ static void a_failed_write_to_stdout_fails(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_command_has_help_and_version),
+        cmocka_unit_test(the_help_names_every_choice),
         cmocka_unit_test(no_two_options_share_a_spelling),
         cmocka_unit_test(wrong_usage_is_explained),
         cmocka_unit_test(parses_each_form_into_nested_settings),

@@ -31,7 +31,7 @@ const option selection_options[] = {
      TEXT_OPTION(selection, batch)},
     {"dtype", 0, NULL, "the type of every case (default: its own, or bf16)",
      CHOICE_OPTION(selection, dtype, dtype_choices)},
-    {"weights", 0, NULL, "quantise every case's weights; int4, gptq and awq have groups of 128",
+    {"weights", 0, "FORMAT", "quantise every case's weights; int4, gptq and awq have groups of 128",
      CHOICE_OPTION(selection, weights, weights_choices)},
     {"activation", 0, NULL, "fuse this activation (default with --gated and --mlp: silu)",
      CHOICE_OPTION(selection, activation, activation_choices)},
