@@ -51,6 +51,8 @@ static void choose(contenders *all, const plan_request *request, lineup wanted) 
     const char *only = only_kernel();
     const plan_family *named =
         only ? family_find(request->families, LATHE_BACKEND_ANY, only) : NULL;
+    if (named && lathe_backend_check(named->backend) != LATHE_OK)
+        fail_msg("LATHE_TEST_KERNEL: %s has no device: %s", named->name, lathe_last_error());
     for (const plan_family *it = best; it;
          it = request_next_family(request, request->task.band, it)) {
         if (it == named && strchr(only, ':'))

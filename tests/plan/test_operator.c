@@ -267,15 +267,18 @@ static void the_harness_passes_only_the_sound_kernel(void **state) {
     assert_false(conforms(*state, STALE, WAY_OWN_WORKSPACE));
 }
 
-static void a_test_kernel_that_does_not_exist_fails(void **state) {
-    (void)state;
+static void a_test_kernel_that_cannot_be_found_or_run_fails(void **state) {
+    const fixture *f = *state;
     static const char *const cases[][2] = {{"hopper-wgmmma", "no kernel \"hopper-wgmmma\""},
-                                           {"opencl-cpu:lane=8", "no setting \"lane\""}};
-    for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        const process_result result = run_process(
-            (const char *const[]){beside_tests("test_matmul_chains"), NULL},
-            &(process_options){.environment = (const char *const[]){
-                                   format_text("LATHE_TEST_KERNEL=%s", cases[i][0]), NULL}});
+                                           {"opencl-cpu:lane=8", "no setting \"lane\""},
+                                           {"hopper-wgmma", "hopper-wgmma has no device"}};
+    /* The last hides the GPUs, so it needs a CPU to run on. */
+    for (size_t i = 0; i < COUNT_OF(cases) - (f->info.kind != LATHE_KIND_CPU); i++) {
+        const process_result result =
+            run_process((const char *const[]){beside_tests("test_matmul_chains"), NULL},
+                        &(process_options){.environment = (const char *const[]){
+                                               format_text("LATHE_TEST_KERNEL=%s", cases[i][0]),
+                                               "CUDA_VISIBLE_DEVICES=", "LATHE_DEVICE=", NULL}});
         assert_exit(result, 1);
         assert_contains(result.err, cases[i][1]);
     }
@@ -288,6 +291,6 @@ int main(void) {
         cmocka_unit_test(the_settings_that_a_pin_leaves_are_tuned),
         cmocka_unit_test(a_winner_outlives_a_new_field_and_a_new_setting),
         cmocka_unit_test(the_harness_passes_only_the_sound_kernel),
-        cmocka_unit_test(a_test_kernel_that_does_not_exist_fails)};
+        cmocka_unit_test(a_test_kernel_that_cannot_be_found_or_run_fails)};
     return RUN_ON_EVERY_DEVICE(tests);
 }
