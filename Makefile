@@ -43,6 +43,10 @@ portable: with-tests
 # A portable folder has this Makefile too, and nothing to build.
 ifeq ($(wildcard CMakeLists.txt),)
 PORTABLE = .
+all with-tests bench setup pin-abi: source
+.PHONY: source
+source:
+	@echo "This folder has no source. It runs 'make test-gpu' and 'make figures'." >&2; exit 1
 else
 test-gpu: portable
 figures: with-tests

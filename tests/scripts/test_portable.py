@@ -77,6 +77,12 @@ class Portable(unittest.TestCase):
         self.assertNotEqual(result.returncode, 0)
         self.assertIn("no job is left", result.stderr)
 
+    def test_a_target_that_needs_the_source_names_those_that_do_not(self):
+        for target in ([], ["test"], ["bench"], ["portable"], ["install"]):
+            result = run("make", "-C", self.folder, *target)
+            self.assertNotEqual(result.returncode, 0)
+            self.assertIn("It runs 'make test-gpu'", result.stderr)
+
     def test_a_run_without_a_device_fails(self):
         result = run("make", "-C", self.folder, "test-gpu", **NO_DEVICE)
         self.assertNotEqual(result.returncode, 0)
