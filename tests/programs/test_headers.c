@@ -40,6 +40,20 @@ static void the_working_folder_comes_last(void **state) {
     expect_answer(*state, &desc, 7771111);
 }
 
+static void a_quoted_name_in_the_working_folder_beats_a_stand_in(void **state) {
+    const fixture *f = *state;
+    const char *name = f && f->info.backend == LATHE_BACKEND_OPENCL ? "math.h" : "new";
+    put_text(enter_new_folder(), name, "#define OWN 7773333\n");
+    expect_answer(
+        f, LATHE_PROGRAM_DESC(.source = format_text("#include \"%s\"\n%s", name, ANSWER("OWN"))),
+        7773333);
+    expect_answer(
+        f,
+        LATHE_PROGRAM_DESC(.source = format_text("#include <%s>\n%s", name,
+                                                 "enum { OWN = 7774444 };\n" ANSWER("OWN"))),
+        7774444);
+}
+
 static void a_header_in_memory_finds_its_neighbour(void **state) {
     const lathe_header headers[] = {{"d/a.h", "#include \"b.h\""}, {"d/b.h", "#define B 7772222"}};
     expect_answer(*state,
@@ -191,6 +205,7 @@ static void an_uncached_build_says_why(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_working_folder_comes_last),
+        cmocka_unit_test(a_quoted_name_in_the_working_folder_beats_a_stand_in),
         cmocka_unit_test(a_header_in_memory_finds_its_neighbour),
         cmocka_unit_test(unrelated_files_stay_out_of_the_key),
         cmocka_unit_test(own_kernels_include_only_embedded_files),

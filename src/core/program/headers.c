@@ -162,7 +162,9 @@ static inclusion resolve(walk *state, size_t from, const char *name, bool quoted
     if (beside)
         return (inclusion){.file = open_file(state, path), .ambiguous = true};
     *system = find_in_folders(state->system_folders, name, path);
-    if (*system || (file = open_stand_in(state, name)) != nowhere)
+    /* "math.h" may well be the program's own, where <math.h> is not. */
+    const bool is_own = quoted && is_file(name);
+    if (*system || (!is_own && (file = open_stand_in(state, name)) != nowhere))
         return (inclusion){.file = file};
     return (inclusion){.file = is_file(name) ? open_file(state, name) : nowhere, .ambiguous = true};
 }
