@@ -1,7 +1,7 @@
 #include "cache/includes.h"
 
-#include "base/directive.h"
-#include "base/file.h"
+#include "base/source/directive.h"
+#include "base/system/file.h"
 #include "base/util.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* The cache's folders and files, for the files of src/cache. docs/formats.md describes them. */
 #pragma once
 
-#include "base/file.h"
+#include "base/system/file.h"
 #include "cache/store.h"
 
 #include <sys/stat.h>

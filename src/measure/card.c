@@ -1,7 +1,7 @@
 #include "measure/card.h"
 
-#include "base/fork_guard.h"
-#include "base/self.h"
+#include "base/system/fork_guard.h"
+#include "base/system/self.h"
 #include "base/util.h"
 
 #include <lathe/measure.h>

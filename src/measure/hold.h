@@ -4,7 +4,7 @@
  * stream go. */
 #pragma once
 
-#include "base/worker.h"
+#include "base/system/worker.h"
 
 /* A stream makes the host wait after some thousands of commands, which a hold would never end. */
 enum { HOLD_MOST_CALLS = 2048 };

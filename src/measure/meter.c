@@ -1,7 +1,7 @@
 #include "measure/meter.h"
 
-#include "base/fork_guard.h"
 #include "base/sized.h"
+#include "base/system/fork_guard.h"
 #include "measure/window.h"
 
 #include <math.h>

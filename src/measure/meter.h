@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/refcount.h"
-#include "base/worker.h"
+#include "base/system/worker.h"
 #include "measure/card.h"
 
 #include <lathe/energy.h>

@@ -1,7 +1,7 @@
 /* Joules a call. This thread keeps the device fed while another reads the meter, so a slow read
  * delays no work. Events between the chunks of work say how many calls fell inside the window. */
-#include "base/clock.h"
 #include "base/error.h"
+#include "base/system/clock.h"
 #include "base/util.h"
 #include "measure/meter.h"
 #include "measure/session.h"

@@ -1,7 +1,7 @@
 /* Every reading of a meter goes to all of its open regions, which each keep their own sums. */
-#include "base/clock.h"
-#include "base/fork_guard.h"
 #include "base/sized.h"
+#include "base/system/clock.h"
+#include "base/system/fork_guard.h"
 #include "base/util.h"
 #include "measure/meter.h"
 #include "measure/window.h"

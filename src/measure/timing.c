@@ -1,8 +1,8 @@
 /* Device time: batches between two events, the contenders taking turns. A native graph is queued
  * behind the batch before, which hides its launch. A replay by the host is enqueued under a hold.
  */
-#include "base/clock.h"
 #include "base/error.h"
+#include "base/system/clock.h"
 #include "base/util.h"
 #include "measure/hold.h"
 #include "measure/meter.h"

@@ -1,7 +1,7 @@
 #include "measure/window.h"
 
-#include "base/clock.h"
 #include "base/error.h"
+#include "base/system/clock.h"
 #include "base/util.h"
 #include "measure/statistics.h"
 

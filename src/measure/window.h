@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "base/worker.h"
+#include "base/system/worker.h"
 #include "measure/card.h"
 
 #include <lathe/energy.h>

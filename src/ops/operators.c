@@ -5,7 +5,7 @@
 #include "base/util.h"
 #include "cache/cache.h"
 #include "ops/matmul/matmul.h"
-#include "plan/winners.h"
+#include "plan/tuning/winners.h"
 
 const operator_spec *const operators[] = {&matmul_spec, NULL};
 

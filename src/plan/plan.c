@@ -2,8 +2,8 @@
 
 #include "base/util.h"
 #include "core/device/device.h"
-#include "plan/tuner.h"
-#include "plan/winners.h"
+#include "plan/tuning/tuner.h"
+#include "plan/tuning/winners.h"
 
 #include <stdlib.h>
 

@@ -5,7 +5,7 @@
 #include "core/device/device.h"
 #include "core/program/binary.h"
 #include "ops/matmul/plan.h"
-#include "plan/winners.h"
+#include "plan/tuning/winners.h"
 #include "release.h"
 
 #include <glob.h>

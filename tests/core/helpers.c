@@ -1,7 +1,7 @@
 #include "helpers.h"
 
 #include "backends/opencl/driver.h"
-#include "base/clock.h"
+#include "base/system/clock.h"
 
 #include <dlfcn.h>
 #include <pthread.h>

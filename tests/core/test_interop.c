@@ -1,4 +1,4 @@
-#include "base/clock.h"
+#include "base/system/clock.h"
 #include "helpers.h"
 
 static void count_release(void *count) {

@@ -1,4 +1,4 @@
-#include "base/clock.h"
+#include "base/system/clock.h"
 #include "helpers.h"
 
 static void queries_follow_the_work(void **state) {

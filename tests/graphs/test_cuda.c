@@ -1,6 +1,6 @@
 /* What only CUDA has: overlapping kernels, and capture by the caller. */
 #include "backends/cuda/driver.h"
-#include "base/clock.h"
+#include "base/system/clock.h"
 #include "common.h"
 
 #include <pthread.h>

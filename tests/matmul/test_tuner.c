@@ -6,7 +6,7 @@
 #include "core/memory/pool.h"
 #include "operands.h"
 #include "ops/matmul/plan.h"
-#include "plan/winners.h"
+#include "plan/tuning/winners.h"
 #include "support/process.h"
 
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* lathe_measure() on real devices, with a kernel that logs what ran and in which order. */
 #include "backends/opencl/driver.h"
-#include "base/clock.h"
+#include "base/system/clock.h"
 #include "fake_meter.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
 /* The real NVML, where there is one. Other tests may be using the card, so only what holds under
  * any load is checked. */
-#include "base/clock.h"
+#include "base/system/clock.h"
 #include "fake_meter.h"
 
 static void an_nvidia_card_has_a_meter_and_others_say_why_not(void **state) {

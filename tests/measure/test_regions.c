@@ -1,6 +1,6 @@
 /* Regions and idle windows on a fake card of known power. A result must lie within the uncertainty
  * that it claims, give or take what a busy host adds. */
-#include "base/clock.h"
+#include "base/system/clock.h"
 #include "fake_meter.h"
 
 #include <math.h>

@@ -5,8 +5,8 @@
 #include "core/graph/graph.h"
 #include "core/stream/stream.h"
 #include "plan/run.h"
-#include "plan/testbed.h"
-#include "plan/winners.h"
+#include "plan/tuning/testbed.h"
+#include "plan/tuning/winners.h"
 #include "support/process.h"
 
 #include <stdio.h>

@@ -1,5 +1,5 @@
 /* lathe compile, run and cache. */
-#include "base/file.h"
+#include "base/system/file.h"
 #include "base/util.h"
 #include "helpers.h"
 #include "sources.h"

@@ -1,7 +1,7 @@
 /* Which header an #include means, and how it is read: alike on every compiler. */
-#include "base/directive.h"
 #include "base/embedded.h"
-#include "base/source.h"
+#include "base/source/directive.h"
+#include "base/source/source.h"
 #include "base/util.h"
 #include "helpers.h"
 

@@ -1,4 +1,4 @@
-#include "base/directive.h"
+#include "base/source/directive.h"
 #include "base/util.h"
 #include "cache/includes.h"
 #include "helpers.h"

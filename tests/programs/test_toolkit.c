@@ -1,6 +1,6 @@
 /* Which headers go with an NVRTC. */
 #include "backends/cuda/compile/compile.h"
-#include "base/file.h"
+#include "base/system/file.h"
 #include "base/util.h"
 #include "helpers.h"
 

@@ -1,6 +1,6 @@
 #include "backends/cuda/toolkit.h"
 
-#include "base/file.h"
+#include "base/system/file.h"
 #include "base/util.h"
 
 #include <errno.h>

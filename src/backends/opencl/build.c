@@ -1,6 +1,6 @@
 /* From source and binaries to a built cl_program. */
 #include "backends/opencl/compile.h"
-#include "base/file.h"
+#include "base/system/file.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* A CPU driver compiles at a kernel's first launch, on a thread of its own, and crashes if exit()
  * takes its compiler apart meanwhile. So the process first gives such streams a moment to end. */
 #include "backends/opencl/table.h"
-#include "base/clock.h"
-#include "base/fork_guard.h"
+#include "base/system/clock.h"
+#include "base/system/fork_guard.h"
 #include "base/util.h"
 
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "backends/opencl/compile.h"
 #include "backends/opencl/pocl/pocl.h"
 #include "base/bytes.h"
-#include "base/file.h"
+#include "base/system/file.h"
 #include "base/util.h"
 
 #include <stdio.h>

@@ -1,6 +1,6 @@
-#include "base/source.h"
+#include "base/source/source.h"
 #include "backends/opencl/compile.h"
-#include "base/directive.h"
+#include "base/source/directive.h"
 
 #include <string.h>
 

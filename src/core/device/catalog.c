@@ -1,9 +1,9 @@
 #include "core/device/catalog.h"
 
 #include "base/error.h"
-#include "base/fork_guard.h"
-#include "base/host_state.h"
 #include "base/sized.h"
+#include "base/system/fork_guard.h"
+#include "base/system/host_state.h"
 #include "base/util.h"
 #include "core/device/selector.h"
 

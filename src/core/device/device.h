@@ -7,8 +7,8 @@
 
 #include "backends/backend.h"
 #include "base/error.h"
-#include "base/fork_guard.h"
 #include "base/roster.h"
+#include "base/system/fork_guard.h"
 #include "core/stream/resource.h"
 
 #include <pthread.h>

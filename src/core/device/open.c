@@ -1,5 +1,5 @@
 /* Opening and closing a device, which takes every other part of the core. */
-#include "base/host_state.h"
+#include "base/system/host_state.h"
 #include "core/device/catalog.h"
 #include "core/memory/pool.h"
 #include "core/stream/collect.h"

@@ -1,8 +1,8 @@
 /* Compiling through the cache. */
 #include "base/bytes.h"
-#include "base/clock.h"
-#include "base/file.h"
-#include "base/host_state.h"
+#include "base/system/clock.h"
+#include "base/system/file.h"
+#include "base/system/host_state.h"
 #include "cache/includes.h"
 #include "cache/store.h"
 #include "core/memory/reclaim.h"

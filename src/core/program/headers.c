@@ -1,9 +1,9 @@
 #include "core/program/headers.h"
 
-#include "base/directive.h"
 #include "base/embedded.h"
-#include "base/file.h"
-#include "base/source.h"
+#include "base/source/directive.h"
+#include "base/source/source.h"
+#include "base/system/file.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "core/program/input.h"
 
-#include "base/file.h"
-#include "base/source.h"
+#include "base/source/source.h"
+#include "base/system/file.h"
 #include "core/program/binary.h"
 
 #include <errno.h>

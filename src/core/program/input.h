@@ -13,5 +13,5 @@ typedef struct program_input {
 /* `format` may be LATHE_FORMAT_AUTO. */
 lathe_status input_read(const lathe_input *given, lathe_format format, program_input *input);
 
-/* Refuses source or PTX that is not text, and makes the rest clean (base/source.h). */
+/* Refuses source or PTX that is not text, and makes the rest clean (base/source/source.h). */
 lathe_status input_clean_text(program_input *input);

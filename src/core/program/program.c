@@ -1,5 +1,5 @@
-#include "base/clock.h"
 #include "base/sized.h"
+#include "base/system/clock.h"
 #include "core/program/binary.h"
 #include "core/program/kernel_names.h"
 #include "core/program/objects.h"

@@ -3,7 +3,7 @@
 
 #include "ops/matmul/matmul.h"
 #include "plan/run.h"
-#include "plan/testbed.h"
+#include "plan/tuning/testbed.h"
 
 /* A lathe_matmul is an operator_plan. */
 static inline operator_plan *matmul_plan(const lathe_matmul *handle) {

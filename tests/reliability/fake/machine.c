@@ -1,4 +1,4 @@
-#include "base/clock.h"
+#include "base/system/clock.h"
 #include "reliability/fake/internal.h"
 #include "reliability/fake/pointer_set.h"
 

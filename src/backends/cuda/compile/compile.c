@@ -2,7 +2,7 @@
 #include "backends/cuda/compile/compile.h"
 
 #include "backends/cuda/inspect.h"
-#include "base/file.h"
+#include "base/system/file.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>

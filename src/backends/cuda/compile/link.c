@@ -1,7 +1,7 @@
 /* Linking relocatable code into one cubin. */
 #include "backends/cuda/compile/compile.h"
 #include "backends/cuda/inspect.h"
-#include "base/file.h"
+#include "base/system/file.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "backends/cuda/compile/compile.h"
 #include "backends/cuda/inspect.h"
 #include "backends/cuda/toolkit.h"
-#include "base/file.h"
+#include "base/system/file.h"
 #include "base/util.h"
 
 #include <stdio.h>

@@ -3,8 +3,8 @@
  * A repair is added only after the error that it mends, since any of them could break a source
  * that does without it: one with its own `ulong`, say. */
 #include "backends/cuda/compile/compile.h"
-#include "base/file.h"
-#include "base/source.h"
+#include "base/source/source.h"
+#include "base/system/file.h"
 #include "base/util.h"
 
 #include <string.h>

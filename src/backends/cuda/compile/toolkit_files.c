@@ -1,6 +1,6 @@
 /* The headers and the device runtime that go with an NVRTC. */
 #include "backends/cuda/compile/compile.h"
-#include "base/file.h"
+#include "base/system/file.h"
 #include "base/util.h"
 
 #include <dirent.h>

@@ -6,7 +6,7 @@
  * It has no checksums, so a file counts as whole if its own headers account for its length. PoCL
  * renames finished files into place, so one that is being written is never seen here. */
 #include "backends/opencl/pocl/pocl.h"
-#include "base/file.h"
+#include "base/system/file.h"
 #include "base/util.h"
 
 #include <dirent.h>

@@ -1,6 +1,6 @@
 /* What PoCL's CPU device needs from the process: address space, and a linker that it can run. */
 #include "backends/opencl/pocl/pocl.h"
-#include "base/file.h"
+#include "base/system/file.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,7 @@
  * that steps over the instruction. It would also swallow the program's own faults, or pass them to
  * LLVM. This handler stands before both, and tells them apart by whose code faulted. */
 #include "backends/opencl/pocl/pocl.h"
-#include "base/host_state.h"
+#include "base/system/host_state.h"
 
 #include <dlfcn.h>
 

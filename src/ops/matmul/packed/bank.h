@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/matmul/packed/operands.h"
-#include "plan/testbed.h"
+#include "plan/tuning/testbed.h"
 
 typedef struct tuning_bank {
     lathe_weights *originals[2]; /* B, and the gate if it is apart */

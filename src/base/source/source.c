@@ -1,4 +1,4 @@
-#include "base/source.h"
+#include "base/source/source.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
-#include "base/worker.h"
+#include "base/system/worker.h"
 
-#include "base/clock.h"
 #include "base/error.h"
+#include "base/system/clock.h"
 
 #include <signal.h>
 #include <string.h>

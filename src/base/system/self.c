@@ -1,4 +1,4 @@
-#include "base/self.h"
+#include "base/system/self.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "plan/testbed.h"
+#include "plan/tuning/testbed.h"
 
 #include "base/util.h"
 

@@ -1,4 +1,4 @@
-#include "base/clock.h"
+#include "base/system/clock.h"
 
 #include <errno.h>
 #include <time.h>

@@ -1,4 +1,4 @@
-#include "base/fork_guard.h"
+#include "base/system/fork_guard.h"
 
 #include <pthread.h>
 

@@ -1,8 +1,8 @@
-#include "plan/tuner.h"
+#include "plan/tuning/tuner.h"
 
 #include "base/util.h"
 #include "core/device/device.h"
-#include "plan/testbed.h"
+#include "plan/tuning/testbed.h"
 
 #include <lathe/measure.h>
 

@@ -1,4 +1,4 @@
-#include "plan/winners.h"
+#include "plan/tuning/winners.h"
 
 #include "base/util.h"
 #include "cache/store.h"

@@ -1,6 +1,6 @@
-#include "base/host_state.h"
+#include "base/system/host_state.h"
 
-#include "base/file.h"
+#include "base/system/file.h"
 #include "base/util.h"
 
 #include <dlfcn.h>

@@ -1,4 +1,4 @@
-#include "base/directive.h"
+#include "base/source/directive.h"
 
 #include <ctype.h>
 #include <string.h>
