@@ -16,7 +16,7 @@ import torch
 from torch.nn import functional
 from torch_timing import capture, time_in_turns
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).absolute().parent.parent  # through links, to the build that is measured
 sys.path.append(str(ROOT / "examples"))
 import pytorch_interop as binding
 

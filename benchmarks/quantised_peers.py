@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -40,6 +40,10 @@ class Peer:
         if self.copies > MOST_COPIES:
             raise ValueError(f"{MOST_COPIES} copies of so small a matrix would stay in the cache")
 
+    @staticmethod
+    def load() -> None:
+        """Imports what it needs, and leaves the device alone."""
+
     def compile(self, m: int) -> None:
         """May be called from many threads at once."""
 
@@ -63,6 +67,10 @@ class Humming(Int4Peer):
     """With the settings of its own heuristics, with and without dependent launch."""
 
     name = library = "Humming"
+
+    @staticmethod
+    def load() -> None:
+        import_module("humming.layer")
 
     def __init__(self, n: int, k: int) -> None:
         import humming
@@ -179,8 +187,13 @@ class BlockScaledMm(ScaledMm):
         return random_scales(self.k // GROUP, m).T  # it wants M to run fastest
 
 
-INT4 = (Humming, Tinygemm)
-TENSORS_AND_ROWS = (TensorScaledMm, RowScaledMm)
+PEERS: dict[str, type[Peer]] = {
+    "humming": Humming,
+    "tinygemm": Tinygemm,
+    "tensors": TensorScaledMm,
+    "rows": RowScaledMm,
+    "blocks": BlockScaledMm,
+}
 
 
 def random_scales(rows: int, columns: int) -> torch.Tensor:
@@ -191,10 +204,3 @@ def spread(scales: torch.Tensor, rows: int, columns: int) -> torch.Tensor:
     """Each element's own scale."""
     down, across = rows // scales.shape[0], columns // scales.shape[1]
     return scales.repeat_interleave(down, 0).repeat_interleave(across, 1)
-
-
-def compile_side_by_side(work: list[tuple[Peer, int]]) -> None:
-    """Takes each peer with an M. What fails here fails again when it is timed, and is told then."""
-    with ThreadPoolExecutor() as pool:
-        for peer, m in work:
-            pool.submit(peer.compile, m)

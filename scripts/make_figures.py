@@ -47,9 +47,9 @@ def chosen_commands(args: argparse.Namespace) -> dict[str, list[str]]:
         sys.exit(f"error: scripts/figures/sections.py has no entry for the section {unknown[0]}")
     seed = r"\g<0>" if args.seed is None else f"--seed {args.seed}"
     return {
-        name: [re.sub(r"--seed \d+", seed, command) for command in commands]
-        for name, commands in printed.items()
-        if name in (args.only or printed) and name not in args.skip
+        name: [re.sub(r"--seed \d+", seed, command) for command in printed[name]]
+        for name in args.only or printed
+        if name not in args.skip
     }
 
 
@@ -133,7 +133,7 @@ def parse_arguments() -> argparse.Namespace:
     add = measuring.add_argument
     add("--lathe", type=Path, default=ROOT / "build/lathe", help="the command, in its build folder")
     add("--raw", type=Path, default=ROOT / "build/figures.json", help="where the results are kept")
-    add("--only", type=names, default=[], metavar="NAME,...", help="measure these sections")
+    add("--only", type=names, default=[], metavar="NAME,...", help="measure these, in this order")
     add("--skip", type=names, default=[], metavar="NAME,...", help="leave these out")
     add("--seed", type=int, help="draw other random shapes")
 

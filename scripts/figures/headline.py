@@ -1,7 +1,9 @@
 """The README's table, from the reports of several sections."""
 
+from collections.abc import Iterator
+
 from figures import Report, tables
-from figures.quantised_tables import best, dense, peer_names, speedup_cell
+from figures.quantised_tables import best, dense, of_contest, peer_names, speedup_cell
 from figures.tables import by_m, cases_of
 from figures.text import speedup, summed_speedup, table
 
@@ -10,7 +12,7 @@ BATCHES = (1, 16, 2048)
 
 def layer_table(sections: dict[str, list[Report]]) -> str:
     plain, behind = (by_m(report["cases"]) for report in sections["layer"])
-    quantised = sections["int4"][0]["cases"]
+    quantised = of_contest("int4", sections["int4"][0])
     int4 = by_m(quantised)
     present = [n for n in peer_names(quantised) if all(n not in c["missing"] for c in quantised)]
     peer = "the faster of " * (len(present) > 1) + " and ".join(present) + " in int4"
@@ -29,28 +31,22 @@ def layer_table(sections: dict[str, list[Report]]) -> str:
     )
 
 
-def others_table(sections: dict[str, list[Report]]) -> str:
-    drawn = cases_of(sections["random"])
-    worst = min(case["speedup"] for case in drawn)
-    (mlp,) = (case for case in cases_of(sections["batches"]) if case["mlp"])
-    ours, theirs = tables.llama_speeds(sections["llama"][0])
-    rows = [
-        (
-            f"{len(drawn)} random shapes, the worst at {worst:.2f}×",
-            "cuBLASLt",
-            summed_speedup(drawn),
-        ),
-        (f"a gated MLP block with residual, M = {mlp['m']}", "cuBLASLt", mlp["speedup"]),
-        (
-            f"decoding in Llama-3.2-1B's shape, {ours:,.0f} tokens/s",
-            "PyTorch under a CUDA graph",
-            ours / theirs,
-        ),
-    ]
-    return table(
-        ["Other work in bf16", "Beside", "Speed-up"], ([a, b, speedup(c)] for a, b, c in rows), 2
-    )
+def other_work(sections: dict[str, list[Report]]) -> Iterator[tuple[str, str, float]]:
+    """From those of its sections that were measured."""
+    if drawn := cases_of(sections.get("random", [])):
+        worst = min(case["speedup"] for case in drawn)
+        label = f"{len(drawn)} random shapes together, the worst at {worst:.2f}×"
+        yield label, "cuBLASLt", summed_speedup(drawn)
+    for case in cases_of(sections.get("batches", [])):
+        if case["mlp"]:
+            yield f"a gated MLP block with residual, M = {case['m']}", "cuBLASLt", case["speedup"]
+    for report in sections.get("llama", []):
+        ours, theirs = tables.llama_speeds(report)
+        label = f"decoding in Llama-3.2-1B's shape, {ours:,.0f} tokens/s"
+        yield label, "PyTorch under a CUDA graph", ours / theirs
 
 
 def headline(sections: dict[str, list[Report]]) -> str:
-    return f"{layer_table(sections)}\n\n{others_table(sections)}"
+    rows = [[work, peer, speedup(ratio)] for work, peer, ratio in other_work(sections)]
+    others = [table(["Other work in bf16", "Beside", "Speed-up"], rows, 2)] if rows else []
+    return "\n\n".join([layer_table(sections), *others])

@@ -47,7 +47,8 @@ class Workshop:
         for name in ("docs", "bin"):
             (self.folder / name).mkdir(parents=True)
         links = {"bin/lathe": lathe, "build": self.build}
-        for name, target in (links | {n: ROOT / n for n in ("benchmarks", "examples")}).items():
+        links |= {name: ROOT / name for name in ("benchmarks", "examples", "scripts")}
+        for name, target in links.items():
             (self.folder / name).symlink_to(target)
         # A new cache holds no tuning results.
         self.environment |= {

@@ -11,6 +11,7 @@ from figures.text import our_sum, speedup, table
 MISSING = "missing"
 CONTESTS = {
     "int4": "int4",
+    "int4-models": "int4",
     "fp8": "fp8 weights, bf16 activations",
     "fp8-rows": "fp8 weights and activations, a scale a row",
     "fp8-blocks": "fp8 weights and activations, in blocks",
@@ -18,6 +19,11 @@ CONTESTS = {
 
 # A case's record of another library's run, if it has one.
 Pick = Callable[[Case], Case | None]
+
+
+def matmul_us(case: Case) -> float:
+    """A peer is given its activations in fp8, so Lathe's quantising of them does not count."""
+    return float(case["device_us"] - (case.get("quantising_us") or 0))
 
 
 def best(case: Case) -> Case | None:
@@ -45,7 +51,7 @@ def time_cell(pick: Pick, cases: Sequence[Case]) -> str:
 
 def speedup_cell(pick: Pick, cases: Sequence[Case], ours: Sequence[Case] = ()) -> str:
     total = sum_of(pick, cases)
-    return speedup(total / our_sum(ours or cases)) if total else MISSING
+    return speedup(total / sum(map(matmul_us, ours or cases))) if total else MISSING
 
 
 def peer_names(cases: Iterable[Case]) -> list[str]:
@@ -63,9 +69,11 @@ def with_reasons(tables: str, cases: Iterable[Case]) -> str:
     return "\n\n".join([tables, *lines])
 
 
-def int4(reports: list[Report]) -> str:
-    """The reports are of benchmarks/quantised.py, and of the forced kernel for sm_80."""
-    cases, forced = reports[0]["cases"], by_m(reports[1]["cases"])
+def of_contest(name: str, report: Report) -> list[Case]:
+    return [case for case in report["cases"] if case["contest"] == name]
+
+
+def int4_layer(cases: list[Case], forced: dict[int, list[Case]]) -> str:
     columns = by_m(cases)
 
     def row(label: str, cell: Callable[[Pick, Sequence[Case]], str], pick: Pick) -> list[str]:
@@ -86,7 +94,25 @@ def int4(reports: list[Report]) -> str:
             for m, column in columns.items()
         ],
     ]
-    return with_reasons(table(["The four matmuls together", *m_heading(columns)], rows), cases)
+    return table(["Llama-3-8B", *m_heading(columns)], rows)
+
+
+def int4_models(cases: list[Case]) -> str:
+    rows = (
+        [f"`{shapes}`", str(m), f"{our_sum(some):.1f}"]
+        + [cell(pick, some) for pick in (best, dense) for cell in (time_cell, speedup_cell)]
+        for (shapes, m), some in grouped(cases, lambda case: (case["table"], case["m"])).items()
+    )
+    peers = ["Best int4 peer µs", "Speed-up", "cuBLASLt in bf16 µs", "Speed-up"]
+    return table(["Shapes", "M", "Lathe µs", *peers], rows)
+
+
+def int4(reports: list[Report]) -> str:
+    """The reports are of benchmarks/quantised.py, and of the forced kernel for sm_80."""
+    script, forced = reports
+    layer = int4_layer(of_contest("int4", script), by_m(forced["cases"]))
+    models = int4_models(of_contest("int4-models", script))
+    return with_reasons(f"{layer}\n\n{models}", script["cases"])
 
 
 def contests(reports: list[Report]) -> str:
@@ -96,10 +122,12 @@ def contests(reports: list[Report]) -> str:
         cases, lambda case: (case["contest"], case["table"], case["m"])
     ).items():
         picks = {code(name): named(name) for name in peer_names(some)}
-        if contest == "int4":
+        if dense(some[0]):
             picks |= {"the best for each matrix": best, "cuBLASLt in bf16": dense}
         lead = [f"`{shapes}`", CONTESTS[contest], str(m)]
-        ours = f"{our_sum(some):,.1f}"
+        ours = f"{sum(map(matmul_us, some)):,.1f}"
+        if quantising := sum(case.get("quantising_us") or 0 for case in some):
+            ours += f" (+ {quantising:.1f})"
         for name, pick in picks.items():
             rows.append([*lead, name, ours, time_cell(pick, some), speedup_cell(pick, some)])
             lead, ours = ["", "", ""], ""

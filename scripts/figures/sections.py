@@ -44,7 +44,6 @@ SECTIONS = {
         tables.opencl_cpu, "opencl", "CPU", ("libclblast.so.1", "libopenblas.so.0"), runs=5
     ),
     "int4": Section(quantised_tables.int4, modules=("torch",)),
-    "int4-models": Section(quantised_tables.contests, modules=("torch",)),
     "int4-energy": Section(quantised_tables.energy),
     "formats": Section(quantised_tables.formats),
     "fp8": Section(quantised_tables.contests, modules=("torch",)),

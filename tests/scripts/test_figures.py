@@ -134,12 +134,17 @@ class Figures(unittest.TestCase):
         self.assertIn("| tinygemm |  | 7.0 | 1.75× |", table)
         self.assertTrue(table.endswith("Humming is missing: `no such shape`."))
 
+    def test_quantising_the_activations_is_shown_and_not_counted(self):
+        timed = int4_case(2048, 12, peer=15) | {"contest": "fp8-rows", "dense": None}
+        table = quantised_tables.contests([{"cases": [timed | {"quantising_us": 2}]}])
+        self.assertTrue(table.endswith("| 2048 | peer | 10.0 (+ 2.0) | 15.0 | 1.50× |"), table)
+
     def test_the_headline_names_only_the_peers_that_ran(self):
         dense = {"cases": [case(10, 11, m) for m in headline.BATCHES]}
 
         def row(**rivals):
             int4 = {"cases": [int4_case(m, 2, **rivals) for m in headline.BATCHES]}
-            return headline.layer_table({"layer": [dense] * 2, "int4": [int4]}).splitlines()[2]
+            return headline.headline({"layer": [dense] * 2, "int4": [int4]}).splitlines()[2]
 
         both = "| the faster of Humming and tinygemm in int4 | 1.50× |"
         self.assertIn(both, row(Humming=3, tinygemm=4))
