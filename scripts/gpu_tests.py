@@ -40,6 +40,7 @@ LONG_TESTS = {
     "matmul/batch": (210, 6),
     "matmul/hopper": (155, 5),  # with four, one shard gets most of the large paths
     "matmul/decode": (145, 4),
+    "matmul/ampere": (100, 4),
     "bench/commands": (70, 1),
     "examples/pages": (65, 1),
     "programs/commands": (60, 1),
@@ -62,7 +63,7 @@ LONG_TESTS = {
     "weights/formats": (11, 1),
 }
 SHORT_TEST = (7, 1)
-CUDA_ONLY = ("matmul/hopper",)
+CUDA_ONLY = ("matmul/hopper", "matmul/ampere")
 
 # Each tool's options, and a rough cost of a job. The tests provoke driver errors on purpose.
 SANITIZERS = {
@@ -80,7 +81,8 @@ TESTS_OF_KERNEL = {
     "cuda-general": DENSE_TESTS,
     "cuda-packed-fma": QUANTISED_TESTS,
 }
-SANITIZED_WHOLE = ("matmul/hopper", "weights/formats")  # these choose their own kernels
+# These choose their own kernels.
+SANITIZED_WHOLE = ("matmul/hopper", "matmul/ampere", "weights/formats")
 
 
 @dataclass

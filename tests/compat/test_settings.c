@@ -45,6 +45,10 @@ static const meaning meanings[] = {
     {"cuda:0", "ampere-mma:16,32,128,3,1,2,4", 1,
      "tile_m=16 tile_n=32 tile_k=128 stages=3 warps_m=1 warps_n=2 warps_k=4",
      "TILE_M=16 TILE_N=32 TILE_K=128 STAGES=3 WARPS_M=1 WARPS_N=2 WARPS_K=4", "grid 64, block 256"},
+    {"cuda:0", "ampere-mma:8,64,256,2,1,2,4,3,5,1", 1,
+     "tile_m=8 tile_n=64 tile_k=256 stages=2 warps_m=1 warps_n=2 warps_k=4 global_split_k=3 "
+     "launch_lead=5 blocks_per_sm=1",
+     "PARTS=3 LEAD=5 BLOCKS_PER_SM=1", "grid 64x3, block 256"},
     {"cuda:0", "cuda-general:64,128", 1, "tile_m=64 tile_n=128", "TILE_M=64 TILE_N=128",
      "grid 8, block 256"},
     {"opencl:1", "opencl-cpu:8,4,3,16,5,128", 1,

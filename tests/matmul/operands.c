@@ -51,6 +51,16 @@ void operands_release(operands *ops) {
     reference_release(&ops->ref);
 }
 
+void operands_expect_weights(operands *ops, const double *b, const double *gate) {
+    reference *ref = &ops->ref;
+    ref->rounds_weights = ops->f->info.backend == LATHE_BACKEND_CUDA;
+    for (int64_t i = 0; i < ref->desc.n * ref->desc.k; i++) {
+        ref->b[i] = (float)b[i];
+        if (gate)
+            ref->gate[i] = (float)gate[i];
+    }
+}
+
 typedef struct run {
     trial base;
     operands *ops;

@@ -16,6 +16,9 @@ typedef struct operands {
 void operands_create(const fixture *f, const lathe_matmul_desc *desc, uint64_t seed, operands *ops);
 void operands_release(operands *ops);
 
+/* Gives the reference the [N,K] values of the description's weights. `gate` may be NULL. */
+void operands_expect_weights(operands *ops, const double *b, const double *gate);
+
 enum {
     OFF_A = 1,
     OFF_B = 2,

@@ -344,11 +344,40 @@ static void every_proposal_is_valid(void **state) {
     }
 }
 
+static const char *first_family(const plan_task *task) {
+    const plan_request request = {.task = *task, .families = matmul_families};
+    return request_next_family(&request, task->band, NULL)->name;
+}
+
+/* Its search counts registers before any compiler has. */
+static void quantised_plans_take_ampere_mma_and_stay_in_registers(void **state) {
+    (void)state;
+    uint64_t seed = test_seed();
+    for (size_t turn = 0; turn < COUNT_OF(forms); turn++) {
+        const uint32_t *spec = cards[turn % 4 < 2 ? 1 + turn % 4 : 3 + turn % 4];
+        const lathe_device_info device = card(spec[0], spec[1], spec[2]);
+        char target[16];
+        snprintf(target, sizeof target, "sm_%u", spec[0]);
+        require_target(target);
+        matmul_problem problem = problem_for(random_below(&seed, 60));
+        problem.n = 512 * random_between(&seed, 1, 40);
+        problem.form = forms[turn];
+        const int64_t m = INT64_C(1) << random_below(&seed, 11);
+        compiler all = {.sink = {compile},
+                        .task = matmul_task(&device, &problem, (plan_band){m, m})};
+        assert_string_equal(first_family(&all.task), "ampere-mma");
+        const plan_choice choice = default_for(cuda_choice("ampere-mma").family, &all.task);
+        assert_ok(choice.family->sources(&all.task, choice.settings.values, &all.sink));
+        assert_in_range(all.most_private_bytes, 0, 64);
+    }
+}
+
 int main(void) {
     use_test_cache();
-    struct CMUnitTest tests[7 + COUNT_OF(cards)] = {
+    struct CMUnitTest tests[8 + COUNT_OF(cards)] = {
         cmocka_unit_test(every_proposal_is_valid),
         cmocka_unit_test(wgmma_settings_are_refused_with_the_rule),
+        cmocka_unit_test(quantised_plans_take_ampere_mma_and_stay_in_registers),
         cmocka_unit_test(tiles_fit_any_m),
         cmocka_unit_test(the_largest_tiles_stay_in_registers),
         cmocka_unit_test(a_narrow_layer_with_a_long_k_fills_the_card),
@@ -357,7 +386,7 @@ int main(void) {
     char names[COUNT_OF(cards)][48];
     for (size_t i = 0; i < COUNT_OF(cards); i++) {
         snprintf(names[i], sizeof names[i], "every_kernel_compiles_for_sm_%u", cards[i][0]);
-        tests[7 + i] = (struct CMUnitTest){.name = names[i],
+        tests[8 + i] = (struct CMUnitTest){.name = names[i],
                                            .test_func = every_kernel_compiles_for,
                                            .initial_state = (void *)cards[i]};
     }

@@ -125,12 +125,7 @@ static size_t run_style(const fixture *f, size_t index, suite_part part, size_t 
         operands ops;
         operands_create(f, &desc, seed, &ops);
         ops.matrix = MATRICES - 1;
-        ops.ref.rounds_weights = f->info.backend == LATHE_BACKEND_CUDA;
-        for (int64_t i = 0; i < desc.n * desc.k; i++) {
-            ops.ref.b[i] = (float)drawn.b_values[i];
-            if (drawn.gate_values)
-                ops.ref.gate[i] = (float)drawn.gate_values[i];
-        }
+        operands_expect_weights(&ops, drawn.b_values, drawn.gate_values);
         *plans += all.count;
         failures += run_contenders(&ops, &all, &seed);
         operands_release(&ops);

@@ -15,6 +15,12 @@ INLINE bool is_aligned(const void *pointer) {
     return u64(pointer) % 16 == 0;
 }
 
+// The same address, but the compiler can only add constants to it, and not work it out anew.
+template <class T> INLINE const T *opaque(const T *pointer) {
+    asm("" : "+l"(pointer));
+    return pointer;
+}
+
 // The L2 is coherent, so this is safe even while the previous kernel still writes the data.
 INLINE void prefetch_l2(const void *address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
@@ -43,6 +49,14 @@ INLINE uint4 load_if(bool condition, const uint4 *from) {
 INLINE void cp_async(u32 to, const void *from, u32 valid_bytes = 16) {
     asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
                  "r"(valid_bytes)
+                 : "memory");
+}
+
+// Without a branch, inside which the compiler would work the addresses out anew each time.
+INLINE void cp_async_if(bool condition, u32 to, const void *from, u32 valid_bytes = 16) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0;\n"
+                 "@p cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2; }" ::"r"(to),
+                 "l"(from), "r"(valid_bytes), "r"(u32(condition))
                  : "memory");
 }
 

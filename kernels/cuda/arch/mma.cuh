@@ -43,3 +43,9 @@ template <bool transposed> INLINE void stmatrix(u32 row, const u32 *four) {
         STMATRIX("");
 #undef STMATRIX
 }
+
+// Of an 8 × 8 matrix that a warp holds as ldmatrix leaves it.
+INLINE u32 transpose(u32 pair) {
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+    return pair;
+}

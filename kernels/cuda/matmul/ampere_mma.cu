@@ -1,155 +1,211 @@
-// Tensor cores on sm_80 and later, for any size, layout and alignment. A block copies TILE_M ×
-// TILE_K and TILE_N × TILE_K tiles STAGES deep with cp.async. Its warps divide a tile WARPS_M ×
-// WARPS_N ways, and WARPS_K ways along K, which keeps them busy when M is small.
-#include "arch/mma.cuh"
+// Tensor cores on sm_80 and later, for dense or quantised weights of any size, layout and
+// alignment.
+//
+//   A, weights ─ cp.async ─► ring of STAGES ─► fragments ─► mma ─► add up ─┬─► C
+//                   ▲                                        │             └─► sums of a part of K
+//                   └──── between the steps of a stage ──────┘
+//
+// A stage has TILE_K of TILE_M rows of A and TILE_N rows of weights, which are mma's 16-row
+// operand. Warps divide it WARPS_M × WARPS_N ways, and WARPS_K ways along K, which keeps them busy
+// when M is small. PARTS blocks divide K too, and then split_k_reduce.cu follows.
+//
+// Where there is programmatic dependent launch, the next kernel is launched LEAD stages before the
+// end, and its ring fills with frozen weights while this one runs.
 #include "arch/threads.cuh"
-#include "matmul/epilogue.cuh"
+#include "matmul/quad_outputs.cuh"
 
-constexpr int THREADS = WARPS_M * WARPS_N * WARPS_K * 32;
-constexpr int WIDTH = TILE_N / MATRICES; // columns of C a block
-constexpr int PIECES_M = TILE_M / WARPS_M / 16, PIECES_N = WIDTH / WARPS_N / 16; // 16 × 16, a warp
+#if W_CODES
+#include "matmul/mma_quant.cuh"
+#else
+#include "matmul/mma_dense.cuh"
+#endif
+
 constexpr int K_STEPS = ceil_div<i64>(K, TILE_K);
 constexpr int COLUMNS_OF_TILES = ceil_div<i64>(N, WIDTH);
 constexpr int BAND = 8; // rows of tiles that run together, and share the weights in the L2
 
-// Eight elements of padding put neighbouring rows in different banks.
-template <int rows, int columns, i64 stride> struct Tile {
-    input at[rows][columns + 8];
-
-    // The tile at (top, left) of a matrix, with zeros beyond its edges.
-    INLINE void load(const input *matrix, i64 top, i64 left, i64 height, i64 width) {
-        constexpr int ACROSS = columns / 8, PIECES = rows * ACROSS;
-        const int rows_left = min(height - top, i64(rows)),
-                  columns_left = min(width - left, i64(columns));
-        matrix += top * stride + left;
-        const bool aligned = stride % 8 == 0 && is_aligned(matrix);
-        if (aligned && rows_left == rows && columns_left == columns) {
-#pragma unroll
-            for (u32 first = 0; first < PIECES; first += THREADS) {
-                const u32 row = (first + threadIdx.x) / ACROSS,
-                          column = (first + threadIdx.x) % ACROSS * 8;
-                if (PIECES % THREADS == 0 || row < rows)
-                    cp_async(shared_address(&at[row][column]), matrix + row * stride + column);
-            }
-            return;
-        }
-#pragma unroll 1
-        for (u32 piece = threadIdx.x; piece < PIECES; piece += THREADS) {
-            const int row = piece / ACROSS, column = piece % ACROSS * 8;
-            const int valid = row < rows_left ? max(0, min(8, columns_left - column)) : 0;
-            const input *const from = valid ? matrix + row * stride + column : matrix;
-            if (aligned)
-                cp_async(shared_address(&at[row][column]), from, valid * 2);
-            else
-                *(uint4 *)&at[row][column] = UnalignedLoad(from, valid).get();
-        }
-    }
-
-    // The 16 × 16 piece at (top, left), as its four quarters, going down first.
-    template <bool transposed> INLINE uint4 piece(int top, int left) const {
-        return ldmatrix<transposed>(
-            shared_address(&at[top + threadIdx.x % 16][left + threadIdx.x % 32 / 16 * 8]));
-    }
-};
-
 struct Stage {
-    Tile<TILE_M, TILE_K, LDA> a;
-    Tile<B_KN ? TILE_K : WIDTH, B_KN ? WIDTH : TILE_K, LDB> weights[MATRICES];
+    TileOfA a;
+    WeightTile weights[MATRICES];
 };
 
-using Sums = float[MATRICES][PIECES_M][PIECES_N * 2][4];
-
-// This warp's corner in a tile.
-struct Corner {
-    int warp = threadIdx.x / 32;
-    int row = warp % WARPS_M * PIECES_M * 16;
-    int column = warp / WARPS_M % WARPS_N * PIECES_N * 16;
-    int layer = warp / (WARPS_M * WARPS_N);
+union Shared {
+    Stage ring[STAGES];
+    float sums[WARPS_K][TILE_M][TILE_N + 4];
 };
 
-INLINE void multiply(const Stage &stage, Corner corner, Sums &sums) {
-#pragma unroll
-    for (int done = 0; done < TILE_K / WARPS_K; done += 16) {
-        const int k = corner.layer * (TILE_K / WARPS_K) + done;
-        uint4 a[PIECES_M];
-#pragma unroll
-        for (int i = 0; i < PIECES_M; i++)
-            a[i] = stage.a.piece<false>(corner.row + i * 16, k);
-#pragma unroll
-        for (int j = 0; j < MATRICES * PIECES_N; j++) {
-            const int matrix = j / PIECES_N, column = corner.column + j % PIECES_N * 16;
-            const uint4 b = stage.weights[matrix].piece<B_KN>(B_KN ? k : column, B_KN ? column : k);
-#pragma unroll
-            for (int i = 0; i < PIECES_M; i++) {
-                auto *const pair = sums[matrix][i] + j % PIECES_N * 2;
-                mma<input>(pair[0], a[i], b.x, B_KN ? b.y : b.z);
-                mma<input>(pair[1], a[i], B_KN ? b.z : b.y, b.w);
-            }
-        }
-    }
+extern __shared__ __align__(128) char memory[];
+
+INLINE Shared &shared() {
+    return *(Shared *)memory;
 }
 
-extern __shared__ __align__(16) char memory[];
+// This block's part of the problem.
+struct Share {
+    int m;
+    i64 top, left;
+    int first_step = i64(K_STEPS) * blockIdx.y / PARTS;
+    int steps =
+        K_STEPS % PARTS ? i64(K_STEPS) * (blockIdx.y + 1) / PARTS - first_step : K_STEPS / PARTS;
 
-// Through shared memory, which adds up the layers of warps and lets neighbours store neighbours.
-INLINE void store(const Sums &sums, Corner corner, const Epilogue &epilogue, i64 top, i64 left,
-                  int m) {
-    auto &parts = *(float(*)[WARPS_K][TILE_M][TILE_N + 8]) memory;
-    const int lane = threadIdx.x % 32;
-#pragma unroll
-    for (int j = 0; j < MATRICES * PIECES_N * 2; j++)
-#pragma unroll
-        for (int half = 0; half < PIECES_M * 2; half++) {
-            const int matrix = j / (PIECES_N * 2), group = j % (PIECES_N * 2);
-            const float *pair = sums[matrix][half / 2][group] + half % 2 * 2;
-            *(float2 *)&parts[corner.layer][corner.row + half * 8 + lane / 4]
-                             [matrix * WIDTH + corner.column + group * 8 + lane % 4 * 2] = {
-                pair[0], pair[1]};
-        }
-    __syncthreads();
-    const int rows = min(m - top, i64(TILE_M));
-#pragma unroll 4
-    for (int at = threadIdx.x; at < rows * WIDTH; at += THREADS) {
-        const int row = at / WIDTH, column = at % WIDTH;
-        float totals[MATRICES] = {};
-#pragma unroll
-        for (int j = 0; j < MATRICES * WARPS_K; j++)
-            totals[j / WARPS_K] += parts[j % WARPS_K][row][j / WARPS_K * WIDTH + column];
-        if (left + column < N)
-            epilogue.store(top + row, left + column, totals[0], totals[MATRICES - 1]);
+    INLINE Share(int m) : m(m) {
+        const u32 band = blockIdx.x / (BAND * COLUMNS_OF_TILES),
+                  within = blockIdx.x % (BAND * COLUMNS_OF_TILES);
+        const u32 height = min(BAND, ceil_div<u32>(m, TILE_M) - band * BAND);
+        top = i64(band * BAND + within % height) * TILE_M;
+        left = i64(within / height) * WIDTH;
     }
-}
 
-extern "C" __global__ void __launch_bounds__(THREADS)
-    matmul(const input *a, const input *b, const input *gate, Epilogue epilogue, int m) {
-    const u32 band = blockIdx.x / (BAND * COLUMNS_OF_TILES),
-              within = blockIdx.x % (BAND * COLUMNS_OF_TILES);
-    const u32 height = min(BAND, ceil_div<u32>(m, TILE_M) - band * BAND);
-    const i64 top = i64(band * BAND + within % height) * TILE_M,
-              left = i64(within / height) * WIDTH;
-    Stage *const stages = (Stage *)memory;
+    INLINE i64 k_of(int step) const {
+        return i64((PARTS > 1 ? first_step : 0) + step) * TILE_K;
+    }
+};
+
+struct Inputs {
+    const input *a;
+    const void *weights[2];
+};
+
+// The copy of a step's A, its weights, or both, to a stage.
+struct StageCopy {
+    TileCopy<TileOfA, THREADS> a;
+    WeightCopy weights[MATRICES];
+
+    INLINE StageCopy(Stage &to, const Inputs &inputs, const Share &share, int step, bool with_a,
+                     bool with_weights) {
+        const bool exists = step < share.steps;
+        a = {to.a, inputs.a, share.top, share.k_of(step), share.m, K, exists && with_a};
+#pragma unroll
+        for (int i = 0; i < MATRICES; i++)
+            weights[i] = {to.weights[i], inputs.weights[i], share.left, share.k_of(step),
+                          exists && with_weights};
+    }
+
+    INLINE void operator()(int which, int shares) const {
+        a.share(which, shares);
+#pragma unroll
+        for (int i = 0; i < MATRICES; i++)
+            weights[i].share(which, shares);
+    }
+
+    INLINE void finish() const {
+        a.finish();
+#pragma unroll
+        for (int i = 0; i < MATRICES; i++)
+            weights[i].finish();
+    }
+
+    INLINE void all_at_once() const {
+        (*this)(0, 1);
+        finish();
+    }
+};
+
+INLINE void run_pipeline(Products &products, const Inputs &inputs, const Share &share,
+                         bool frozen) {
     const Corner corner;
-    Sums sums = {};
-
+    if (LEAD > share.steps)
+        launch_dependents();
+    if (frozen)
+#pragma unroll 1
+        for (int step = 0; step < STAGES - 1; step++)
+            StageCopy(shared().ring[step], inputs, share, step, false, true).all_at_once();
     grid_dependency_wait();
 #pragma unroll 1
-    for (int step = 1 - STAGES; step < K_STEPS; step++) {
+    for (int step = 0; step < STAGES - 1; step++) {
+        StageCopy(shared().ring[step], inputs, share, step, true, !frozen).all_at_once();
+        cp_async_commit();
+    }
+    int full = 0, empty = STAGES - 1;
+#pragma unroll 1
+    for (int step = 0; step < share.steps; step++) {
+        if (LEAD > 0 && share.steps - step == LEAD)
+            launch_dependents();
+        const Stage &stage = shared().ring[full];
+        const StageCopy copy(shared().ring[empty], inputs, share, step + STAGES - 1, true, true);
         cp_async_wait<STAGES - 2>();
         __syncthreads();
-        if (const int next = step + STAGES - 1; next < K_STEPS) {
-            Stage &stage = stages[next % STAGES];
-            const i64 k = i64(next) * TILE_K;
-            stage.a.load(a, top, k, m, K);
-#pragma unroll
-            for (int i = 0; i < MATRICES; i++)
-                B_KN ? stage.weights[i].load(i ? gate : b, k, left, K, N)
-                     : stage.weights[i].load(i ? gate : b, left, k, N, K);
-        }
+        multiply(products, stage.a, stage.weights, corner, share.k_of(step), copy);
+        copy.finish();
         cp_async_commit();
-        if (step >= 0)
-            multiply(stages[step % STAGES], corner, sums);
+        empty = full;
+        full = full == STAGES - 1 ? 0 : full + 1;
     }
     launch_dependents();
+    products.finish();
+}
+
+// In shared memory, the layers of warps can be added up, and neighbours can store neighbours.
+INLINE void leave_sums(const Products &products) {
+    const Corner corner;
+    const u32 lane = threadIdx.x % 32;
+    __syncthreads(); // they take the ring's place
+#pragma unroll
+    for (int unit = 0; unit < UNITS; unit++)
+#pragma unroll
+        for (int i = 0; i < M_TILES * 4; i++) {
+            const int matrix = unit / WARP_STRIPS, strip = unit % WARP_STRIPS;
+            const u32 slot = corner.row + i / 4 * 8 + lane % 4 * 2 + i % 2;
+            const u32 column = column_in((corner.strip + strip) * 16 + i / 2 % 2 * 8 + lane / 4);
+            if (TILE_M >= 8 || slot < TILE_M)
+                shared().sums[corner.layer][slot][matrix * WIDTH + column] =
+                    products.sums[unit][i / 4][i % 4];
+        }
     __syncthreads();
-    store(sums, corner, epilogue, top, left, m);
+}
+
+struct RowScales {
+    const float *of[2];
+};
+
+INLINE Quad add_layers(u32 row, u32 column, int matrix, const Quad *row_scales) {
+    const u32 slot = TileOfA::slot_of(row);
+    Quad total = (const Quad &)shared().sums[0][slot][matrix * WIDTH + column];
+#pragma unroll
+    for (int layer = 1; layer < WARPS_K; layer++)
+        total.add((const Quad &)shared().sums[layer][slot][matrix * WIDTH + column]);
+#pragma unroll
+    for (int i = 0; i < 4 * W_ROW_SCALES; i++)
+        total.sums[i] *= row_scales[column / 4].sums[i];
+    return total;
+}
+
+// `partials` is [part][matrix][M][PARTIAL_STRIDE].
+INLINE void store(const Share &share, const Epilogue &epilogue, const RowScales &row_scales,
+                  float *partials) {
+    constexpr u32 QUADS = WIDTH / 4;
+    const u32 rows = min(share.m - share.top, i64(TILE_M));
+#pragma unroll 2
+    for (u32 quad = threadIdx.x; quad < rows * QUADS; quad += THREADS) {
+        const u32 row = quad / QUADS, column = quad % QUADS * 4;
+        if (N % WIDTH && share.left + column >= N)
+            continue;
+        Quad totals[MATRICES];
+#pragma unroll
+        for (int i = 0; i < MATRICES; i++)
+            totals[i] = add_layers(row, column, i, (const Quad *)(row_scales.of[i] + share.left));
+        if (PARTS == 1)
+            QuadOutputs(epilogue, share.top + row, share.left + column).store(totals);
+        else
+#pragma unroll
+            for (int i = 0; i < MATRICES; i++)
+                (Quad &)partials[(i64(blockIdx.y * MATRICES + i) * share.m + share.top + row) *
+                                     PARTIAL_STRIDE +
+                                 share.left + column] = totals[i];
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+    matmul(const input *a, const void *b, const void *gate, Epilogue epilogue, int m,
+           const float *b_scales, const float *gate_scales, float *partials, int frozen) {
+    const RowScales row_scales = {b_scales, gate_scales};
+    const Share share(m);
+    if (W_ROW_SCALES && threadIdx.x < WIDTH / 8 && share.left + threadIdx.x * 8 < N)
+#pragma unroll
+        for (int i = 0; i < MATRICES; i++)
+            prefetch_l2(row_scales.of[i] + share.left + threadIdx.x * 8);
+    Products products;
+    run_pipeline(products, {a, {b, gate}}, share, __CUDA_ARCH__ >= 900 && frozen);
+    leave_sums(products);
+    store(share, epilogue, row_scales, partials);
 }

@@ -1,0 +1,96 @@
+/* The constants are nanoseconds, fitted to times on an H100. Other cards' SMs have both slower
+ * tensor cores and a smaller share of the memory's speed, so settings rank about the same there. */
+#include "ops/matmul/cuda/ampere_cost.h"
+
+#include "base/util.h"
+#include "ops/matmul/cuda/ampere_settings.h"
+
+/* Of an SM's arithmetic. A fragment is 16 × 16 elements. */
+static const double MMA = 0.612, WARP_STEP = 11.0, FEW_WARPS = 0.876;
+static const double DECODING = 0.98, DECODING_MORE = 1.5, SCALING = 0.481;
+static const double ALIGNED_FRAGMENT = 0.167, EVEN_FRAGMENT = 0.223, ODD_FRAGMENT = 1.3;
+
+/* Of its copies, and of the memory's work for one SM of an H100. */
+static const double A_KIB = 9.75, WEIGHTS_KIB = 23.2, SHIFTED_ROW = 1.16;
+static const double BARRIER = 23.5, LATENCY = 632;
+static const double MEMORY_BYTE = 0.0371, SHORT_READS = 7.87;
+
+/* Of a block's end, and of launches. */
+static const double SUM = 0.0272, OUTPUT = 0.0596, BLOCK = 1630;
+static const double LAUNCH = 528, SHARED_LAUNCH = 903, SECOND_LAUNCH = 1180, PARTIAL_SUM = 0.191;
+
+/* Two things that go on at once, and get in each other's way where they are close. */
+static const double STEP_OVERLAP = 0.275, MEMORY_OVERLAP = 0.419;
+
+static double overlapped(double a, double b, double overlap) {
+    return MAX(a, b) + overlap * MIN(a, b) * MIN(a, b) / MAX(a, b);
+}
+
+static double fragment_time(int64_t stride) {
+    return stride % 2 ? ODD_FRAGMENT : stride % 8 ? EVEN_FRAGMENT : ALIGNED_FRAGMENT;
+}
+
+static double weight_fragment_time(const matmul_problem *problem, const int32_t *s) {
+    const weights_form form = problem->form;
+    if (!form.codes)
+        return fragment_time(problem->ldb);
+    return DECODING + (form.codes == CODES_UNSIGNED && form.bits == 4 ? 0 : DECODING_MORE) +
+           (s[TILE_M] > 16 * s[WARPS_M] ? SCALING : 0);
+}
+
+/* Of 16 rows of weights. */
+static double strip_size(const matmul_problem *problem, int64_t k) {
+    return (double)(problem->form.codes ? strip_bytes(problem->form, k) : STRIP_ROWS * k * 2);
+}
+
+static double step_time(const matmul_problem *problem, const int32_t *s, double rows,
+                        double together) {
+    const double tiles = MAX(s[TILE_M], 8) / 16.0, strips = s[TILE_N] / 16.0;
+    const double arithmetic =
+        s[TILE_K] / 16.0 *
+            (tiles * strips * 2 * MMA + tiles * s[WARPS_N] * fragment_time(problem->lda) +
+             strips * s[WARPS_M] * weight_fragment_time(problem, s)) +
+        ampere_warps(s) * WARP_STEP;
+    const double stalls = 1 + FEW_WARPS * 4 / (ampere_warps(s) * together);
+
+    const double weight_rows = s[problem->b_layout == LATHE_LAYOUT_KN ? TILE_K : TILE_N];
+    const double shifted_rows = (problem->lda % 8 ? rows : 0) +
+                                (problem->ldb % 8 && !problem->form.codes ? weight_rows : 0);
+    const double copies =
+        (rows * s[TILE_K] * 2 * A_KIB + strips * strip_size(problem, s[TILE_K]) * WEIGHTS_KIB) /
+            1024 +
+        shifted_rows * SHIFTED_ROW;
+
+    const double busy = overlapped(arithmetic * stalls, copies, STEP_OVERLAP) + BARRIER / together;
+    return overlapped(busy, LATENCY / (s[STAGES] - 1) / together, STEP_OVERLAP);
+}
+
+/* Reading the weights once, with all SMs. */
+static double memory_time(const plan_task *task, const int32_t *s) {
+    const matmul_problem *problem = task->problem;
+    const double strips = (double)(problem->n * weight_matrices(problem)) / STRIP_ROWS;
+    const double read = problem->form.codes ? strip_size(problem, s[TILE_K])
+                                            : 2 * s[problem->b_layout ? TILE_N : TILE_K];
+    return strips * strip_size(problem, problem->k) / task->device->compute_units * MEMORY_BYTE *
+           (1 + SHORT_READS / read);
+}
+
+double ampere_cost(const plan_task *task, const int32_t *s) {
+    const matmul_problem *problem = task->problem;
+    const int64_t m = task->band.max_m, units = task->device->compute_units;
+    const int64_t blocks = CEIL_DIV(ampere_tiles(problem, m, s) * s[PARTS], units); /* an SM */
+    const int64_t steps = CEIL_DIV(CEIL_DIV(problem->k, s[TILE_K]), s[PARTS]);
+    const double together = (double)MIN(blocks, s[RESIDENT]), rows = (double)MIN(m, s[TILE_M]);
+    const double block = (double)steps * step_time(problem, s, rows, together) +
+                         s[TILE_N] * (s[TILE_M] * s[WARPS_K] * SUM + rows * OUTPUT) +
+                         BLOCK / together;
+    const double first = overlapped((double)blocks * block, memory_time(task, s), MEMORY_OVERLAP) +
+                         (blocks < s[RESIDENT] ? SHARED_LAUNCH : LAUNCH);
+    if (s[PARTS] == 1)
+        return first;
+    /* Without programmatic dependent launch, the second starts only when the first has ended. */
+    const double partial_sums =
+        (double)m * (double)problem->n * weight_matrices(problem) * s[PARTS];
+    return first + SECOND_LAUNCH * (task->device->compute_capability >= 90 ? 1 : 2) +
+           partial_sums / (double)units * PARTIAL_SUM;
+}
