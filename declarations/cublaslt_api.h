@@ -34,7 +34,7 @@ typedef struct lt_candidate {
 } lt_candidate;
 
 enum { LT_SUCCESS = 0, LT_ALLOC_FAILED = 3, LT_NOT_SUPPORTED = 15 };
-enum { LT_TYPE_F32 = 0, LT_TYPE_F16 = 2, LT_TYPE_BF16 = 14 };
+enum { LT_TYPE_F32 = 0, LT_TYPE_F16 = 2, LT_TYPE_BF16 = 14, LT_TYPE_E4M3 = 28 };
 enum { LT_COMPUTE_F32 = 68 };
 enum { LT_PLAIN = 0, LT_TRANSPOSED = 1 };
 enum { LT_EPILOGUE_NONE = 1, LT_EPILOGUE_RELU = 2, LT_EPILOGUE_BIAS = 4, LT_EPILOGUE_GELU = 32 };

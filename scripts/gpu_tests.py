@@ -77,6 +77,7 @@ SANITIZED_BY_KERNEL = DENSE_TESTS + QUANTISED_TESTS
 # The only tests that have a problem for a kernel. One that is not named here gets them all.
 TESTS_OF_KERNEL = {
     "hopper-decode": ("matmul/decode", "matmul/batch", "matmul/chains"),
+    "hopper-fp8": QUANTISED_TESTS,
     "hopper-quant-decode": QUANTISED_TESTS,
     "cuda-general": DENSE_TESTS,
     "cuda-packed-fma": QUANTISED_TESTS,

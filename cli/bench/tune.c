@@ -56,13 +56,14 @@ static int report_winner(tuning *self, const char *name, const stage *step, lath
         return EXIT_OK;
     }
     // clang-format off
-    json_t *entry = json_pack("{ss sI sI sI ss ss ss sb so so sb sO}",
+    json_t *entry = json_pack("{ss sI sI sI ss ss ss ss sb so so sb sO}",
         "name", name,
         "m", (json_int_t)step->m,
         "n", (json_int_t)step->n,
         "k", (json_int_t)step->k,
         "dtype", lathe_dtype_name(step->dtype),
         "weights", weights_name(&step->kind, step->dtype),
+        "activations", activations_name(step->fp8_flag, step->dtype),
         "activation", activation_name(step->activation),
         "gated", step->gated,
         "kernel", json_text(info.kernel),
@@ -102,9 +103,9 @@ static int tune_cases(tuning *self, const case_list *cases) {
         const size_t count = case_stages(&cases->items[i], stages);
         for (stage *step = stages; step < stages + count; step++) {
             if (!self->asked->json)
-                printf("\n%s: %" PRId64 "x%" PRId64 "x%" PRId64 " %s%s%s%s\n", name, step->m,
+                printf("\n%s: %" PRId64 "x%" PRId64 "x%" PRId64 " %s%s%s%s%s\n", name, step->m,
                        step->n, step->k, lathe_dtype_name(step->dtype),
-                       step->kind.format ? " on " : "",
+                       step->fp8_flag ? " as fp8" : "", step->kind.format ? " on " : "",
                        step->kind.format ? weights_kind_name(&step->kind) : "",
                        step->gated ? " gated" : "");
             show_progress(i, cases->count, name, "tuning");

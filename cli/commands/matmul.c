@@ -19,6 +19,7 @@ typedef struct settings {
     lathe_dtype dtype, out_dtype;
     lathe_layout b_layout;
     lathe_activation activation;
+    int fp8_activations;
     bool verbose;
 } settings;
 
@@ -76,6 +77,12 @@ static int check_quantised(const job *work) {
         return fail_usage(
             "B (%s) is a quantised layer, which is always [N, K]: leave out --b-layout",
             work->specs[B]);
+    if (work->wanted->fp8_activations && work->inputs[B]->weights.format != LATHE_WEIGHTS_FP8)
+        return fail("--activations fp8 needs a layer of fp8 weights, and B (%s) is %s",
+                    work->specs[B],
+                    is_quantised(work->inputs[B])
+                        ? lathe_weights_format_name(work->inputs[B]->weights.format)
+                        : tensor_type_name(work->inputs[B]->type));
     return EXIT_OK;
 }
 
@@ -151,6 +158,8 @@ static int choose_sizes(job *work) {
     work->desc.m = m;
     work->desc.n = n;
     work->desc.k = k;
+    if (work->wanted->fp8_activations)
+        work->desc.flags |= fp8_flag(work->inputs[B]->weights.group, k);
     return EXIT_OK;
 }
 
@@ -208,10 +217,11 @@ static int upload(job *work, role which) {
 static int describe_plan(const job *work) {
     lathe_matmul_info info = {.struct_size = sizeof info};
     CHECK_LATHE(lathe_matmul_get_info(work->plan, 0, &info));
-    printf("%" PRId64 "x%" PRId64 "x%" PRId64 " %s to %s on %s (%s), by %s kernel %s\n",
+    printf("%" PRId64 "x%" PRId64 "x%" PRId64 " %s%s to %s on %s (%s), by %s kernel %s\n",
            work->desc.m, work->desc.n, work->desc.k, lathe_dtype_name(work->desc.dtype),
-           lathe_dtype_name(work->desc.out_dtype), work->context.info.selector,
-           work->context.info.name, info.vendor ? "the vendor's" : "Lathe's", info.kernel);
+           work->wanted->fp8_activations ? " as fp8" : "", lathe_dtype_name(work->desc.out_dtype),
+           work->context.info.selector, work->context.info.name,
+           info.vendor ? "the vendor's" : "Lathe's", info.kernel);
     return EXIT_OK;
 }
 
@@ -318,6 +328,9 @@ static const option options[] = {
     {"dtype", 0, NULL,
      "round the inputs to this type (default: B's, or A's if B is quantised; else f32)",
      CHOICE_OPTION(settings, dtype, dtype_choices)},
+    {"activations", 0, NULL,
+     "quantise A for fp8 weights: a scale a row, or each 128 of K if they have blocks",
+     CHOICE_OPTION(settings, fp8_activations, fp8_choices)},
     {"out-dtype", 0, NULL, "the result's type: that of --dtype (default), or f32",
      CHOICE_OPTION(settings, out_dtype, dtype_choices)},
     {"kernel", 0, "NAME",

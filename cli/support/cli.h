@@ -102,3 +102,8 @@ int print_json(FILE *stream, json_t *value);
  * [-1, 1], integers in [0, 100), and bool is 0 or 1. A lathe_dtype may be cast to the type. */
 void fill_random(void *data, tensor_type type, size_t count, uint64_t seed);
 void fill_random_bits(void *data, size_t size, uint64_t seed);
+
+/* What --activations fp8 asks of a plan whose weights have a scale for each `group` of K. */
+static inline uint64_t fp8_flag(int64_t group, int64_t k) {
+    return group && group < k ? LATHE_MATMUL_FP8_PER_128 : LATHE_MATMUL_FP8_PER_ROW;
+}

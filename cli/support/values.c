@@ -16,6 +16,8 @@ const choice activation_choices[] = {
     {"silu", LATHE_ACTIVATION_SILU}, {0},
 };
 
+const choice fp8_choices[] = {{"fp8", 1}, {0}};
+
 /* Advances past the digits at *text. */
 static bool read_digits(const char **text, int base, uint64_t max, uint64_t *value) {
     if (!isdigit((unsigned char)**text))

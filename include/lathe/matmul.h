@@ -42,6 +42,10 @@ enum {
     LATHE_MATMUL_OWN_KERNELS = 1 << 2, /* never the vendor's library */
     LATHE_MATMUL_TUNE = 1 << 3,    /* time the candidates now; unless pinned, store the winner */
     LATHE_MATMUL_UNTUNED = 1 << 4, /* ignore stored winners */
+    /* For fp8 weights: quantise A to fp8 too, with a scale for each row or each 128 of K, which is
+     * the largest size there over 448. A NaN or an infinity makes its row of C NaN. */
+    LATHE_MATMUL_FP8_PER_ROW = 1 << 5,
+    LATHE_MATMUL_FP8_PER_128 = 1 << 6,
 };
 
 /* How one of the tuner's candidates fared. Valid during the callback. */

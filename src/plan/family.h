@@ -16,7 +16,8 @@ struct plan_family {
     const char *name; /* no other operator has one of the same name */
     lathe_backend backend;
     bool vendor;
-    bool for_gpus; /* a CPU can run it, but so slowly that the tuner leaves it out there */
+    bool for_gpus;       /* a CPU can run it, but so slowly that the tuner leaves it out there */
+    bool skips_prologue; /* its own operations do that work */
 
     /* From 1. Raising it makes the tuning results that chose this family stale. Do so when a
      * setting changes its meaning, or the kernel so much that other settings would now win. */

@@ -64,6 +64,11 @@ static lathe_status add_program(source_sink *sink, const plan_source *source) {
     return build_program(kernel, source, &kernel->programs[source->slot]);
 }
 
+static lathe_status add_prologue(source_sink *sink, const plan_source *source) {
+    plan_kernel *kernel = CONTAINER_OF(sink, builder, sink)->kernel;
+    return build_program(kernel, source, &kernel->prologue_program);
+}
+
 static void free_program(plan_program *it) {
     lathe_program_release(it->program);
     free(it->problem);
@@ -73,7 +78,7 @@ static void destroy(resource *self) {
     plan_kernel *kernel = CONTAINER_OF(self, plan_kernel, resource);
     for (size_t i = 0; i < PLAN_MAX_PROGRAMS; i++)
         free_program(&kernel->programs[i]);
-    free_program(&kernel->prologue);
+    free_program(&kernel->prologue_program);
     free((void *)kernel->task.problem);
     free(kernel);
 }
@@ -82,11 +87,10 @@ static lathe_status fill(plan_kernel *kernel) {
     const plan_family *family = kernel->family;
     if (!kernel->task.problem)
         return FAIL_NO_HOST_MEMORY();
-    if (prologue_bytes(&kernel->task, kernel->task.band.max_m)) {
-        plan_source source;
-        TRY(kernel->task.spec->prologue->source(&kernel->task, &source));
-        TRY(build_program(kernel, &source, &kernel->prologue));
-    }
+    if (kernel->task.spec->prologue && !family->skips_prologue)
+        kernel->prologue = kernel->task.spec->prologue(kernel->task.problem);
+    if (kernel->prologue)
+        TRY(kernel->prologue->source(&kernel->task, &(builder){{add_prologue}, kernel}.sink));
     builder build = {{add_program}, kernel};
     if (family->sources)
         TRY(family->sources(&kernel->task, kernel->settings.values, &build.sink));
@@ -118,7 +122,7 @@ lathe_status kernel_create(const plan_family *family, const plan_settings *setti
 }
 
 lathe_status kernel_encode(const plan_kernel *kernel, void *call, encoding *out) {
-    if (kernel->prologue.entry)
-        kernel->task.spec->prologue->encode(&kernel->task, kernel->prologue.entry, call, out);
+    if (kernel->prologue)
+        kernel->prologue->encode(&kernel->task, kernel->prologue_program.entry, call, out);
     return kernel->family->encode(kernel, call, out);
 }

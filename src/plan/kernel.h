@@ -48,16 +48,12 @@ lathe_status source_build(const plan_source *source, const plan_task *task, lath
 /* A launch that some problems need ahead of any family's, such as a gather of an operand. It takes
  * the start of the workspace, and the family gets the rest. */
 struct prologue_spec {
-    /* For up to `m` rows: a multiple of 256, or 0 if the problem has no prologue. */
-    size_t (*workspace)(const void *problem, int64_t m);
-    lathe_status (*source)(const plan_task *task, plan_source *source);
+    /* For up to `m` rows: a multiple of 256. */
+    size_t (*workspace)(const plan_task *task, int64_t m);
+    lathe_status (*source)(const plan_task *task, source_sink *sink); /* adds one */
     /* Appends the launch, and changes the call into the one that the family is to see. */
     void (*encode)(const plan_task *task, backend_kernel *entry, void *call, encoding *out);
 };
-
-static inline size_t prologue_bytes(const plan_task *task, int64_t m) {
-    return task->spec->prologue ? task->spec->prologue->workspace(task->problem, m) : 0;
-}
 
 typedef struct plan_program {
     lathe_program *program; /* NULL in a slot that is not in use */
@@ -72,8 +68,13 @@ typedef struct plan_kernel {
     plan_settings settings;
     size_t workspace_bytes; /* the most that any call of its band needs */
     plan_program programs[PLAN_MAX_PROGRAMS];
-    plan_program prologue;
+    const prologue_spec *prologue; /* NULL if it runs none */
+    plan_program prologue_program;
 } plan_kernel;
+
+static inline size_t prologue_bytes(const plan_kernel *kernel, int64_t m) {
+    return kernel->prologue ? kernel->prologue->workspace(&kernel->task, m) : 0;
+}
 
 /* Appends the prologue, if there is one, and the family's operations. It may change the call. */
 lathe_status kernel_encode(const plan_kernel *kernel, void *call, encoding *out);

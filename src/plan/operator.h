@@ -70,7 +70,7 @@ typedef struct operator_spec {
     size_t m_at; /* where the call has M, as an int64_t */
 
     const plan_family *const *families; /* in order of preference; ends with NULL */
-    const prologue_spec *prologue;      /* may be NULL */
+    const prologue_spec *(*prologue)(const void *problem); /* may be NULL, or return it */
     const testbed_spec *testbed;
 } operator_spec;
 

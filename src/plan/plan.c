@@ -132,7 +132,7 @@ static lathe_status fill(const plan_request *request, operator_plan *plan, text 
         plan->task.problem = band->kernel->task.problem;
         plan->workspace_bytes =
             MAX(plan->workspace_bytes,
-                prologue_bytes(&plan->task, band->rows.max_m) + band->kernel->workspace_bytes);
+                prologue_bytes(band->kernel, band->rows.max_m) + band->kernel->workspace_bytes);
     }
     return plan->workspace_bytes ? device_reserve_scratch(request->device, plan->workspace_bytes)
                                  : LATHE_OK;

@@ -108,7 +108,7 @@ lathe_status run_place(plan_run *run, const void *args, const operand_shape *sha
 
 static lathe_status encode(const encoder *self, op_memory scratch, encoding *out) {
     const plan_kernel *kernel = self->context;
-    if (!self->scratch_size && !kernel->prologue.entry)
+    if (!self->scratch_size && !kernel->prologue)
         return kernel->family->encode(kernel, self->state, out);
     _Alignas(max_align_t) unsigned char call[PLAN_MAX_CALL_BYTES];
     memcpy(call, self->state, self->state_size);
@@ -125,8 +125,7 @@ lathe_status run_finish(plan_run *run, const void *call) {
         return FAIL(LATHE_ERROR_UNSUPPORTED,
                     "%s: kernel %s asks for %zu bytes of workspace, but declared only %zu",
                     run->caller, run->band->name, needed, kernel->workspace_bytes);
-    const size_t ahead =
-        kernel->prologue.entry ? prologue_bytes(&kernel->task, run->band->rows.max_m) : 0;
+    const size_t ahead = prologue_bytes(kernel, run->band->rows.max_m);
     run->uses[run->count] = (command_use){&run->plan->resource, ACCESS_ANY};
     run->command.encoder = (encoder){.encode = encode,
                                      .context = kernel,

@@ -20,13 +20,15 @@ if(NOT LATHE_CUDA_INCLUDE)
   return()
 endif()
 set(src ${PROJECT_SOURCE_DIR}/src)
+set(types ${PROJECT_SOURCE_DIR}/declarations/cuda_types.h)
 file(GLOB_RECURSE tables CONFIGURE_DEPENDS ${src}/nvrtc.c ${src}/jitlink.c)
 list(APPEND tables ${src}/measure/nvml_api.h ${PROJECT_SOURCE_DIR}/declarations/cublaslt_api.h)
 add_custom_command(
   OUTPUT our_cuda.h our_tables.h
-  COMMAND ${CMAKE_COMMAND} -DOURS=${src}/backends/cuda -DTHEIRS=${LATHE_CUDA_INCLUDE}
+  COMMAND ${CMAKE_COMMAND} -DTYPES=${types} -DOURS=${src}/backends/cuda
+          -DTHEIRS=${LATHE_CUDA_INCLUDE}
           "-DSOURCES=${tables}" -P ${CMAKE_CURRENT_SOURCE_DIR}/declarations.cmake
-  DEPENDS ${src}/backends/cuda/types.h ${src}/backends/cuda/functions.h ${tables} declarations.cmake
+  DEPENDS ${types} ${src}/backends/cuda/functions.h ${tables} declarations.cmake
   VERBATIM)
 add_custom_target(our_declarations DEPENDS our_cuda.h our_tables.h)
 foreach(test test_backends_declarations test_backends_prototypes)

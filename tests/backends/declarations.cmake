@@ -3,8 +3,9 @@
 #   our_cuda.h    the driver's, under other names, and lists of them
 #   our_tables.h  the rows of the other libraries' tables of functions, and some constants
 #
-# SOURCES are the files with those tables, OURS is the CUDA backend, and THEIRS is a toolkit's
-# include folder. A toolkit before CUDA 13 may lack a name, unless it is a required function's.
+# SOURCES are the files with those tables, TYPES has the driver's types, OURS is the CUDA backend,
+# and THEIRS is a toolkit's include folder. A toolkit before CUDA 13 may lack a name, unless it is a
+# required function's.
 cmake_minimum_required(VERSION 3.22)
 
 file(STRINGS ${THEIRS}/cuda.h before_13 REGEX "^#define CUDA_VERSION 12")
@@ -54,7 +55,7 @@ function(list_functions macro prefix text)
   set(output "${output}\n" PARENT_SCOPE)
 endfunction()
 
-file(READ ${OURS}/types.h types)
+file(READ ${TYPES} types)
 file(READ ${OURS}/functions.h functions)
 string(REGEX REPLACE "([ *(])CU" "\\1OUR_CU" output "${types}")
 read_theirs(cuda.h)

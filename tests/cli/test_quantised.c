@@ -44,6 +44,39 @@ static void matmul_takes_quantised_layers_and_experts(void **state) {
     assert_contains(MATMUL(x, first, "--gate", format_text("%s:dense", model)).err,
                     "the other is not");
     assert_contains(MATMUL(x, first, "--b-layout", "kn").err, "leave out --b-layout");
+    assert_contains(MATMUL(x, first, "--activations", "fp8").err, "needs a layer of fp8 weights");
+}
+
+/* The weights are all 2, and beside 448 fp8 has no 17. */
+static void activations_are_quantised_only_on_request(void **state) {
+    const fixture *f = *state;
+    const char *model =
+        put_model_folder("{'quant_method': 'fp8'}",
+                         "up.weight F8_E4M3 1x2=56; up.weight_scale F32 -=2; x F32 2=448,17");
+    const char *output = format_text("%s/y.npy", model);
+    const char *x = format_text("%s:x", model), *up = format_text("%s:up", model);
+    assert_exit(MATMUL(x, up), 0);
+    assert_output(output, (float[]){2 * (448 + 17)}, 4);
+    assert_exit(MATMUL(x, up, "--activations", "fp8"), 0);
+    assert_output(output, (float[]){2 * (448 + 16)}, 4);
+}
+
+static void bench_checks_and_reports_fp8_activations(void **state) {
+    const fixture *f = *state;
+    assert_exit(RUN_LATHE("bench", "--weights", "int4", "--activations", "fp8"), 2);
+    const process_result result =
+        RUN_LATHE("bench", "--device", f->info.selector, "--shape", "3x32x384", "--weights",
+                  "fp8-block", "--activations", "fp8", "--hot", "--seconds", "0.01", "--json");
+    assert_exit(result, 0);
+    json_t *report = json_loads(result.out, 0, NULL), *alone;
+    const char *activations;
+    assert_int_equal(json_unpack(report, "{s[{ss so}!]}", "cases", "activations", &activations,
+                                 "quantising_us", &alone),
+                     0);
+    assert_string_equal(activations, "fp8");
+    assert_true(f->info.backend == LATHE_BACKEND_CUDA ? json_number_value(alone) > 0
+                                                      : json_is_null(alone));
+    json_decref(report);
 }
 
 /* Every code is 1, and the scales are 1, 2, 4 and 8. */
@@ -84,6 +117,8 @@ static void bench_times_each_distinct_layer_in_its_format(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(matmul_takes_quantised_layers_and_experts),
+        cmocka_unit_test(activations_are_quantised_only_on_request),
+        cmocka_unit_test(bench_checks_and_reports_fp8_activations),
         cmocka_unit_test(alternating_rows_keep_the_files_order),
         cmocka_unit_test(bench_times_each_distinct_layer_in_its_format),
     };

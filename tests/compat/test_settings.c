@@ -40,6 +40,11 @@ static const meaning meanings[] = {
      "tile_n=32 stages=4 warps=8 warp_k=128 split_k=2 launch_lead=6 prefetch=3 window=2 spread=1",
      "STRIPS=2 STAGES=4 WARPS=8 PIECES=2 SPLIT=2 LEAD=6 AHEAD=3 WINDOW=2",
      "grid 128, block 288, cluster 2"},
+    {"cuda:0", "hopper-fp8:32,128,5,1,2,4,3,1,2", 1,
+     "tile_m=32 tile_n=128 stages=5 cluster_m=1 cluster_n=2 split_k=4 prefetch=3 transposed=1 "
+     "global_split_k=2",
+     "TILE_M=32 TILE_N=128 STAGES=5 CLUSTER_M=1 CLUSTER_N=2 SPLIT=4 AHEAD=3 TRANSPOSED=1 PARTS=2",
+     ""},
     {"cuda:0", "cublaslt:0,1", 1, "rank=0 rerank=1", "", ""},
     {"cuda:0", "cublaslt:0", 1, "rank=0", "", ""},
     {"cuda:0", "ampere-mma:16,32,128,3,1,2,4", 1,
@@ -143,6 +148,8 @@ static plan_kernel *build(const meaning *it, lathe_device *device) {
                                       .group = 256,
                                       .row_scales = 1,
                                       .order = weights_order(device)};
+    if (strcmp(choice.family->name, "hopper-fp8") == 0)
+        problem.form.codes = CODES_E4M3, problem.a_scales = A_SCALES_ROW, problem.gather_lda = K;
     if (choice.family->revision != it->revision)
         fail_msg("%s has a new revision; record what its settings mean now", it->kernel);
     char name[CHOICE_NAME_SIZE];

@@ -26,6 +26,7 @@ void operands_create(const fixture *f, const lathe_matmul_desc *desc, uint64_t s
     const host_matrix weights[] = {weights_of(d, ref->gate), weights_of(d, ref->b)};
     const host_matrix residual = output_of(ref, d->m, d->ldr), c = output_of(ref, d->m, d->ldc);
     upload_both(f, &(host_matrix){ref->a, d->m, d->k, d->lda, d->dtype, false}, ops->a);
+    reference_quantise_a(&ops->ref);
     upload_both(f, &(host_matrix){ref->bias, 1, d->n, d->n, d->dtype, false}, ops->bias);
     upload_both(f, &residual, ops->residual);
     if (ref->gate && !d->weights) {

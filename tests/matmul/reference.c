@@ -1,6 +1,7 @@
 #include "reference.h"
 
 #include "activations.h"
+#include "fp8.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -14,6 +15,35 @@ typedef struct dot_products {
     bool done;
 } dot_products;
 
+static bool quantises(const lathe_matmul_desc *desc) {
+    return desc->flags & (LATHE_MATMUL_FP8_PER_ROW | LATHE_MATMUL_FP8_PER_128);
+}
+
+/* So that no scale can pass for its neighbour's, each 128 of A gets a size, and some are 0. */
+static void vary_sizes(reference *ref, uint64_t *seed) {
+    float factor = 1;
+    for (int64_t i = 0; i < ref->desc.m * ref->desc.k; i++) {
+        if (i % ref->desc.k % 128 == 0)
+            factor = (float)random_between(seed, 0, 15) / 8;
+        uint32_t rounded;
+        lathe_dtype_convert(&rounded, ref->desc.dtype, &(float){ref->a[i] * factor}, LATHE_F32, 1);
+        lathe_dtype_convert(&ref->a[i], LATHE_F32, &rounded, ref->desc.dtype, 1);
+    }
+}
+
+void reference_quantise_a(reference *ref) {
+    const lathe_matmul_desc *d = &ref->desc;
+    double *row = allocate_or_abort((size_t)d->k * sizeof *row);
+    for (float *a = ref->a; quantises(d) && a < ref->a + d->m * d->k; a += d->k) {
+        for (int64_t i = 0; i < d->k; i++)
+            row[i] = a[i];
+        reference_quantise(row, d->k, d->flags & LATHE_MATMUL_FP8_PER_128 ? 128 : d->k);
+        for (int64_t i = 0; i < d->k; i++)
+            a[i] = (float)row[i];
+    }
+    free(row);
+}
+
 void reference_create(const lathe_matmul_desc *desc, uint64_t seed, reference *ref) {
     *ref = (reference){.desc = *desc};
     lathe_matmul_desc *d = &ref->desc;
@@ -24,6 +54,8 @@ void reference_create(const lathe_matmul_desc *desc, uint64_t seed, reference *r
     d->ldc = d->ldc ? d->ldc : d->n;
     d->ldr = d->ldr ? d->ldr : d->ldc;
     ref->a = random_elements(&seed, d->m * d->k, d->dtype);
+    if (quantises(d))
+        vary_sizes(ref, &seed);
     ref->b = random_elements(&seed, d->n * d->k, d->dtype);
     if (d->flags & LATHE_MATMUL_GATED)
         ref->gate = random_elements(&seed, d->n * d->k, d->dtype);
@@ -48,7 +80,8 @@ static double half_ulp_of(lathe_dtype dtype) {
 }
 
 /* Tensor cores truncate as they add, so their error grows faster than rounding's would. The
- * roundings of weights are random, and add up as such. */
+ * roundings of weights are random, and add up as such. So do those of quantised activations, and of
+ * fp8 tensor cores' short sums. */
 static estimate dot(const reference *ref, const float *x, const float *y) {
     const int64_t length = ref->desc.k;
     double sum = 0, size = 0, squares = 0;
@@ -58,8 +91,9 @@ static estimate dot(const reference *ref, const float *x, const float *y) {
         size += fabs(product);
         squares += product * product;
     }
-    const double weights =
-        ref->rounds_weights ? 5 * half_ulp_of(ref->desc.dtype) * sqrt(squares) : 0;
+    const double rounding = half_ulp_of(ref->desc.dtype);
+    const double each = quantises(&ref->desc) ? 1.5 * rounding + 0x1p-11 : rounding;
+    const double weights = ref->rounds_weights ? 5 * each * sqrt(squares) : 0;
     return (estimate){sum, size * 0x1p-24 * (8 + sqrt((double)length)) + weights};
 }
 

@@ -14,6 +14,9 @@ typedef struct reference {
 void reference_create(const lathe_matmul_desc *desc, uint64_t seed, reference *ref);
 void reference_release(reference *ref);
 
+/* Once A is uploaded, replaces it by its quantised values, if the description asks for that. */
+void reference_quantise_a(reference *ref);
+
 /* The tolerance is what f32 sums in any order and one rounding into C can account for. */
 expectation reference_expect(reference *ref, int64_t row, int64_t column, float alpha, float beta,
                              bool vendor);

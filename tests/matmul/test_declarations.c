@@ -14,6 +14,7 @@ static void constants_match(void **state) {
     assert_int_equal(LT_TYPE_F32, CUDA_R_32F);
     assert_int_equal(LT_TYPE_F16, CUDA_R_16F);
     assert_int_equal(LT_TYPE_BF16, CUDA_R_16BF);
+    assert_int_equal(LT_TYPE_E4M3, CUDA_R_8F_E4M3);
     assert_int_equal(LT_COMPUTE_F32, CUBLAS_COMPUTE_32F);
     assert_int_equal(LT_PLAIN, CUBLAS_OP_N);
     assert_int_equal(LT_TRANSPOSED, CUBLAS_OP_T);

@@ -216,6 +216,26 @@ static void no_form_of_a_hopper_kernel_loses_speed(void **state) {
     }
 }
 
+static void nor_does_one_for_fp8_activations(void **state) {
+    (void)state;
+    require_target("sm_90a");
+    static const char *const tiles[] = {
+        "hopper-fp8:128,256,4,2,1,1,2,0", "hopper-fp8:192,128,5,1,2,1,2,0",
+        "hopper-fp8:32,64,8,1,1,2,6,1,2", "hopper-fp8:128,256,4,2,1,1,2,0"};
+    const lathe_device_info device = card(90, 132, 227);
+    for (size_t i = 0; i < COUNT_OF(tiles); i++) {
+        matmul_problem problem = problem_for(i);
+        problem.form = forms[i < 2 ? FP8 : FP8_BLOCK];
+        problem.a_scales = i < 2 ? A_SCALES_ROW : A_SCALES_GROUP;
+        problem.gather_lda = problem.lda;
+        const plan_choice choice = cuda_choice(tiles[i]);
+        compiler all = {.sink = {compile},
+                        .task = matmul_task(&device, &problem, (plan_band){2048, 2048})};
+        assert_ok(choice.family->sources(&all.task, choice.settings.values, &all.sink));
+        assert_in_range(all.most_private_bytes, 0, 64);
+    }
+}
+
 static void a_narrow_layer_with_a_long_k_fills_the_card(void **state) {
     (void)state;
     const lathe_device_info device = card(90, 132, 227);
@@ -374,7 +394,7 @@ static void quantised_plans_take_ampere_mma_and_stay_in_registers(void **state) 
 
 int main(void) {
     use_test_cache();
-    struct CMUnitTest tests[8 + COUNT_OF(cards)] = {
+    struct CMUnitTest tests[9 + COUNT_OF(cards)] = {
         cmocka_unit_test(every_proposal_is_valid),
         cmocka_unit_test(wgmma_settings_are_refused_with_the_rule),
         cmocka_unit_test(quantised_plans_take_ampere_mma_and_stay_in_registers),
@@ -382,11 +402,12 @@ int main(void) {
         cmocka_unit_test(the_largest_tiles_stay_in_registers),
         cmocka_unit_test(a_narrow_layer_with_a_long_k_fills_the_card),
         cmocka_unit_test(a_loss_of_speed_is_noticed),
-        cmocka_unit_test(no_form_of_a_hopper_kernel_loses_speed)};
+        cmocka_unit_test(no_form_of_a_hopper_kernel_loses_speed),
+        cmocka_unit_test(nor_does_one_for_fp8_activations)};
     char names[COUNT_OF(cards)][48];
     for (size_t i = 0; i < COUNT_OF(cards); i++) {
         snprintf(names[i], sizeof names[i], "every_kernel_compiles_for_sm_%u", cards[i][0]);
-        tests[8 + i] = (struct CMUnitTest){.name = names[i],
+        tests[9 + i] = (struct CMUnitTest){.name = names[i],
                                            .test_func = every_kernel_compiles_for,
                                            .initial_state = (void *)cards[i]};
     }

@@ -1,8 +1,8 @@
 #include "reliability/chapters.h"
 
-#include "backends/cuda/types.h"
 #include "base/error.h"
 #include "base/util.h"
+#include "cuda_types.h"
 #include "reliability/fake/machine.h"
 #include "reliability/workbench.h"
 #include "support/process.h"

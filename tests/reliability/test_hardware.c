@@ -1,5 +1,5 @@
 /* Odd hardware and broken installations. */
-#include "backends/cuda/types.h"
+#include "cuda_types.h"
 #include "reliability/child.h"
 #include "reliability/fake/machine.h"
 #include "support/process.h"

@@ -20,9 +20,8 @@ static void a_lane_has_its_own_fragments(void **state) {
         assert_place(high_place(five, row, k), 128 + lane, 4 * step + reg + 16 * half);
         assert_place(high_place(six, row, k), 128 + 2 * lane + step / 2,
                      2 * (4 * (step % 2) + reg) + 16 * half);
-        assert_place(low_place(eight, row, k),
-                     128 * (step / 2) + 4 * lane + 2 * (step % 2) + reg / 2,
-                     8 * (reg % 2 + 2 * half));
+        assert_place(low_place(eight, row, k), 16 * row + 4 * (lane % 4 ^ row / 2 % 4) + step,
+                     8 * (reg / 2 + 2 * half));
     }
 }
 

@@ -2,6 +2,8 @@
 #include "base/util.h"
 #include "core/program/objects.h"
 #include "matmul/contenders.h"
+#include "ops/matmul/packed/operands.h"
+#include "ops/matmul/packed/quantise.h"
 #include "weights/packer.h"
 #include "weights/weights.h"
 
@@ -90,11 +92,15 @@ static void the_plain_kernels_compile_for(void **state) {
     assert_ok(family_check(family, &it.task));
     assert_ok(choice_default(family, &it.task, NULL, &choice));
     assert_ok(family->sources(&it.task, choice.settings.values, &it.sink));
+    if (target->form.codes == CODES_E4M3 || target->capability == 75) {
+        matmul_problem rounded = problem;
+        rounded.a_scales = target->capability == 75 ? A_SCALES_ROW : A_SCALES_GROUP;
+        const plan_task task = matmul_task(&device, &rounded, it.task.band);
+        assert_ok(matmul_quantising.source(&task, &it.sink));
+    }
     if (target->capability != 75 && target->capability != 90)
         return;
-    plan_source gather;
-    assert_ok(it.task.spec->prologue->source(&it.task, &gather));
-    assert_ok(compile(&it.sink, &gather));
+    assert_ok(matmul_gather.source(&it.task, &it.sink));
     lathe_program *packing;
     assert_ok(packer_build(NULL, it.target, &packing));
     assert_job_size(packing, "pack", sizeof(pack_job));

@@ -15,6 +15,7 @@ typedef struct bench_case {
     lathe_activation activation;
     bool gated, mlp;
     weights_kind weights;
+    bool fp8_activations;
 } bench_case;
 
 typedef struct case_list {

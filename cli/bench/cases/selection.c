@@ -33,6 +33,8 @@ const option selection_options[] = {
      CHOICE_OPTION(selection, dtype, dtype_choices)},
     {"weights", 0, "FORMAT", "quantise every case's weights; int4, gptq and awq have groups of 128",
      CHOICE_OPTION(selection, weights, weights_choices)},
+    {"activations", 0, NULL, "quantise A too, in the cases with fp8 weights",
+     CHOICE_OPTION(selection, fp8_activations, fp8_choices)},
     {"activation", 0, NULL, "fuse this activation (default with --gated and --mlp: silu)",
      CHOICE_OPTION(selection, activation, activation_choices)},
     {"gated", 0, NULL, "the gated form, with two weight matrices of [N,K]",
@@ -141,6 +143,7 @@ static bench_case completed(bench_case item, const selection *chosen, int64_t ba
         item.weights = weights_kind_chosen(chosen->weights);
     if (item.weights.format && !item.weights.dtype)
         item.weights.dtype = item.dtype == LATHE_F32 ? LATHE_BF16 : item.dtype;
+    item.fp8_activations = chosen->fp8_activations && item.weights.format == LATHE_WEIGHTS_FP8;
     item.gated |= chosen->gated;
     item.activation = chosen->activation;
     if (item.gated && !item.activation)
@@ -166,11 +169,16 @@ int select_cases(const selection *chosen, case_list *cases) {
                           chosen->batch, MAX_BATCHES, INT32_MAX);
     case_list shapes = {0};
     int status = gather(chosen, &shapes);
+    bool quantises = false;
     for (size_t i = 0; i < shapes.count * batch_count && status == EXIT_OK; i++) {
         const bench_case item =
             completed(shapes.items[i / batch_count], chosen, batches[i % batch_count]);
         status = add(cases, &item);
+        quantises |= item.fp8_activations;
     }
     free(shapes.items);
+    if (status == EXIT_OK && chosen->fp8_activations && !quantises)
+        return fail_usage("--activations fp8 needs fp8 weights: --weights fp8 or fp8-block, or a "
+                          "--model that has some");
     return status;
 }

@@ -9,6 +9,7 @@ typedef struct selection {
     const char *batch, *expert;
     lathe_dtype dtype;
     int weights; /* one of weights_choices, or 0 */
+    int fp8_activations;
     lathe_activation activation;
     bool gated, own_kernels;
 } selection;

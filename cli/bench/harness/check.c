@@ -36,12 +36,14 @@ static void judge_row(const sample *expected, size_t index, const float *got, ve
         const sample_element wanted = expected->elements[index * expected->per_row + i];
         const double error =
             fabs(got[wanted.column] - wanted.value) / (fabs(wanted.value) + expected->typical);
+        worst->squares += error * error;
         if (error > worst->error)
-            *worst = (verdict){error, row, wanted.column, got[wanted.column], wanted.value};
+            *worst = (verdict){error,        row,           wanted.column, got[wanted.column],
+                               wanted.value, worst->squares};
     }
     for (size_t i = 0; i < expected->width && !isinf(worst->error); i++)
         if (!isfinite(got[i]))
-            *worst = (verdict){INFINITY, row, i, got[i], NAN};
+            *worst = (verdict){INFINITY, row, i, got[i], NAN, INFINITY};
 }
 
 int sample_check(const sample *expected, const contestant *who, verdict *worst) {

@@ -14,6 +14,8 @@ typedef struct sample {
     size_t height, width; /* of the whole result */
     lathe_dtype dtype;
     double limit; /* the largest error that rounding explains */
+    /* Where not 0, these limit the errors' root mean square, in place of the largest. */
+    double our_mean_limit, peer_mean_limit;
     size_t row_count, per_row;
 
     size_t rows[SAMPLE_MAX_ROWS];
@@ -33,6 +35,7 @@ typedef struct verdict {
     double error;
     size_t row, column;
     double got, wanted;
+    double squares; /* the sum over all the errors */
 } verdict;
 
 int sample_check(const sample *expected, const contestant *who, verdict *worst);

@@ -11,6 +11,7 @@ typedef struct contestant {
     lathe_status (*call)(const struct contestant *self, size_t copy, lathe_stream *stream);
     void (*destroy)(struct contestant *self); /* releases what the operator added; may be NULL */
     const workload *work;
+    const char *form; /* how a peer computes, where that is not as the case says; or NULL */
     lathe_buffer *outputs[MAX_OUTPUTS]; /* its own; the last is the result that is checked */
     size_t output_count;
 } contestant;

@@ -1,5 +1,7 @@
 #include "race.h"
 
+#include "first_launch.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,6 +56,7 @@ static int enter_kernels(const runner *self, race *this) {
                         .request = request,
                         .rotation_bytes = this->work->rotation_bytes,
                         .blocks = this->work->blocks,
+                        .quantising_us = NAN,
                         .ours.struct_size = sizeof row->ours};
         if (enter_kernel(self, this, &made, row) == EXIT_OK) {
             this->entrants[this->count++] = made;
@@ -114,6 +117,8 @@ static void enter_peers(runner *self, race *this) {
         if (this->op->peer_create(this->work, self->libraries[i], self->seconds / 3,
                                   &this->peers[i], &outcome->candidates) != EXIT_OK)
             drop_peer(this, i);
+        else
+            outcome->form = this->peers[i]->form;
     }
 }
 
@@ -145,14 +150,29 @@ static int time_all(const runner *self, race *this) {
     return EXIT_OK;
 }
 
-static int check(const race *this, const contestant *who, const char *name, double *error) {
+static void time_quantising(const runner *self, race *this) {
+    if (self->site.context.info.backend != LATHE_BACKEND_CUDA || !this->op->quantises(this->work))
+        return;
+    for (size_t i = 0; i < this->count; i++)
+        this->flawed |= time_first_launch(this->entrants[i], self->seconds / 8,
+                                          &this->rows[i].quantising_us) != EXIT_OK;
+}
+
+static int check(const race *this, const contestant *who, const char *name, double mean_limit,
+                 double *error) {
     verdict worst;
     CHECK(sample_check(&this->expected, who, &worst));
     *error = worst.error;
     if (isinf(worst.error))
         return fail("%s: %s is wrong: C[%zu,%zu] is %g, or was never written", this->of->name, name,
                     worst.row, worst.column, worst.got);
-    if (worst.error > this->expected.limit)
+    const double mean =
+        sqrt(worst.squares / (double)(this->expected.row_count * this->expected.per_row));
+    if (mean_limit > 0 && mean > mean_limit)
+        return fail(
+            "%s: %s is wrong: the root mean square of its errors is %.1e, and the limit %.1e",
+            this->of->name, name, mean, mean_limit);
+    if (mean_limit == 0 && worst.error > this->expected.limit)
         return fail(
             "%s: %s is wrong: C[%zu,%zu] is %.7g and f64 gives %.7g (error %.1e, limit %.1e)",
             this->of->name, name, worst.row, worst.column, worst.got, worst.wanted, worst.error,
@@ -183,13 +203,14 @@ static void record(runner *self, race *this) {
     for (size_t i = 0; i < MAX_PEERS; i++) {
         peer_result *outcome = &this->peer_results[i];
         outcome->time = per_block(outcome->time, this->work->blocks);
-        if (this->peers[i] &&
-            check(this, this->peers[i], self->libraries[i]->name, &outcome->error) != EXIT_OK)
+        if (this->peers[i] && check(this, this->peers[i], self->libraries[i]->name,
+                                    this->expected.peer_mean_limit, &outcome->error) != EXIT_OK)
             drop_peer(this, i);
     }
     for (size_t i = 0; i < this->count; i++) {
         result *row = &this->rows[i];
-        if (check(this, this->entrants[i], row->plan.kernel, &row->error) != EXIT_OK) {
+        if (check(this, this->entrants[i], row->plan.kernel, this->expected.our_mean_limit,
+                  &row->error) != EXIT_OK) {
             this->flawed = true;
             continue;
         }
@@ -209,6 +230,7 @@ static int run_race(runner *self, race *this) {
     enter_peers(self, this);
     progress(self, this, "timing");
     CHECK(time_all(self, this));
+    time_quantising(self, this);
     record(self, this);
     return this->flawed ? EXIT_FAILED : EXIT_OK;
 }

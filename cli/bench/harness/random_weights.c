@@ -77,10 +77,23 @@ static uint8_t e8m0_from(uint8_t bits) {
     return (uint8_t)(124 + bits % 2);
 }
 
+/* A bell curve, as real weights have. Codes that are all equally likely would make fp8 tensor cores
+ * draw more power. */
+static void shape_fp8(uint8_t *bytes, size_t size, double deviation) {
+    uint8_t quantiles[128];
+    for (int i = 0, code = 0; i < 128; i++) {
+        while (erf(ldexp(8.5 + code % 8, code / 8 - 10) / deviation / sqrt(2)) < (i + 0.5) / 128)
+            code++;
+        quantiles[i] = (uint8_t)code;
+    }
+    for (size_t i = 0; i < size; i++)
+        bytes[i] = (bytes[i] & 128) | quantiles[bytes[i] & 127];
+}
+
 static void shape_values(lathe_weights_format format, uint8_t *bytes, size_t size) {
     const format_block block = block_of(format);
-    for (size_t i = 0; format == LATHE_WEIGHTS_FP8 && i < size; i++)
-        bytes[i] &= (bytes[i] & 127) == 127 ? 128 : 255; /* in place of NaN */
+    if (format == LATHE_WEIGHTS_FP8)
+        shape_fp8(bytes, size, block.size);
     for (size_t i = 0; is_gguf(format) && i < size; i += (size_t)block.bytes) {
         if (format == LATHE_WEIGHTS_GGUF_MXFP4) {
             bytes[i] = e8m0_from(bytes[i]);

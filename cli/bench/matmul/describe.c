@@ -12,10 +12,14 @@ const char *weights_name(const weights_kind *kind, lathe_dtype dtype) {
     return kind->format ? weights_kind_name(kind) : lathe_dtype_name(dtype);
 }
 
+const char *activations_name(bool fp8, lathe_dtype dtype) {
+    return fp8 ? "fp8" : lathe_dtype_name(dtype);
+}
+
 bool matmul_same_work(const bench_case *a, const bench_case *b) {
     return a->m == b->m && a->n == b->n && a->k == b->k && a->dtype == b->dtype &&
            a->activation == b->activation && a->gated == b->gated && a->mlp == b->mlp &&
-           weights_kind_equal(&a->weights, &b->weights);
+           a->fp8_activations == b->fp8_activations && weights_kind_equal(&a->weights, &b->weights);
 }
 
 case_text matmul_shape(const bench_case *item) {
@@ -27,8 +31,8 @@ case_text matmul_shape(const bench_case *item) {
 
 case_text matmul_details(const bench_case *item) {
     case_text details;
-    snprintf(details.text, sizeof details.text, "%s%s%s%s%s%s", lathe_dtype_name(item->dtype),
-             item->weights.format ? " on " : "",
+    snprintf(details.text, sizeof details.text, "%s%s%s%s%s%s%s", lathe_dtype_name(item->dtype),
+             item->fp8_activations ? " as fp8" : "", item->weights.format ? " on " : "",
              item->weights.format ? weights_kind_name(&item->weights) : "",
              item->gated ? " gated" : "", item->activation ? " " : "",
              item->activation ? activation_name(item->activation) : "");
@@ -58,12 +62,13 @@ double matmul_bytes(const bench_case *item) {
 
 json_t *matmul_json(const bench_case *item) {
     // clang-format off
-    return json_pack("{sI sI sI ss ss ss sb sb}",
+    return json_pack("{sI sI sI ss ss ss ss sb sb}",
         "m", (json_int_t)item->m,
         "n", (json_int_t)item->n,
         "k", (json_int_t)item->k,
         "dtype", lathe_dtype_name(item->dtype),
         "weights", weights_name(&item->weights, item->dtype),
+        "activations", activations_name(item->fp8_activations, item->dtype),
         "activation", activation_name(item->activation),
         "gated", item->gated,
         "mlp", item->mlp);

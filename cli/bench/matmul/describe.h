@@ -26,5 +26,8 @@ const char *activation_name(lathe_activation activation);
 /* The format's name, or the type's for dense weights. */
 const char *weights_name(const weights_kind *kind, lathe_dtype dtype);
 
+/* "fp8" if they are quantised, or else their type's name. */
+const char *activations_name(bool fp8, lathe_dtype dtype);
+
 /* Of a block, as a file would store them. */
 double matmul_weight_bytes(const bench_case *item);

@@ -79,6 +79,11 @@ static lathe_status entrant_plan(contestant *base, const char *kernel, plan_fact
     return status;
 }
 
+static bool quantises(const workload *base) {
+    const matmul_workload *work = (const matmul_workload *)base;
+    return work->stages->fp8_flag && work->stage_count == 1 && !work->staged;
+}
+
 const bench_operator matmul_operator = {
     .title = "Matmul",
     .shape = matmul_shape,
@@ -92,6 +97,7 @@ const bench_operator matmul_operator = {
     .expect = matmul_expect,
     .entrant_create = entrant_create,
     .entrant_plan = entrant_plan,
+    .quantises = quantises,
     .list_peers = matmul_list_peers,
     .peer_create = matmul_peer_create,
 };

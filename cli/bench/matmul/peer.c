@@ -1,6 +1,7 @@
 #include "peer.h"
 
 #include "activation.h"
+#include "vendors/fp8_cast.h"
 #include "vendors/vendor.h"
 
 #include <stdlib.h>
@@ -14,6 +15,8 @@ typedef struct peer {
     helper activation;      /* for the first stage, if the library cannot fuse it */
     lathe_buffer *expanded; /* quantised weights, in the case's type */
     lathe_buffer *sums;     /* a gated stage's two products, side by side */
+    helper cast;            /* if it multiplies in fp8 */
+    lathe_buffer *fp8_weights, *fp8_inputs[MAX_STAGES];
     size_t choices[CHOICE_COUNT];
 } peer;
 
@@ -33,8 +36,16 @@ static lathe_status multiply(const multiplier *base, size_t stage_index, const o
     operands direct = *these;
     if (unfused && self->sums)
         direct.c = self->sums;
-    const lathe_status status =
-        product->library->multiply(product, self->choices[stage_index], &direct, stream);
+    lathe_status status = LATHE_OK;
+    if (self->cast.kernel) {
+        direct.a = self->fp8_inputs[stage_index];
+        direct.b_offset /= lathe_dtype_size(product->step.dtype);
+        /* A lone stage's input was cast once, beforehand. */
+        if (matmul_work(base)->stage_count > 1)
+            status = launch_fp8_cast(self->cast.kernel, stream, direct.a, these->a);
+    }
+    if (status == LATHE_OK)
+        status = product->library->multiply(product, self->choices[stage_index], &direct, stream);
     if (status != LATHE_OK || !unfused)
         return status;
     return launch_activation(self->activation.kernel, stream, matmul_work(base)->stages, these->c,
@@ -47,8 +58,11 @@ static void destroy(contestant *base) {
         if (self->products[i])
             lathe_buffer_release(self->products[i]->workspace);
         free(self->products[i]);
+        lathe_buffer_release(self->fp8_inputs[i]);
     }
     lathe_program_release(self->activation.program);
+    lathe_program_release(self->cast.program);
+    lathe_buffer_release(self->fp8_weights);
     lathe_buffer_release(self->sums);
     lathe_buffer_release(self->expanded);
 }
@@ -68,7 +82,33 @@ static int prepare(peer *self, const device_context *context, vendor_library *li
         step.n *= 2;
         step.gated = false;
     }
+    if (self->cast.kernel)
+        step.alpha /= FP8_FACTOR * FP8_FACTOR;
     return library->prepare(library, context->stream, &step, &self->products[index]);
+}
+
+static int cast_operands(peer *self, const device_context *context) {
+    const matmul_workload *work = matmul_work(&self->base);
+    lathe_stream *stream = context->stream;
+    if (context->info.compute_capability < 89)
+        return fail("the peer multiplies in fp8 only on sm_89 and later");
+    CHECK(build_fp8_cast(context->device, work->stages->dtype, &self->cast));
+    for (size_t i = 0; i < work->stage_count; i++) {
+        const stage *step = &work->stages[i];
+        if (step->n % 16 || step->k % 16)
+            return fail("the peer multiplies in fp8 only if N and K are multiples of 16");
+        CHECK_LATHE(lathe_buffer_create(
+            stream, LATHE_BUFFER_DESC(.size = (size_t)(step->m * step->k)), &self->fp8_inputs[i]));
+    }
+    const size_t count = lathe_buffer_size(self->expanded) / lathe_dtype_size(work->stages->dtype);
+    CHECK_LATHE(lathe_buffer_create(stream, LATHE_BUFFER_DESC(.size = count), &self->fp8_weights));
+    CHECK_LATHE(launch_fp8_cast(self->cast.kernel, stream, self->fp8_weights, self->expanded));
+    CHECK_LATHE(launch_fp8_cast(self->cast.kernel, stream, self->fp8_inputs[0], work->input));
+    self->base.weights = self->fp8_weights;
+    self->base.base.form = work->stage_count > 1
+                               ? "in fp8 with a scale a tensor, each input cast by a plain kernel"
+                               : "in fp8 with a scale a tensor, without the quantising";
+    return EXIT_OK;
 }
 
 /* Times the whole workload with each way of making one choice, and keeps the fastest. */
@@ -102,6 +142,8 @@ int matmul_peer_create(const workload *work, peer_library *library, double secon
         CHECK(expand_banks(matmul_work(&self->base), &self->expanded));
         self->base.weights = self->expanded;
     }
+    if (matmul_work(&self->base)->stages->fp8_flag && ((vendor_library *)library)->has_fp8)
+        CHECK(cast_operands(self, context));
     const size_t stage_count = matmul_work(&self->base)->stage_count;
     for (size_t i = 0; i < stage_count; i++)
         CHECK(prepare(self, context, (vendor_library *)library, i));

@@ -1,19 +1,26 @@
 #include "reference.h"
 
 #include "activations.h"
+#include "fp8.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Multiply-adds to spend on a plain case's sample. */
 static const double BUDGET = 1 << 24;
+
+/* A rounding to fp8 moves an element by up to 6%. A peer makes other roundings than the reference,
+ * and so does a chain, where the least difference in an input can turn one. */
+static const double FP8_MEAN_LIMIT = 0.12;
 
 /* Quantised weights are read back through lathe_weights_expand(), so many rows at a time. */
 enum { BATCH_ROWS = 256 };
 
 typedef struct computation {
     const matmul_workload *work;
-    double *x; /* the row of the input, with room behind it for a block's inner values */
+    double *x;         /* the row of the input, with room behind it for a block's inner values */
+    double *quantised; /* a stage's input, if it is */
     sample_element *inner; /* of a block */
     lathe_buffer *numbers, *expanded;
     float *rows;
@@ -56,6 +63,12 @@ static void add_up(computation *self, size_t block, const stage *step, const dou
 /* Elements of a stage's result, without the residual. */
 static void multiply(computation *self, size_t block, const stage *step, const double *x,
                      sample_element *elements, size_t count) {
+    if (step->fp8_flag) {
+        memcpy(self->quantised, x, (size_t)step->k * sizeof *x);
+        reference_quantise(self->quantised, step->k,
+                           step->fp8_flag == LATHE_MATMUL_FP8_PER_128 ? 128 : step->k);
+        x = self->quantised;
+    }
     for (size_t done = 0; done < count; done += BATCH_ROWS) {
         const size_t batch = count - done < BATCH_ROWS ? count - done : BATCH_ROWS;
         double sums[BATCH_ROWS], ups[BATCH_ROWS];
@@ -99,7 +112,8 @@ static int compute(computation *self, sample *expected) {
     const size_t k = (size_t)first->k, inner = self->work->stage_count > 1 ? (size_t)first->n : 1;
     self->x = calloc(k + inner, sizeof *self->x);
     self->inner = calloc(inner, sizeof *self->inner);
-    if (!self->x || !self->inner)
+    self->quantised = calloc(k + inner, sizeof *self->quantised);
+    if (!self->x || !self->quantised || !self->inner)
         return fail_no_memory();
     if (first->bank) {
         lathe_stream *stream = self->work->base.site->context.stream;
@@ -123,7 +137,8 @@ static double error_limit(const matmul_workload *work) {
     const int precision = first->dtype == LATHE_BF16 ? 8 : first->dtype == LATHE_F16 ? 11 : 24;
     /* An unfused peer rounds three times, and f32 sums drift with the root of their length. */
     const double block = ldexp(4, -precision) + ldexp(sqrt((double)first->k + 16), -21);
-    return block * sqrt((double)work->base.blocks);
+    /* Tensor cores keep about 14 bits of a sum of fp8. */
+    return (block + (first->fp8_flag ? 0x1p-8 : 0)) * sqrt((double)work->base.blocks);
 }
 
 int matmul_expect(const workload *base, sample *expected) {
@@ -138,6 +153,8 @@ int matmul_expect(const workload *base, sample *expected) {
                          .width = (size_t)last->n,
                          .dtype = last->dtype,
                          .limit = error_limit(work),
+                         .our_mean_limit = first->fp8_flag && chain ? FP8_MEAN_LIMIT : 0,
+                         .peer_mean_limit = first->fp8_flag ? FP8_MEAN_LIMIT : 0,
                          .row_count = (size_t)fmin(m, fmin(rows, SAMPLE_MAX_ROWS))};
     const double columns = fmax(4, BUDGET / k / (double)expected->row_count);
     expected->per_row = (size_t)(chain ? n : fmin(n, columns));
@@ -146,6 +163,7 @@ int matmul_expect(const workload *base, sample *expected) {
     const int status = compute(&self, expected);
     free(self.x);
     free(self.inner);
+    free(self.quantised);
     free(self.rows);
     lathe_buffer_release(self.numbers);
     lathe_buffer_release(self.expanded);

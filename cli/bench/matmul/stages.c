@@ -16,25 +16,29 @@ static size_t weight_elements(const stage *step) {
 size_t case_stages(const bench_case *item, stage stages[MAX_STAGES]) {
     /* Inputs have a variance of 1/3, so this alpha gives sums a variance of 1: activations see both
      * signs, and f16 cannot overflow. */
-    stages[0] = (stage){.m = item->m,
-                        .n = item->n,
-                        .k = item->k,
-                        .dtype = item->dtype,
-                        .activation = item->activation,
-                        .gated = item->gated,
-                        .alpha = 3 / sqrtf((float)item->k),
-                        .kind = item->weights};
+    stages[0] =
+        (stage){.m = item->m,
+                .n = item->n,
+                .k = item->k,
+                .dtype = item->dtype,
+                .activation = item->activation,
+                .gated = item->gated,
+                .alpha = 3 / sqrtf((float)item->k),
+                .kind = item->weights,
+                .fp8_flag = item->fp8_activations ? fp8_flag(item->weights.group, item->k) : 0};
     if (!item->mlp)
         return 1;
     /* A block changes its input by about a tenth: far above rounding, and far from diverging. */
-    stages[1] = (stage){.m = item->m,
-                        .n = item->k,
-                        .k = item->n,
-                        .dtype = item->dtype,
-                        .alpha = 0.2F / sqrtf((float)item->n),
-                        .beta = 1,
-                        .first_weight = weight_elements(&stages[0]),
-                        .kind = item->weights};
+    stages[1] =
+        (stage){.m = item->m,
+                .n = item->k,
+                .k = item->n,
+                .dtype = item->dtype,
+                .alpha = 0.2F / sqrtf((float)item->n),
+                .beta = 1,
+                .first_weight = weight_elements(&stages[0]),
+                .kind = item->weights,
+                .fp8_flag = item->fp8_activations ? fp8_flag(item->weights.group, item->n) : 0};
     return 2;
 }
 
@@ -48,7 +52,7 @@ int stage_make_bank(lathe_stream *stream, stage *step, size_t blocks, size_t cop
 lathe_matmul_desc stage_desc(const stage *step, bool own_kernels) {
     return *LATHE_MATMUL_DESC(.m = step->m, .n = step->n, .k = step->k, .dtype = step->dtype,
                               .activation = step->activation,
-                              .flags = (step->gated ? LATHE_MATMUL_GATED : 0U) |
+                              .flags = step->fp8_flag | (step->gated ? LATHE_MATMUL_GATED : 0U) |
                                        (own_kernels ? LATHE_MATMUL_OWN_KERNELS : 0U),
                               .weights = step->bank);
 }
@@ -74,7 +78,7 @@ static int make_dense_weights(matmul_workload *work) {
     return EXIT_OK;
 }
 
-/* A peer's dense weights fill as much memory with fewer copies. */
+/* A peer's dense weights fill as much memory with fewer copies, unless it has them in fp8 too. */
 static int make_banks(matmul_workload *work, const bench_case *item) {
     workload *base = &work->base;
     if (base->site->under.mutable_weights)
@@ -82,8 +86,10 @@ static int make_banks(matmul_workload *work, const bench_case *item) {
                     item->name);
     const size_t bytes = base->blocks * (size_t)matmul_weight_bytes(item);
     workload_rotate(base, bytes);
-    const size_t ratio =
-        (size_t)fmax(1, fmin((double)base->copies, (double)dense_bytes(work) / (double)bytes));
+    const size_t ratio = item->fp8_activations
+                             ? 1
+                             : (size_t)fmax(1, fmin((double)base->copies,
+                                                    (double)dense_bytes(work) / (double)bytes));
     work->dense_copies = (size_t)fmin(ceil((double)base->copies / (double)ratio),
                                       LATHE_MEASURE_MAX_PERIOD / (double)ratio);
     base->copies = work->dense_copies * ratio;

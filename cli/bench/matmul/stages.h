@@ -14,6 +14,7 @@ typedef struct stage {
     float alpha, beta;
     size_t first_weight; /* in elements, from the start of the block's */
     weights_kind kind;
+    uint64_t fp8_flag;   /* of the plan, if A is quantised */
     lathe_weights *bank; /* if they are quantised: a matrix for each block of each copy */
 } stage;
 

@@ -7,6 +7,7 @@ enum { MAX_KERNELS = 64 };
 
 typedef struct peer_result {
     size_t candidates; /* 0 if it did not run */
+    const char *form;  /* the contestant's */
     lathe_measurement time;
     double error;
 } peer_result;
@@ -17,6 +18,7 @@ typedef struct result {
     size_t request; /* which --kernel asked for it */
     plan_facts plan;
     double plan_ms, error;
+    double quantising_us; /* that launch alone; NaN unless it was measured */
     size_t rotation_bytes, blocks;
     lathe_measurement ours;
     peer_result peers[MAX_PEERS];

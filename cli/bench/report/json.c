@@ -34,9 +34,10 @@ static json_t *peer_json(const findings *all, const result *row, size_t peer) {
         return json_null();
     const char *version = all->peer_versions[peer];
     // clang-format off
-    json_t *object = json_pack("{ss so sI so so}",
+    json_t *object = json_pack("{ss so so sI so so}",
         "name", all->peers[peer]->name,
         "version", json_text(version[0] ? version : NULL),
+        "form", json_text(theirs->form),
         "candidates", (json_int_t)theirs->candidates,
         "error", report_number(theirs->error),
         "speedup", report_number(speedup(row, peer)));
@@ -52,7 +53,7 @@ static json_t *row_json(const findings *all, const result *row) {
             peers = appended(peers, peer_json(all, row, i));
     json_t *work = joined(json_pack("{ss}", "name", row->of->name), all->op->json(row->of));
     // clang-format off
-    json_t *figures = json_pack("{sI so so sb sb so sI sb sI so so so so so so}",
+    json_t *figures = json_pack("{sI so so sb sb so sI sb sI so so so so so so so}",
         "chain", (json_int_t)row->blocks,
         "kernel", json_text(row->plan.kernel),
         "settings", report_settings(row->plan.kernel),
@@ -62,6 +63,7 @@ static json_t *row_json(const findings *all, const result *row) {
         "workspace_bytes", (json_int_t)row->plan.workspace_bytes,
         "cold", ran_cold(all, row),
         "rotation_bytes", (json_int_t)row->rotation_bytes,
+        "quantising_us", report_number(row->quantising_us),
         "tflops", report_number(all->op->flops(row->of) / us / 1e6),
         "gbps", report_number(all->op->bytes(row->of) / us / 1e3),
         "error", report_number(row->error),

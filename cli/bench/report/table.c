@@ -118,7 +118,19 @@ static void print_peer(const findings *all, const result *head, size_t peer) {
         print_number(speedup(head, peer), 7, 2);
     }
     putchar('\n');
+    if (theirs->form)
+        print_wrapped(4, theirs->form);
     print_notes(all, &theirs->time);
+}
+
+static void print_quantising(const result *row) {
+    if (isnan(row->quantising_us))
+        return;
+    const double rest = row->ours.device_us - row->quantising_us;
+    printf("    quantising A takes %.2f us alone, which leaves %.2f us", row->quantising_us, rest);
+    if (row->peers[0].candidates)
+        printf(", or %.2fx the peer", row->peers[0].time.device_us / rest);
+    putchar('\n');
 }
 
 void print_rows(const findings *all, size_t first) {
@@ -136,6 +148,7 @@ void print_rows(const findings *all, size_t first) {
         if (row->peers[0].candidates)
             print_number(speedup(row, 0), 7, 2);
         putchar('\n');
+        print_quantising(row);
         print_notes(all, &row->ours);
     }
     for (size_t peer = 0; peer < all->peer_count; peer++)

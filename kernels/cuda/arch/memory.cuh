@@ -26,6 +26,11 @@ INLINE void prefetch_l2(const void *address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+// Unlike that, not before the previous kernel has written the data.
+INLINE void prefetch_l1(const void *address) {
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(address) : "memory");
+}
+
 // Without a branch, which would make a row of them wait for one another.
 INLINE void store_if(bool condition, void *to, uint4 value, u64 policy) {
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %6, 0;\n"

@@ -86,6 +86,17 @@
                 WGMMA_FROM_REGISTERS(width, "bf16");                                               \
         }                                                                                          \
     }
+
+#define FP8_WGMMA_DEFINE(width)                                                                    \
+    template <> struct Fp8Wgmma<width> {                                                           \
+        static INLINE void start(float *sums, WgmmaTile first, WgmmaTile second, u32 keep) {       \
+            uint4 a = {first.place, first.rows, second.rows};                                      \
+            u32 b = second.place;                                                                  \
+            WGMMA_ASM(width, "mov.b64 a, {%0, %1}; mov.b64 b, {%4, %2};\n"                         \
+                      "wgmma.mma_async.sync.aligned.m64n" #width "k32.f32.e4m3.e4m3 {%6,%7,%8,%9"  \
+                      WGMMA_SUMS_##width(WGMMA_NAMES) "}, a, b, keep, 1, 1;\n");                   \
+        }                                                                                          \
+    }
 // clang-format on
 
 // from_shared() starts sums[64×width] = a[64×64] · b[width×64]ᵀ, added to the old sums if `keep`.
@@ -95,6 +106,16 @@ template <class T, int width> struct Wgmma;
 
 // A kernel says this once for each width that it uses, since all 32 would take long to compile.
 #define USE_WGMMA_WIDTH(width) WGMMA_DEFINE(width)
+
+// A tile of swizzled rows of 128 or 64 bytes, as the two halves of its descriptor.
+enum : u32 { ROWS_OF_128 = 0x40000040, ROWS_OF_64 = 0x80000020 };
+struct WgmmaTile {
+    u32 place, rows;
+};
+
+// start() does the same for 32 of K in e4m3.
+template <int width> struct Fp8Wgmma;
+#define USE_FP8_WGMMA_WIDTH(width) FP8_WGMMA_DEFINE(width)
 
 // wgmma counts shared memory in 16-byte pieces.
 INLINE u32 wgmma_place(const void *pointer) {

@@ -62,7 +62,7 @@ template <class T, class Form> struct PieceCodes {
     Bytes<Form::BITS == 8 ? 16 : Form::BITS == 6 ? 8 : 4> second; // the next plane, if any
 
     INLINE void load(const char *piece) {
-        const int lane = threadIdx.x % 32;
+        const int lane = Form::BITS == 8 ? byte_lane(threadIdx.x % 32) : threadIdx.x % 32;
         first.load(piece + lane * sizeof first);
         if (Form::BITS > 4)
             second.load(piece + 32 * sizeof first + lane * sizeof second);
@@ -71,11 +71,10 @@ template <class T, class Form> struct PieceCodes {
     // Exactly BASE more than the values of a register's two codes.
     INLINE u32 pair(int step, int r) const {
         if constexpr (Form::BITS == 8) {
-            const int i = step % 2 * 2 + r / 2;
-            const u32 word = step < 2 ? first.word(i) : second.word(i);
+            const u32 word = r % 2 ? second.word(step) : first.word(step);
             if (Form::CODES == CODES_E4M3)
-                return widen_small_floats<T, 8, 3>(word, r % 2 * 8 + 7);
-            return signed_bytes(word >> r % 2 * 8);
+                return widen_small_floats<T, 8, 3>(word, r / 2 * 8 + 7);
+            return signed_bytes(word >> r / 2 * 8);
         } else if constexpr (Form::CODES == CODES_E2M1) {
             return widen_small_floats<T, 4, 1>(first.word(step), 4 * r + 3);
         } else {

@@ -4,8 +4,8 @@
 #include "arch/tma.cuh"
 #include "matmul/problem.cuh"
 
-// A slab is 64 of K: one swizzled row of 128 bytes.
-constexpr int K_SLABS = ceil_div<i64>(K, 64);
+// A slab is as much of K as fills one swizzled row of 128 bytes.
+constexpr int SLAB = A_CODES ? 128 : 64, K_SLABS = ceil_div<i64>(K, SLAB);
 
 enum { FROZEN = 1, INPUTS_MAPPED = 2 };
 
@@ -13,7 +13,7 @@ enum { FROZEN = 1, INPUTS_MAPPED = 2 };
 constexpr bool CAN_MAP = LDA % 8 == 0 && (W_CODES || LDB % 8 == 0);
 
 INLINE bool are_mapped(int flags) {
-    return CAN_MAP && flags & INPUTS_MAPPED;
+    return A_CODES || (CAN_MAP && flags & INPUTS_MAPPED);
 }
 
 // For TMA, if the inputs are mapped. The weights have a map for each kind of box.

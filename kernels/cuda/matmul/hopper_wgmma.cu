@@ -17,14 +17,17 @@
 // SPLIT blocks of a cluster, which add up through distributed shared memory, and among PARTS
 // clusters, which leave their sums in global memory for split_k_reduce.cu.
 //
-// Quantised weights take the same way, with wgmma_quant.cuh in place of wgmma_dense.cuh.
+// Quantised weights take the same way, with wgmma_quant.cuh in place of wgmma_dense.cuh, or
+// wgmma_fp8.cuh if A is quantised too.
 //
 // Under programmatic dependent launch, AHEAD steps of frozen weights set out while the previous
 // kernel still runs. PRODUCERS is one warp's threads, or a whole warpgroup's where the consumers
 // need its registers.
 #include "arch/cluster.cuh"
 #include "matmul/wgmma_store.cuh"
-#if W_CODES
+#if A_CODES
+#include "matmul/wgmma_fp8.cuh"
+#elif W_CODES
 #include "matmul/wgmma_quant.cuh"
 #else
 #include "matmul/wgmma_dense.cuh"
@@ -36,8 +39,10 @@ constexpr int CONSUMER_REGISTERS = (FIRST_REGISTERS * (GROUPS + 1) - 24) / GROUP
 constexpr int PRODUCER_REGISTERS = FIRST_REGISTERS * (GROUPS + 1) - CONSUMER_REGISTERS * GROUPS;
 constexpr int OWNED = MATRIX_ACROSS / SPLIT; // how far across this block finishes
 constexpr int STAGE_BYTES = A_BYTES + WEIGHT_BYTES;
+// One thread releases a stage for its warpgroup, unless warps read scales from it as they end.
+constexpr int RELEASERS = A_CODES ? 4 : 1;
 // A small tile's steps are so short that the loop's own instructions count.
-constexpr int UNROLLED_STEPS = W_CODES || GROUPS * ACROSS > 256 ? 1 : 4;
+[[maybe_unused]] constexpr int UNROLLED_STEPS = W_CODES || GROUPS * ACROSS > 256 ? 1 : 4;
 
 extern __shared__ __align__(1024) char ring[];
 
@@ -61,7 +66,8 @@ INLINE int part_of_a(const TileScheduler &tile) {
     return ceil_div<u32>(min(tile.m, TILE_M), CLUSTER_N);
 }
 
-INLINE void load_a(const StageMaps &maps, const TileScheduler &tile, int stage, int step) {
+INLINE void load_a(const StageMaps &maps, const StageInputs &inputs, const TileScheduler &tile,
+                   int stage, int step) {
     // Parts that do not divide the rows overlap, and so stay inside A.
     const int skipped =
         CLUSTER_N == 1 ? 0
@@ -71,6 +77,9 @@ INLINE void load_a(const StageMaps &maps, const TileScheduler &tile, int stage, 
         same_rows |= 1 << (tile.rank + (i - tile.rank_n) * CLUSTER_M);
     tma_load<(CLUSTER_N > 1)>(stage_address(stage) + skipped * 128, maps.a, tile.k_of(step),
                               tile.row + skipped, shared().full[stage], EVICT_NORMAL, same_rows);
+#if A_CODES
+    load_a_scales(stage_address(stage) + A_BYTES, inputs, tile, step, shared().full[stage]);
+#endif
 }
 
 // Announces the whole stage's bytes.
@@ -82,7 +91,8 @@ INLINE void load_weights(const StageMaps &maps, const TileScheduler &tile, int s
                      shared().full[stage], policy);
 }
 
-INLINE void produce(const StageMaps &maps, TileScheduler tile, bool frozen) {
+INLINE void produce(const StageMaps &maps, const StageInputs &inputs, TileScheduler tile,
+                    bool frozen) {
     const int early = frozen ? min(AHEAD, tile.steps) : 0;
 #pragma unroll 1
     for (int step = 0; step < early; step++)
@@ -93,14 +103,14 @@ INLINE void produce(const StageMaps &maps, TileScheduler tile, bool frozen) {
     int step = 0;
 #pragma unroll 1
     for (; step < early; step++, state.advance())
-        load_a(maps, tile, step, step);
+        load_a(maps, inputs, tile, step, step);
     do {
         const int admit_at = tile.is_last() ? tile.steps - STAGES : tile.steps;
 #pragma unroll 1
         for (; step < tile.steps; step++, state.advance()) {
             shared().empty[state.stage].wait(state.parity ^ 1);
             load_weights(maps, tile, state.stage, step);
-            load_a(maps, tile, state.stage, step);
+            load_a(maps, inputs, tile, state.stage, step);
             if (step >= admit_at)
                 launch_dependents();
         }
@@ -119,11 +129,22 @@ template <int across>
 INLINE void multiply_from_ring(Sums &sums, const TileScheduler &tile, int warp,
                                PipelineState<STAGES> &state, PendingStore<OWNED> &pending) {
     auto release = [&](int stage) {
-        const int thread = threadIdx.x % 128;
+        const int thread = threadIdx.x % (128 / RELEASERS);
         if (thread < PLANE)
             PLANE == 1 ? shared().empty[stage].arrive()
                        : arrive_in_block(shared().empty[stage], tile.rank_k * PLANE + thread);
     };
+    // The warpgroups take turns, so that one of them is always multiplying.
+    auto store_in_turn = [&](int step) {
+        if (DEFER && step % 4 == warp / 4 * (GROUPS == 2 ? 2 : 1) % 4 && !pending.is_empty())
+            pending.store_part();
+    };
+#if A_CODES
+    multiply_slabs(sums, tile, warp, ring, shared().full, state, [&](int stage, int step) {
+        release(stage);
+        store_in_turn(step);
+    });
+#else
     int previous = 0;
 #pragma unroll UNROLLED_STEPS
     for (int step = 0; step < tile.steps; step++, state.advance()) {
@@ -135,15 +156,15 @@ INLINE void multiply_from_ring(Sums &sums, const TileScheduler &tile, int warp,
         else if (step)
             release(previous);
         previous = state.stage;
-        // The warpgroups take turns, so that one of them is always multiplying.
-        if (DEFER && step % 4 == warp / 4 * (GROUPS == 2 ? 2 : 1) % 4 && !pending.is_empty())
-            pending.store_part();
+        store_in_turn(step);
     }
     wgmma_wait<0>();
     if (OVERLAP)
         release(previous);
+#endif
 }
 
+#if !A_CODES
 // For operands that TMA cannot address: the same sums, with each step gathered while the one before
 // is multiplied.
 INLINE void multiply_gathered(Sums &sums, const TileScheduler &tile, int warp,
@@ -163,6 +184,7 @@ INLINE void multiply_gathered(Sums &sums, const TileScheduler &tile, int warp,
         sync_first<THREADS>();
     }
 }
+#endif
 
 // The blocks that divided K trade sums through their rings, until each has the totals of the
 // part that it owns. Those end up first among each matrix's sums.
@@ -242,6 +264,10 @@ INLINE void consume(TileScheduler tile, int warp, const StageInputs &inputs,
     grid_dependency_wait();
     do {
         Sums sums;
+#if A_CODES
+        begin_tile(sums, inputs, tile);
+        multiply_from_ring<ACROSS>(sums, tile, warp, state, pending);
+#else
         define_registers(sums);
         if (!mapped)
             multiply_gathered(sums, tile, warp, inputs);
@@ -249,6 +275,7 @@ INLINE void consume(TileScheduler tile, int warp, const StageInputs &inputs,
             multiply_from_ring<WIDTHS == 1 ? ACROSS : NARROW_N>(sums, tile, warp, state, pending);
         else
             multiply_from_ring<ACROSS>(sums, tile, warp, state, pending);
+#endif
         fence_registers(sums);
         if (DEFER)
             pending.store_all();
@@ -269,7 +296,7 @@ extern "C" __global__ void __launch_bounds__(THREADS + PRODUCERS, 1)
     if (warp == 0)
         init_barriers(shared().full, 1);
     if (warp == 1)
-        init_barriers(shared().empty, GROUPS * PLANE);
+        init_barriers(shared().empty, GROUPS * RELEASERS * PLANE);
     if (SPLIT > 1 && warp == 2)
         init_barriers(shared().delivered, 1);
     Mbarrier::fence_init();
@@ -282,7 +309,7 @@ extern "C" __global__ void __launch_bounds__(THREADS + PRODUCERS, 1)
         if constexpr (PRODUCERS == 128)
             shrink_registers<PRODUCER_REGISTERS>();
         if (warp == GROUPS * 4 && mapped && elect_one())
-            produce(maps, tile, flags & FROZEN);
+            produce(maps, inputs, tile, flags & FROZEN);
         __syncwarp();
         if (SPLIT > 1)
             cluster_sync(); // for reduce_scatter()

@@ -2,6 +2,9 @@
 // src/ops/matmul/hopper/wgmma_tiling.c.
 #pragma once
 
+#include <stdint.h>
+
+#include "matmul/fp8_layout.h"
 #include "matmul/hopper_operands.cuh"
 
 constexpr int WIDTH = TILE_N / MATRICES, NARROW_WIDTH = NARROW_N / MATRICES; // in columns of C
@@ -76,7 +79,12 @@ struct TileScheduler {
     }
 
     INLINE int k_of(int step) const {
-        return (first_step + step) * 64;
+        return (first_step + step) * SLAB;
+    }
+
+    // Quantised activations come in whole bundles of rows.
+    INLINE int padded_m() const {
+        return A_CODES ? fp8_rows(m) : m;
     }
 
     INLINE int width() const {
@@ -84,7 +92,7 @@ struct TileScheduler {
     }
 
     INLINE Span rows() const {
-        return {row, rows_left_out, min(m, TILE_M)};
+        return {row, rows_left_out, min(A_CODES ? m - row : m, TILE_M)};
     }
 
     INLINE Span columns() const {
@@ -117,7 +125,7 @@ struct TileScheduler {
         const int own_row = ((top + down) * TILES_DOWN + rank_m % TILES_DOWN) * TILE_M;
         const int own_column =
             (wide * WIDTH + (across - wide) * NARROW_WIDTH) * CLUSTER_N + rank_n * width();
-        row = min(own_row, max(0, m - TILE_M)), rows_left_out = own_row - row;
+        row = min(own_row, max(0, padded_m() - TILE_M)), rows_left_out = own_row - row;
         column = min(own_column, max(0, WEIGHT_ROWS - width())),
         columns_left_out = own_column - column;
     }

@@ -163,14 +163,17 @@ INLINE void multiply(float16 totals[TILE_M], const float a[][TILE_M][RUN], globa
 }
 
 // Zeros take the place of elements from `count` on.
-INLINE void widen_run(float to[RUN], const __global input *from, long count) {
+INLINE void widen_run(float to[RUN], const __global input *a, long first, long count) {
     if (count >= RUN) {
-        vstore16(load_input16(from), 0, to);
-        vstore16(load_input16(from + 16), 1, to);
+        UNROLL for (int i = 0; i < RUN / 16; i++) {
+            vstore16(A_TYPE == IN_TYPE ? load_input16(a + first + 16 * i)
+                                       : vload16(i, (const __global float *)a + first),
+                     i, to);
+        }
         return;
     }
     ROLLED for (int k = 0; k < RUN; k++) {
-        to[k] = k < count ? load_input(from + k) : 0;
+        to[k] = k < count ? load_float(A_TYPE, (global_bytes)a, first + k) : 0;
     }
 }
 
@@ -195,7 +198,7 @@ __kernel __attribute__((reqd_work_group_size(1, 1, 1))) void matmul(PACKED_PARAM
         const uint runs = min(RUNS - first, (long)BLOCK_RUNS);
         ROLLED for (uint i = 0; i < runs * TILE_M; i++) {
             const long k = (long)(first + i / TILE_M) * RUN, row = i % TILE_M;
-            widen_run(a_copy[i / TILE_M][row], a + (first_row + row) * LDA + k,
+            widen_run(a_copy[i / TILE_M][row], a, (first_row + row) * LDA + k,
                       row < rows ? K - k : 0);
         }
         ROLLED for (int i = 0; i < (1 + GATED) * strips; i++) {

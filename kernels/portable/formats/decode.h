@@ -15,6 +15,15 @@ LATHE_FUNCTION float load_float(int dtype, global_bytes from, size_t index) {
                                  : lathe_load_bf16((const LATHE_GLOBAL lathe_bf16 *)from, index);
 }
 
+LATHE_FUNCTION void store_float(int dtype, LATHE_GLOBAL uint8_t *to, size_t index, float value) {
+    if (dtype == SCALES_F32)
+        ((LATHE_GLOBAL float *)to)[index] = value;
+    else if (dtype == SCALES_F16)
+        lathe_store_f16((LATHE_GLOBAL lathe_f16 *)to, index, value);
+    else
+        lathe_store_bf16((LATHE_GLOBAL lathe_bf16 *)to, index, value);
+}
+
 // A finite float of a few bits. No step makes a subnormal f32, which some devices flush.
 LATHE_FUNCTION float small_float(unsigned code, unsigned exponent_bits, unsigned fraction_bits) {
     const unsigned width = exponent_bits + fraction_bits, bias = (1u << (exponent_bits - 1)) - 1;

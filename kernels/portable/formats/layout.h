@@ -124,6 +124,12 @@ LAYOUT_FUNCTION int low_bits(weights_form form) {
     return form.bits == 8 ? 8 : 4;
 }
 
+// Where a lane's 16 codes of 8 bits are, in a plane of 8 rows. This makes a piece 16 rows of 64
+// bytes in wgmma's swizzle, which its fp8 form reads as they are.
+LAYOUT_FUNCTION unsigned byte_lane(unsigned lane) {
+    return lane ^ lane / 8;
+}
+
 typedef struct bit_place {
     unsigned word, shift;
 } bit_place;
@@ -138,8 +144,8 @@ LAYOUT_FUNCTION bit_place plane_place(weights_form form, unsigned width, unsigne
         place.word = k * width / 32 * STRIP_ROWS + row;
         place.shift = k * width % 32;
     } else if (width == 8) {
-        place.word = step / 2 * 128 + lane * 4 + step % 2 * 2 + k / 8 % 2;
-        place.shift = row / 8 * 8 + 16 * odd;
+        place.word = row / 8 * 128 + byte_lane(lane) * 4 + step;
+        place.shift = k / 8 % 2 * 8 + 16 * odd;
     } else {
         place.word = lane * width + (pair - row / 8) * width / 16;
         place.shift = pair * width % 16 + 16 * odd;

@@ -162,11 +162,5 @@ LATHE_KERNEL void expand(LATHE_GLOBAL uint8_t *out, global_bytes weights, global
     const size_t index =
         it.row * job.ld +
         (job.from.act_order ? ((global_words)(weights + job.from.columns_at))[it.k] : it.k);
-    LATHE_GLOBAL uint8_t *to = out + job.to_at;
-    if (job.dtype == SCALES_F32)
-        ((LATHE_GLOBAL float *)to)[index] = value;
-    else if (job.dtype == SCALES_F16)
-        lathe_store_f16((LATHE_GLOBAL lathe_f16 *)to, index, value);
-    else
-        lathe_store_bf16((LATHE_GLOBAL lathe_bf16 *)to, index, value);
+    store_float(job.dtype, out + job.to_at, index, value);
 }

@@ -6,6 +6,14 @@
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 
+// Of the A that a kernel reads. Quantised activations are exact only in f32, but CUDA's tensor
+// cores need the caller's type.
+#if A_SCALES && defined(LATHE_OPENCL)
+#define A_TYPE SCALES_F32
+#else
+#define A_TYPE IN_TYPE
+#endif
+
 LATHE_FUNCTION weights_form problem_form(void) {
     const weights_form form = {W_CODES, W_BITS, W_SCALES, W_GROUP, W_ZEROS, W_ROW_SCALES, W_ORDER};
     return form;

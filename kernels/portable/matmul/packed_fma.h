@@ -106,7 +106,7 @@ LATHE_FUNCTION void multiply_block(global_bytes a, packed_operand b, packed_oper
             const int64_t row = first_row + i / (SHARES * PIECE_DEPTH);
             const unsigned k = first * PIECE_DEPTH + i % (SHARES * PIECE_DEPTH);
             shared[i / PIECE_DEPTH * A_PITCH + i % PIECE_DEPTH] =
-                row < m && k < K ? load_float(IN_TYPE, a, row * LDA + k) : 0;
+                row < m && k < K ? load_float(A_TYPE, a, row * LDA + k) : 0;
         }
         lathe_barrier();
         if (first + share < pieces)

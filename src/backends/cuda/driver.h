@@ -2,9 +2,9 @@
 #pragma once
 
 #include "backends/cuda/functions.h"
-#include "backends/cuda/types.h"
 #include "base/dynlib.h"
 #include "base/error.h"
+#include "cuda_types.h"
 
 typedef struct cuda_api {
     CUDA_FUNCTIONS(DYNLIB_FIELD)

@@ -102,6 +102,12 @@ static inline void *encode_room(encoding *out, size_t size, size_t alignment) {
 /* Appends an argument of that type: ENCODE(out, int32_t, rows). */
 #define ENCODE(out, type, value) (*(type *)encode_room(out, sizeof(type), _Alignof(type)) = (value))
 
+/* Appends an allocation and then an offset in bytes, as a kernel for every backend takes memory. */
+static inline void encode_place(encoding *out, op_memory memory) {
+    encode_memory(out, (op_memory){.handle = memory.handle});
+    ENCODE(out, uint64_t, memory.offset);
+}
+
 /* Appends an operation that zeroes `size` bytes, at least 1. No launch overlaps it. */
 static inline void encode_zeroing(encoding *out, op_memory to, size_t size) {
     *encode_op(out) = (op){.kind = OP_FILL, .fill = {.to = to, .size = size, .pattern_size = 1}};

@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 extern const plan_family hopper_decode_family;
+extern const plan_family hopper_fp8_family;
 extern const plan_family hopper_quant_decode_family;
 extern const plan_family hopper_wgmma_family;
 extern const plan_family cublaslt_family;
@@ -22,6 +23,7 @@ extern const plan_family opencl_packed_fma_family;
 
 const plan_family *const matmul_families[] = {
     &hopper_decode_family,
+    &hopper_fp8_family,
     &hopper_quant_decode_family,
     &hopper_wgmma_family,
     &cublaslt_family,

@@ -4,7 +4,7 @@
  * IN_TYPE and OUT_TYPE (lathe_dtype's numbers), ACTIVATION (lathe_activation's), and B_KN, HAS_BIAS
  * and GATED (0 or 1). With packed weights, W_CODES, W_BITS, W_SCALES, W_GROUP, W_ZEROS,
  * W_ROW_SCALES and W_ORDER are their form (formats/layout.h); W_CODES is 0 for a plain matrix of
- * A's type. */
+ * A's type. A_SCALES and A_CODES are for quantised activations (matmul/fp8_layout.h). */
 #pragma once
 
 #include "plan/family.h"
@@ -12,6 +12,7 @@
 #include <lathe/matmul.h>
 
 #include "formats/layout.h"
+#include "matmul/fp8_layout.h"
 
 typedef struct matmul_problem {
     int64_t n, k;
@@ -24,9 +25,11 @@ typedef struct matmul_problem {
     /* Of the rows in B's first strip, how many are the gate's. Not 0 only if they are one stack and
      * 16 does not divide N. */
     int32_t up_shift;
-    /* Under act-order, the caller's lda: families get a sorted copy of A, and `lda` is that one's.
-     */
+    /* The caller's lda, if families get a copy of A; `lda` is then the copy's. It is sorted for
+     * act-order, or rounded as `a_scales` says. */
     int64_t gather_lda;
+    int32_t a_scales; /* A_SCALES_*, if A is quantised to fp8 */
+    bool a_codes;     /* the copy is fp8 itself. Only hopper-fp8 sets this, for its own programs. */
 } matmul_problem;
 
 /* The problem's fields, for a family's `supports`. */
@@ -52,6 +55,8 @@ enum {
     MATMUL_ORDER,
     MATMUL_UP_SHIFT,
     MATMUL_GATHER_LDA,
+    MATMUL_A_SCALES,
+    MATMUL_A_CODES,
 };
 
 /* These never grow: a new value is for each family to add. */
@@ -96,6 +101,10 @@ extern const plan_family *const matmul_families[];
 static inline plan_task matmul_task(const lathe_device_info *device, const matmul_problem *problem,
                                     plan_band band) {
     return (plan_task){&matmul_spec, device, problem, band};
+}
+
+static inline bool is_act_order(const matmul_problem *problem) {
+    return problem->gather_lda && !problem->a_scales;
 }
 
 static inline int32_t weight_matrices(const matmul_problem *problem) {

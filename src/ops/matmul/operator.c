@@ -1,6 +1,7 @@
 /* The matmul's tables. */
 #include "base/util.h"
 #include "ops/matmul/packed/operands.h"
+#include "ops/matmul/packed/quantise.h"
 #include "ops/matmul/plan.h"
 
 #include <stdio.h>
@@ -38,15 +39,18 @@ static const problem_field fields[] = {
     [MATMUL_ORDER] = {FIELD(form.order, "W_ORDER")},
     [MATMUL_UP_SHIFT] = {FIELD(up_shift, "UP_SHIFT")},
     [MATMUL_GATHER_LDA] = {FIELD(gather_lda, "GATHER_LDA"), .universal = true},
+    [MATMUL_A_SCALES] = {FIELD(a_scales, "A_SCALES"), .universal = true},
+    [MATMUL_A_CODES] = {FIELD(a_codes, "A_CODES"), .value_names = answers},
 };
 
 static void describe(const void *problem, int64_t m, char *out, size_t size) {
     const matmul_problem *p = problem;
     char form[FORM_NAME_SIZE] = "";
     if (p->form.codes)
-        form_describe(p->form, p->gather_lda, form);
-    snprintf(out, size, "%lldx%lldx%lld in %s%s%s", (long long)m, (long long)p->n, (long long)p->k,
-             lathe_dtype_name(p->dtype), *form ? " with weights of the form " : "", form);
+        form_describe(p->form, is_act_order(p), form);
+    snprintf(out, size, "%lldx%lldx%lld in %s%s%s%s", (long long)m, (long long)p->n,
+             (long long)p->k, lathe_dtype_name(p->dtype), p->a_scales ? " quantised to fp8" : "",
+             *form ? " with weights of the form " : "", form);
 }
 
 enum { A, B, C, GATE, BIAS, RESIDUAL };
@@ -75,6 +79,11 @@ void matmul_shapes(const matmul_problem *p, int64_t m, bool has_residual,
     shapes[RESIDUAL] = (operand_shape){m, p->n, p->ldr, has_residual ? out : 0};
 }
 
+static const prologue_spec *prologue(const void *problem) {
+    const matmul_problem *p = problem;
+    return p->a_scales ? &matmul_quantising : p->gather_lda ? &matmul_gather : NULL;
+}
+
 const operator_spec matmul_spec = {
     .name = "matmul",
     .fields = fields,
@@ -88,6 +97,6 @@ const operator_spec matmul_spec = {
     .workspace = {"the workspace", OPERAND_WRITTEN, AT(workspace)},
     .m_at = offsetof(matmul_call, m),
     .families = matmul_families,
-    .prologue = &matmul_gather,
+    .prologue = prologue,
     .testbed = &matmul_testbed,
 };

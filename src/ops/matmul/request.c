@@ -1,13 +1,15 @@
 /* A caller's description of a matmul, checked. */
 #include "core/device/device.h"
 #include "ops/matmul/packed/operands.h"
+#include "ops/matmul/packed/quantise.h"
 #include "ops/matmul/plan.h"
 
 #define REFUSE(format, ...) FAIL(LATHE_ERROR_INVALID, "lathe_matmul_create: " format, __VA_ARGS__)
 
 enum {
     KNOWN_FLAGS = LATHE_MATMUL_BIAS | LATHE_MATMUL_GATED | LATHE_MATMUL_OWN_KERNELS |
-                  LATHE_MATMUL_TUNE | LATHE_MATMUL_UNTUNED
+                  LATHE_MATMUL_TUNE | LATHE_MATMUL_UNTUNED | LATHE_MATMUL_FP8_PER_ROW |
+                  LATHE_MATMUL_FP8_PER_128
 };
 
 static lathe_status check_size(const char *name, int64_t value, int64_t most) {
@@ -90,6 +92,7 @@ lathe_status matmul_read_request(lathe_device *device, const lathe_matmul_desc *
     weights_default_shape(&shaped);
     TRY(read_problem(&shaped, problem));
     TRY(weights_into_problem(device, desc, problem));
+    TRY(quantising_into_problem(desc, problem));
     *request = (plan_request){.caller = "lathe_matmul_create",
                               .device = device,
                               .task = matmul_task(device->info, problem, range),

@@ -1,6 +1,7 @@
 /* The matmul's operands for the tuner. */
 #include "activations.h"
 #include "base/util.h"
+#include "fp8.h"
 #include "ops/matmul/packed/bank.h"
 #include "ops/matmul/plan.h"
 
@@ -26,6 +27,7 @@ typedef struct matmul_bed {
     int64_t rows[SAMPLED_ROWS], columns[SAMPLED_ROWS][SAMPLED_COLUMNS];
     double sums[2][SAMPLED_ROWS][SAMPLED_COLUMNS]; /* with B, and with the gate */
     float *weight_rows;                            /* of the bank, for one row's sampled columns */
+    double *a_row;                                 /* one sampled row, as the product takes it */
     void *row_read;
     float *row;
 } matmul_bed;
@@ -57,10 +59,10 @@ static lathe_status add_up(matmul_bed *bed, size_t index, bool gate) {
         const int64_t column = bed->columns[index][j];
         for (int64_t k = 0; k < p->k; k++)
             bed->sums[gate][index][j] +=
-                element(bed, ALIGNMENT, bed->rows[index] * lda_of(p) + k) *
-                (p->form.codes ? bed->weight_rows[j * p->k + k]
-                               : element(bed, gate ? bed->matrix_bytes : 0,
-                                         kn ? k * p->ldb + column : column * p->ldb + k));
+                bed->a_row[k] * (p->form.codes
+                                     ? bed->weight_rows[j * p->k + k]
+                                     : element(bed, gate ? bed->matrix_bytes : 0,
+                                               kn ? k * p->ldb + column : column * p->ldb + k));
     }
     return LATHE_OK;
 }
@@ -100,6 +102,10 @@ static lathe_status make_answers(matmul_bed *bed) {
         bed->rows[i] = sample(&random, i, bed->base.task.band.max_m);
         for (size_t j = 0; j < SAMPLED_COLUMNS; j++)
             bed->columns[i][j] = sample(&random, j, p->n);
+        for (int64_t k = 0; k < p->k; k++)
+            bed->a_row[k] = element(bed, ALIGNMENT, bed->rows[i] * lda_of(p) + k);
+        if (p->a_scales)
+            reference_quantise(bed->a_row, p->k, p->a_scales == A_SCALES_ROW ? p->k : FP8_GROUP);
         for (int gate = 0; gate <= p->gated; gate++)
             TRY(add_up(bed, i, gate));
     }
@@ -129,7 +135,8 @@ static lathe_status make(testbed *base) {
     bed->row = malloc((size_t)p->n * sizeof *bed->row);
     bed->row_read = malloc((size_t)p->n * lathe_dtype_size(p->out_dtype));
     bed->weight_rows = malloc((p->form.codes ? (size_t)p->k : 1) * SAMPLED_COLUMNS * sizeof(float));
-    if (!bed->row || !bed->row_read || !bed->weight_rows)
+    bed->a_row = malloc((size_t)p->k * sizeof *bed->a_row);
+    if (!bed->a_row || !bed->row || !bed->row_read || !bed->weight_rows)
         return FAIL_NO_HOST_MEMORY();
     TRY(make_answers(bed));
     const size_t pattern_bytes = PATTERN_LENGTH * lathe_dtype_size(p->dtype);
@@ -144,6 +151,7 @@ static void release(testbed *base) {
     matmul_bed *bed = (matmul_bed *)base;
     bank_release(&bed->bank);
     free(bed->weight_rows);
+    free(bed->a_row);
     free(bed->row);
     free(bed->row_read);
 }
@@ -176,9 +184,11 @@ static bool row_is_right(const matmul_bed *bed, size_t index) {
         if (__builtin_isnan(bed->row[column]))
             return FAIL(false, "C[%lld][%lld] is NaN or unwritten", row, (long long)column);
 
-    /* Tensor cores take packed weights rounded to A's type. Rows of real ones differ in size. */
+    /* Tensor cores take packed weights rounded to A's type. Rows of real ones differ in size. Those
+     * for fp8 keep only about 14 bits of a sum. */
     const matmul_problem *p = problem_of(bed);
-    const double slack = 1e-3 + (p->form.codes ? 16 * rounding_of(p->dtype) : 0);
+    const double slack =
+        1e-3 + (p->form.codes ? 16 * rounding_of(p->dtype) : 0) + (p->a_scales ? 16 * 0x1p-11 : 0);
     for (size_t j = 0; j < SAMPLED_COLUMNS; j++) {
         const long long column = bed->columns[index][j];
         const double got = bed->row[column], wanted = expect(bed, index, j);

@@ -49,20 +49,21 @@ typedef struct boxed_matrix {
     op_memory start;
     int64_t rows, columns, stride;
     int32_t box_rows, box_columns;
-    bool packed; /* its elements are 8 bytes of packed weights, not 16-bit floats to swizzle */
+    int32_t element_bytes; /* 8 for packed weights; smaller ones are floats, which are swizzled */
 } boxed_matrix;
 
 static lathe_status map_matrix(void *to, boxed_matrix of, bool wide_fetches) {
     const uint64_t extents[] = {(uint64_t)of.columns, (uint64_t)of.rows};
-    const uint64_t row_bytes =
-        (uint64_t)of.stride * (of.packed ? sizeof(uint64_t) : sizeof(uint16_t));
+    static const CUtensorMapDataType types[] = {[1] = CU_TENSOR_MAP_DATA_TYPE_UINT8,
+                                                [2] = CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                                                [8] = CU_TENSOR_MAP_DATA_TYPE_UINT64};
+    const uint64_t row_bytes = (uint64_t)(of.stride * of.element_bytes);
     const uint32_t box[] = {(uint32_t)of.box_columns, (uint32_t)of.box_rows}, steps[] = {1, 1};
     CUtensorMap map;
-    TRY(CUDA_CALL(cuTensorMapEncodeTiled, &map,
-                  of.packed ? CU_TENSOR_MAP_DATA_TYPE_UINT64 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 2,
+    TRY(CUDA_CALL(cuTensorMapEncodeTiled, &map, types[of.element_bytes], 2,
                   (void *)(uintptr_t)cuda_address(of.start), extents, &row_bytes, box, steps,
                   CU_TENSOR_MAP_INTERLEAVE_NONE,
-                  of.packed ? CU_TENSOR_MAP_SWIZZLE_NONE : CU_TENSOR_MAP_SWIZZLE_128B,
+                  of.element_bytes == 8 ? CU_TENSOR_MAP_SWIZZLE_NONE : CU_TENSOR_MAP_SWIZZLE_128B,
                   wide_fetches ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B
                                : CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
@@ -74,7 +75,7 @@ static lathe_status map_matrix(void *to, boxed_matrix of, bool wide_fetches) {
 static boxed_matrix boxed_weights(const matmul_problem *p, op_memory start, hopper_boxes boxes,
                                   bool second) {
     if (!p->form.codes)
-        return (boxed_matrix){start, p->n, p->k, p->ldb, boxes.weight_rows[second], SLAB, false};
+        return (boxed_matrix){start, p->n, p->k, p->ldb, boxes.weight_rows[second], SLAB, 2};
     const int64_t words = strip_bytes(p->form, p->k) / 8;
     return (boxed_matrix){start,
                           CEIL_DIV(p->n, STRIP_ROWS),
@@ -82,7 +83,14 @@ static boxed_matrix boxed_weights(const matmul_problem *p, op_memory start, hopp
                           words,
                           boxes.weight_rows[0] / STRIP_ROWS,
                           (second ? header_bytes(p->form) : piece_bytes(p->form)) / 8,
-                          true};
+                          8};
+}
+
+static boxed_matrix boxed_a(const matmul_problem *p, const matmul_call *call, int32_t box_rows) {
+    if (p->a_codes)
+        return (boxed_matrix){call->a, fp8_rows((int)call->m), p->lda, p->lda, box_rows, FP8_GROUP,
+                              1};
+    return (boxed_matrix){call->a, call->m, p->k, p->lda, box_rows, SLAB, 2};
 }
 
 static lathe_status encode_maps(encoding *out, const matmul_problem *p, const matmul_call *call,
@@ -93,8 +101,7 @@ static lathe_status encode_maps(encoding *out, const matmul_problem *p, const ma
     char *maps = memset(encode_room(out, size, 64), 0, size);
     if (!mapped)
         return LATHE_OK;
-    TRY(map_matrix(maps, (boxed_matrix){call->a, call->m, p->k, p->lda, boxes.a_rows, SLAB, false},
-                   boxes.wide_fetches));
+    TRY(map_matrix(maps, boxed_a(p, call, boxes.a_rows), boxes.wide_fetches));
     for (int32_t i = 0; i < weight_maps; i++)
         TRY(map_matrix(maps += sizeof(CUtensorMap),
                        boxed_weights(p, i % matrices ? call->gate : call->b, boxes, i >= matrices),
@@ -128,7 +135,7 @@ void hopper_encode_launch(encoding *out, backend_kernel *entry, hopper_grid grid
 
 lathe_status hopper_encode_operands(encoding *out, const plan_kernel *kernel,
                                     const matmul_call *call, hopper_boxes boxes) {
-    const matmul_problem *problem = kernel->task.problem;
+    const matmul_problem *problem = kernel->programs->problem;
     const uint64_t addresses =
         cuda_address(call->a) | cuda_address(call->b) | cuda_address(call->gate);
     const bool mapped = hopper_can_map(problem) && addresses % MAP_ALIGNMENT == 0;

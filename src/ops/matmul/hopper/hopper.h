@@ -13,6 +13,11 @@ enum {
     THIRD_SM_BYTES = 75 << 10,  /* and for three */
 };
 
+/* A slab of fp8 has twice as many. */
+static inline int32_t hopper_slab(const matmul_problem *problem) {
+    return SLAB << problem->a_codes;
+}
+
 lathe_status hopper_check(const plan_task *task);
 
 /* Whether TMA can step from row to row of the inputs. Otherwise the kernels gather them with plain
@@ -50,6 +55,6 @@ typedef struct hopper_boxes {
 void hopper_encode_pointers(encoding *out, const matmul_problem *problem, const matmul_call *call,
                             bool mapped);
 
-/* Tensor maps, and then those. */
+/* Tensor maps, and then those, for the problem of the kernel's first program. */
 lathe_status hopper_encode_operands(encoding *out, const plan_kernel *kernel,
                                     const matmul_call *call, hopper_boxes boxes);

@@ -1,4 +1,6 @@
 /* The family of kernels/cuda/matmul/hopper_wgmma.cu. */
+#include "ops/matmul/hopper/wgmma.h"
+
 #include "base/error.h"
 #include "base/util.h"
 #include "ops/matmul/cuda/split_k.h"
@@ -10,9 +12,7 @@ typedef struct wgmma_kernel {
     int32_t narrow_n;
 } wgmma_kernel;
 
-enum { MULTIPLY, REDUCE };
-
-static lathe_status sources(const plan_task *task, const int32_t *s, source_sink *sink) {
+lathe_status wgmma_sources(const plan_task *task, const int32_t *s, source_sink *sink) {
     const matmul_problem *problem = task->problem;
     const wgmma_work largest = {task->device, problem, task->band.max_m, s};
     TRY(wgmma_check_settings(task->device, problem, s));
@@ -26,6 +26,7 @@ static lathe_status sources(const plan_task *task, const int32_t *s, source_sink
         sink, &(plan_source){.slot = MULTIPLY,
                              .path = "cuda/matmul/hopper_wgmma.cu",
                              .target = "sm_90a",
+                             .problem = problem,
                              .defines = SOURCE_DEFINES(
                                  {"TILE_M", s[TILE_M]}, {"TILE_N", wgmma_weight_rows(problem, s)},
                                  {"NARROW_N", narrow_n}, {"WIDTHS", narrow_n < s[TILE_N] ? 2 : 1},
@@ -35,7 +36,7 @@ static lathe_status sources(const plan_task *task, const int32_t *s, source_sink
                                  {"AHEAD", s[AHEAD]}, {"STAGED", wgmma_staged(problem, s)},
                                  {"DEFER", wgmma_defers_stores(problem, s)},
                                  {"PRODUCERS", wgmma_producers(problem, s)}, {"PARTS", s[PARTS]},
-                                 {"STRADDLE", s[STRADDLE]},
+                                 {"STRADDLE", s[STRADDLE]}, {"CHUNK", wgmma_fp8_chunk(s)},
                                  {"GATHERED_AT_ONCE", wgmma_gathered_at_once(problem, s)})});
 }
 
@@ -47,36 +48,41 @@ static lathe_status prepare(plan_kernel *kernel) {
     return LATHE_OK;
 }
 
-/* Each block of a cluster loads a part of the rows that they share. */
+/* Each block of a cluster loads a part of the rows that they share, or of packed ones a whole
+ * piece. */
 static hopper_boxes boxes_for(wgmma_work work, int32_t narrow_n) {
     const int32_t *s = work.settings;
-    const int32_t parts = wgmma_matrices_across(work.problem, s) * s[CLUSTER_M];
+    const int32_t parts =
+        wgmma_matrices_across(work.problem, s) * (work.problem->form.codes ? 1 : s[CLUSTER_M]);
     return (hopper_boxes){
         .a_rows = CEIL_DIV((int32_t)MIN(work.m, s[TILE_M]), s[CLUSTER_N]),
         .weight_rows = {s[TILE_N] / parts, narrow_n < s[TILE_N] ? narrow_n / parts : 0},
         .wide_fetches = work.m > s[TILE_M] || s[TRANSPOSED]};
 }
 
-static lathe_status encode(const plan_kernel *base, const void *context, encoding *out) {
-    const matmul_call *call = context;
-    const wgmma_kernel *kernel = (const wgmma_kernel *)base;
-    const int32_t *s = base->settings.values;
-    const wgmma_work work = {base->task.device, base->task.problem, call->m, s};
-    const wgmma_tiling tiling = wgmma_tile(work, kernel->narrow_n);
+lathe_status wgmma_encode(const plan_kernel *kernel, int32_t narrow_n, const matmul_call *call,
+                          encoding *out) {
+    const int32_t *s = kernel->settings.values;
+    const wgmma_work work = {kernel->task.device, kernel->programs[MULTIPLY].problem, call->m, s};
+    const wgmma_tiling tiling = wgmma_tile(work, narrow_n);
     const int32_t cluster = wgmma_cluster_size(s);
     matmul_call to_partials = *call;
     to_partials.c = call->workspace;
-    hopper_encode_launch(out, base->programs[MULTIPLY].entry,
+    hopper_encode_launch(out, kernel->programs[MULTIPLY].entry,
                          (hopper_grid){wgmma_clusters(work, tiling) * (uint32_t)cluster,
                                        (uint32_t)s[PARTS], cluster,
                                        wgmma_warpgroups(s) * 128 + wgmma_producers(work.problem, s),
                                        wgmma_shared_bytes(work.problem, s)});
-    TRY(hopper_encode_operands(out, base, s[PARTS] > 1 ? &to_partials : call,
-                               boxes_for(work, kernel->narrow_n)));
+    TRY(hopper_encode_operands(out, kernel, s[PARTS] > 1 ? &to_partials : call,
+                               boxes_for(work, narrow_n)));
     ENCODE(out, wgmma_tiling, tiling);
     if (s[PARTS] > 1)
-        split_k_encode(out, base, REDUCE, call);
+        split_k_encode(out, kernel, REDUCE, call);
     return LATHE_OK;
+}
+
+static lathe_status encode(const plan_kernel *kernel, const void *call, encoding *out) {
+    return wgmma_encode(kernel, ((const wgmma_kernel *)kernel)->narrow_n, call, out);
 }
 
 const plan_family hopper_wgmma_family = {
@@ -91,7 +97,7 @@ const plan_family hopper_wgmma_family = {
                  MATMUL_EVERY_SCALE},
     .check = hopper_check,
     .propose = wgmma_propose,
-    .sources = sources,
+    .sources = wgmma_sources,
     .prepare = prepare,
     .kernel_size = sizeof(wgmma_kernel),
     .encode = encode};

@@ -26,12 +26,12 @@ const setting wgmma_settings[SETTING_COUNT] = {
          .help = "1 lets a cluster's two tiles lie in different columns, for an odd count of rows"},
 };
 
-/* It takes registers for two tiles. A small tile's steps are so short that the loop's own
- * instructions would count for more. */
+/* It takes registers for two tiles, which fp8 needs for partial sums. A small tile's steps are so
+ * short that the loop's own instructions would count for more. */
 bool wgmma_defers_stores(const matmul_problem *problem, const int32_t *s) {
     static const int32_t dense[] = {0, 256, 168, 104}, quantised[] = {0, 256, 128, 0};
     const int32_t groups = wgmma_warpgroups(s), across = wgmma_sums_across(problem, s);
-    return groups * across > 256 &&
+    return !problem->a_codes && groups * across > 256 &&
            across <= (problem->form.codes ? quantised : dense)[groups - 1] &&
            wgmma_slices(s) == 1 && problem->out_dtype != LATHE_F32 && hopper_can_map(problem);
 }
@@ -44,7 +44,7 @@ int32_t wgmma_producers(const matmul_problem *problem, const int32_t *s) {
                              ? groups > 1 && across * groups > 192 + 64 * (groups == 2)
                          : groups >= 3 ? across > 80
                                        : groups == 2 && across > 160 && s[SPLIT] == 1;
-    return crowded ? 128 : 32;
+    return crowded || (problem->a_codes && groups > 1) ? 128 : 32;
 }
 
 int32_t wgmma_gathered_at_once(const matmul_problem *problem, const int32_t *s) {
@@ -57,10 +57,11 @@ int32_t wgmma_gathered_at_once(const matmul_problem *problem, const int32_t *s) 
 int32_t wgmma_weight_bytes(const matmul_problem *problem, const int32_t *s) {
     if (!problem->form.codes)
         return s[TILE_N] * SLAB_ROW_BYTES;
-    const int32_t strips = s[TILE_N] / STRIP_ROWS;
-    const int32_t each =
-        strips * piece_bytes(problem->form) + ROUND_UP(strips * header_bytes(problem->form), 128);
-    return ROUND_UP(weight_matrices(problem) * each, 1024);
+    const int32_t strips = s[TILE_N] / wgmma_matrices_across(problem, s) / STRIP_ROWS;
+    const int32_t each = strips * hopper_slab(problem) / PIECE_DEPTH * piece_bytes(problem->form) +
+                         ROUND_UP(strips * header_bytes(problem->form), 128);
+    const bool a_scales = problem->a_codes && problem->a_scales == A_SCALES_GROUP;
+    return ROUND_UP(weight_matrices(problem) * each + (a_scales ? s[TILE_M] * 4 : 0), 1024);
 }
 
 static int32_t stage_bytes(const matmul_problem *problem, const int32_t *s) {
@@ -105,7 +106,7 @@ bool wgmma_ring_holds_sums(const matmul_problem *problem, const int32_t *s) {
 }
 
 static lathe_status check_tile(const matmul_problem *problem, const int32_t *s) {
-    if (problem->form.codes && (!s[TRANSPOSED] || s[CLUSTER_M] > 1))
+    if (problem->form.codes && !problem->a_codes && (!s[TRANSPOSED] || s[CLUSTER_M] > 1))
         return FAIL(LATHE_ERROR_INVALID, "quantised weights need transposed=1 and cluster_m=1");
     if (!problem->form.codes && s[TRANSPOSED] && problem->gated)
         return FAIL(LATHE_ERROR_INVALID, "a transposed tile has no gated form for dense weights");
@@ -135,7 +136,7 @@ lathe_status wgmma_check_settings(const lathe_device_info *device, const matmul_
         return FAIL(LATHE_ERROR_INVALID,
                     "straddle needs cluster_m=2, cluster_n=1 and no split of K");
     TRY(check_tile(problem, s));
-    if (wgmma_slices(s) > CEIL_DIV(problem->k, SLAB))
+    if (wgmma_slices(s) > CEIL_DIV(problem->k, hopper_slab(problem)))
         return FAIL(LATHE_ERROR_INVALID, "K = %lld is too short to split %d ways",
                     (long long)problem->k, wgmma_slices(s));
     if (!wgmma_ring_holds_sums(problem, s))

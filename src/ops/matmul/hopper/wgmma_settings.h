@@ -62,6 +62,11 @@ static inline int32_t wgmma_most_across(const matmul_problem *problem, const int
            wgmma_matrices_across(problem, s) / weight_matrices(problem);
 }
 
+/* How far across one instruction goes on fp8, whose partial sums need registers too. */
+static inline int32_t wgmma_fp8_chunk(const int32_t *s) {
+    return wgmma_across(s) > 192 ? wgmma_across(s) / 2 : wgmma_across(s);
+}
+
 static inline int32_t wgmma_cluster_size(const int32_t *s) {
     return s[CLUSTER_M] * s[CLUSTER_N] * s[SPLIT];
 }

@@ -76,7 +76,7 @@ static last_stripe find_last_stripe(wgmma_work work) {
     last_stripe last = {.top = (rows - 1) / stripe * stripe};
     last.height = rows - last.top;
     const int64_t early_tiles = (waves - 1) * room - last.top * tile_columns(work);
-    if (work.settings[TRANSPOSED] || wgmma_slices(work.settings) > 1 ||
+    if (work.settings[TRANSPOSED] || work.problem->form.codes || wgmma_slices(work.settings) > 1 ||
         !hopper_can_map(work.problem) || waves == 1 || early_tiles < 0)
         return last;
     last.early_columns = early_tiles / last.height;

@@ -3,20 +3,14 @@
 
 #include "ops/matmul/matmul.h"
 
-/* OpenCL has no pointers into a buffer, so the kernel adds the offset. */
-static inline void encode_opencl_operand(encoding *out, op_memory operand) {
-    encode_memory(out, (op_memory){.handle = operand.handle});
-    ENCODE(out, uint64_t, operand.offset);
-}
-
 /* Appends the arguments for MATMUL_PARAMETERS. */
 static inline void encode_opencl_operands(encoding *out, const matmul_call *call) {
-    encode_opencl_operand(out, call->a);
-    encode_opencl_operand(out, call->b);
-    encode_opencl_operand(out, call->gate);
-    encode_opencl_operand(out, call->bias);
-    encode_opencl_operand(out, call->residual);
-    encode_opencl_operand(out, call->c);
+    encode_place(out, call->a);
+    encode_place(out, call->b);
+    encode_place(out, call->gate);
+    encode_place(out, call->bias);
+    encode_place(out, call->residual);
+    encode_place(out, call->c);
     ENCODE(out, int64_t, call->ldr);
     ENCODE(out, int32_t, (int32_t)call->m);
     ENCODE(out, float, call->alpha);

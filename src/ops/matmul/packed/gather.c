@@ -12,18 +12,16 @@ static int64_t block_count(const plan_task *task, int64_t m) {
     return m * CEIL_DIV(problem->k, thread_count(task));
 }
 
-static size_t workspace(const void *context, int64_t m) {
-    const matmul_problem *problem = context;
-    if (!problem->gather_lda)
-        return 0;
+static size_t workspace(const plan_task *task, int64_t m) {
+    const matmul_problem *problem = task->problem;
     return ROUND_UP((size_t)(m * problem->lda) * lathe_dtype_size(problem->dtype), 256);
 }
 
-static lathe_status source(const plan_task *task, plan_source *out) {
+static lathe_status source(const plan_task *task, source_sink *sink) {
     if (block_count(task, task->band.max_m) > INT32_MAX)
         return FAIL(LATHE_ERROR_UNSUPPORTED, "A is too large to be put in act-order by one launch");
-    *out = (plan_source){.path = "portable/matmul/gather_columns.cu", .entry = "gather_columns"};
-    return LATHE_OK;
+    return source_add(sink, &(plan_source){.path = "portable/matmul/gather_columns.cu",
+                                           .entry = "gather_columns"});
 }
 
 static void encode(const plan_task *task, backend_kernel *entry, void *context, encoding *out) {
@@ -31,13 +29,11 @@ static void encode(const plan_task *task, backend_kernel *entry, void *context, 
     op_launch *launch =
         encode_launch(out, entry, (uint32_t)block_count(task, call->m), 1, thread_count(task));
     launch->flags = LATHE_LAUNCH_DEPENDENT;
-    const op_memory places[] = {call->workspace, call->a, call->columns};
-    for (size_t i = 0; i < COUNT_OF(places); i++) {
-        encode_memory(out, (op_memory){.handle = places[i].handle});
-        ENCODE(out, uint64_t, places[i].offset);
-    }
+    encode_place(out, call->workspace);
+    encode_place(out, call->a);
+    encode_place(out, call->columns);
     call->a = call->workspace;
-    call->workspace.offset += workspace(task->problem, call->m);
+    call->workspace.offset += workspace(task, call->m);
 }
 
 const prologue_spec matmul_gather = {.workspace = workspace, .source = source, .encode = encode};

@@ -38,12 +38,12 @@ static lathe_status check_one(const matmul_problem *problem, const lathe_weights
                     rows == problem->n ? "" : ", the gate's rows and then B's, or gate_weights");
     const weights_form form = form_in(problem, weights);
     if (memcmp(&form, &problem->form, sizeof form) == 0 &&
-        weights->act_order == !!problem->gather_lda)
+        weights->act_order == is_act_order(problem))
         return LATHE_OK;
     char wanted[FORM_NAME_SIZE];
     form_describe(problem->form.codes ? problem->form
                                       : (weights_form){.codes = (int)problem->dtype},
-                  problem->gather_lda, wanted);
+                  is_act_order(problem), wanted);
     return FAIL(
         LATHE_ERROR_INVALID,
         "%s: %s has the form \"%s\", but the plan is for \"%s\"; each form needs its own plan",
@@ -151,11 +151,11 @@ static op_memory beside(op_memory known, size_t known_offset, int64_t offset) {
 
 void weights_into_call(const matmul_problem *problem, const lathe_matmul_args *args,
                        matmul_call *call) {
-    if (!problem->form.row_scales && !problem->gather_lda)
+    if (!problem->form.row_scales && !is_act_order(problem))
         return;
     const matmul_weights weights = {args->weights, args->gate_weights};
     const packed_matrix b = weights_matrix(weights.b, args->matrix);
-    if (problem->gather_lda)
+    if (is_act_order(problem))
         call->columns = beside(call->b, args->b_offset, b.columns_at);
     if (!problem->form.row_scales)
         return;
