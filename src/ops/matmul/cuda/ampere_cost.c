@@ -6,36 +6,40 @@
 #include "ops/matmul/cuda/ampere_settings.h"
 
 /* Of an SM's arithmetic. A fragment is 16 × 16 elements. */
-static const double MMA = 0.612, WARP_STEP = 11.0, FEW_WARPS = 0.876;
-static const double DECODING = 0.98, DECODING_MORE = 1.5, SCALING = 0.481;
-static const double ALIGNED_FRAGMENT = 0.167, EVEN_FRAGMENT = 0.223, ODD_FRAGMENT = 1.3;
+static const double MMA = 0.35, WARP_STEP = 11.6, FEW_WARPS = 0.667;
+static const double DECODING = 1.59, WIDE_CODES = 1.28, SMALL_GROUPS = 1.16, SCALING = 0.647;
+static const double FRAGMENT = 0.614, ODD_FRAGMENT = 2.34, MIXED_SHIFTS = 0.238;
 
-/* Of its copies, and of the memory's work for one SM of an H100. */
-static const double A_KIB = 9.75, WEIGHTS_KIB = 23.2, SHIFTED_ROW = 1.16;
-static const double BARRIER = 23.5, LATENCY = 632;
-static const double MEMORY_BYTE = 0.0371, SHORT_READS = 7.87;
+/* Of its copies, and of its share of the memory. A ring of two stages hides less of them. */
+static const double A_KIB = 7.5, WEIGHTS_KIB = 8.12, SHIFTED_ROW = 2.01;
+static const double BARRIER = 45.1, LATENCY = 270, SHALLOW_WAIT = 94.5, SHALLOW_FACTOR = 1.15;
+static const double MEMORY_BYTE = 0.0442, SHORT_READS = 4.02;
 
 /* Of a block's end, and of launches. */
-static const double SUM = 0.0272, OUTPUT = 0.0596, BLOCK = 1630;
-static const double LAUNCH = 528, SHARED_LAUNCH = 903, SECOND_LAUNCH = 1180, PARTIAL_SUM = 0.191;
+static const double SUM = 0.127, OUTPUT = 0.0387, BLOCK = 829;
+static const double LAUNCH = 540, SECOND_LAUNCH = 1160, PARTIAL_SUM = 0.165;
 
 /* Two things that go on at once, and get in each other's way where they are close. */
-static const double STEP_OVERLAP = 0.275, MEMORY_OVERLAP = 0.419;
+static const double STEP_OVERLAP = 0.703, MEMORY_OVERLAP = 0.362;
 
 static double overlapped(double a, double b, double overlap) {
     return MAX(a, b) + overlap * MIN(a, b) * MIN(a, b) / MAX(a, b);
 }
 
-static double fragment_time(int64_t stride) {
-    return stride % 2 ? ODD_FRAGMENT : stride % 8 ? EVEN_FRAGMENT : ALIGNED_FRAGMENT;
+/* Unaligned rows are sorted by their shift, unless they are transposed (0 rows). */
+static double fragment_time(int64_t stride, int32_t sorted_rows) {
+    const bool mixed = stride % 8 && (!sorted_rows || sorted_rows % (stride % 2 ? 64 : 32));
+    return (stride % 2 ? ODD_FRAGMENT : FRAGMENT) + (mixed ? MIXED_SHIFTS : 0);
 }
 
 static double weight_fragment_time(const matmul_problem *problem, const int32_t *s) {
     const weights_form form = problem->form;
     if (!form.codes)
-        return fragment_time(problem->ldb);
-    return DECODING + (form.codes == CODES_UNSIGNED && form.bits == 4 ? 0 : DECODING_MORE) +
-           (s[TILE_M] > 16 * s[WARPS_M] ? SCALING : 0);
+        return fragment_time(problem->ldb, problem->b_layout == LATHE_LAYOUT_KN
+                                               ? 0
+                                               : s[TILE_N] / weight_matrices(problem));
+    return DECODING + (form.codes == CODES_UNSIGNED && form.bits == 4 ? 0 : WIDE_CODES) +
+           (form.group <= 32 ? SMALL_GROUPS : 0) + (s[TILE_M] > 16 * s[WARPS_M] ? SCALING : 0);
 }
 
 /* Of 16 rows of weights. */
@@ -46,11 +50,11 @@ static double strip_size(const matmul_problem *problem, int64_t k) {
 static double step_time(const matmul_problem *problem, const int32_t *s, double rows,
                         double together) {
     const double tiles = MAX(s[TILE_M], 8) / 16.0, strips = s[TILE_N] / 16.0;
-    const double arithmetic =
-        s[TILE_K] / 16.0 *
-            (tiles * strips * 2 * MMA + tiles * s[WARPS_N] * fragment_time(problem->lda) +
-             strips * s[WARPS_M] * weight_fragment_time(problem, s)) +
-        ampere_warps(s) * WARP_STEP;
+    const double arithmetic = s[TILE_K] / 16.0 *
+                                  (tiles * strips * 2 * MMA +
+                                   tiles * s[WARPS_N] * fragment_time(problem->lda, s[TILE_M]) +
+                                   strips * s[WARPS_M] * weight_fragment_time(problem, s)) +
+                              ampere_warps(s) * WARP_STEP;
     const double stalls = 1 + FEW_WARPS * 4 / (ampere_warps(s) * together);
 
     const double weight_rows = s[problem->b_layout == LATHE_LAYOUT_KN ? TILE_K : TILE_N];
@@ -61,7 +65,10 @@ static double step_time(const matmul_problem *problem, const int32_t *s, double 
             1024 +
         shifted_rows * SHIFTED_ROW;
 
-    const double busy = overlapped(arithmetic * stalls, copies, STEP_OVERLAP) + BARRIER / together;
+    const bool shallow = s[STAGES] == 2;
+    const double busy =
+        overlapped(arithmetic * stalls, copies, STEP_OVERLAP) * (shallow ? SHALLOW_FACTOR : 1) +
+        (BARRIER + (shallow ? SHALLOW_WAIT : 0)) / together;
     return overlapped(busy, LATENCY / (s[STAGES] - 1) / together, STEP_OVERLAP);
 }
 
@@ -69,8 +76,9 @@ static double step_time(const matmul_problem *problem, const int32_t *s, double 
 static double memory_time(const plan_task *task, const int32_t *s) {
     const matmul_problem *problem = task->problem;
     const double strips = (double)(problem->n * weight_matrices(problem)) / STRIP_ROWS;
-    const double read = problem->form.codes ? strip_size(problem, s[TILE_K])
-                                            : 2 * s[problem->b_layout ? TILE_N : TILE_K];
+    const double read = problem->form.codes
+                            ? strip_size(problem, s[TILE_K])
+                            : 2 * s[problem->b_layout == LATHE_LAYOUT_KN ? TILE_N : TILE_K];
     return strips * strip_size(problem, problem->k) / task->device->compute_units * MEMORY_BYTE *
            (1 + SHORT_READS / read);
 }
@@ -84,8 +92,8 @@ double ampere_cost(const plan_task *task, const int32_t *s) {
     const double block = (double)steps * step_time(problem, s, rows, together) +
                          s[TILE_N] * (s[TILE_M] * s[WARPS_K] * SUM + rows * OUTPUT) +
                          BLOCK / together;
-    const double first = overlapped((double)blocks * block, memory_time(task, s), MEMORY_OVERLAP) +
-                         (blocks < s[RESIDENT] ? SHARED_LAUNCH : LAUNCH);
+    const double first =
+        overlapped((double)blocks * block, memory_time(task, s), MEMORY_OVERLAP) + LAUNCH;
     if (s[PARTS] == 1)
         return first;
     /* Without programmatic dependent launch, the second starts only when the first has ended. */

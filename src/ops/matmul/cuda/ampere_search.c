@@ -23,21 +23,21 @@ static void enter(search *all, const plan_settings *settings) {
     all->count = MIN(all->count + 1, PROPOSALS);
 }
 
-/* The deepest ring that fits. If this kernel leaves room on the SMs, the next is launched late, or
- * its blocks would crowd onto some and skip others. */
-static void enter_ring(search *all, plan_settings settings, bool leaves_room) {
+/* The deepest ring that fits. The next kernel's blocks may start wherever one ends. */
+static void enter_ring(search *all, plan_settings settings) {
     const plan_task *task = all->task;
     int32_t *s = settings.values;
     const int32_t room = ampere_room(task->device, s[RESIDENT]);
     const int64_t steps = CEIL_DIV(CEIL_DIV(all->problem->k, s[TILE_K]), s[PARTS]);
     const int32_t fitting = MIN(room / ampere_stage_bytes(task->problem, s), MOST_STAGES);
     s[STAGES] = (int32_t)MIN(fitting, steps + 1);
-    s[LEAD] = leaves_room ? s[STAGES] - 1 : ampere_settings[LEAD].max;
+    s[LEAD] = ampere_settings[LEAD].max;
     if (s[STAGES] >= 2 && ampere_shared_bytes(task, s) <= room)
         enter(all, &settings);
 }
 
-/* K whole, in two or three parts, or in as many as give each SM one block or its fill of them. */
+/* K whole, in two or three parts, or in as many as give each SM one block or its fill of them.
+ * With room to spare on every SM, an early launch would crowd onto some and skip others. */
 static void enter_parts(search *all, plan_settings settings) {
     const plan_task *task = all->task;
     int32_t *s = settings.values;
@@ -51,8 +51,8 @@ static void enter_parts(search *all, plan_settings settings) {
         if (parts <= s[PARTS])
             continue;
         s[PARTS] = (int32_t)parts;
-        if (tiles * parts > units * (s[RESIDENT] - 2))
-            enter_ring(all, settings, tiles * parts <= units * (s[RESIDENT] - 1));
+        if (tiles * parts > units * (s[RESIDENT] - 1))
+            enter_ring(all, settings);
     }
 }
 

@@ -69,7 +69,8 @@ int32_t ampere_warps_per_sm(const matmul_problem *problem, const int32_t *s) {
     const int32_t rows = s[TILE_M] / s[WARPS_M], strips = s[TILE_N] / s[WARPS_N] / STRIP_ROWS;
     const int32_t fragments = rows / 2 + strips * 8;
     const int32_t codes = problem->form.codes ? 24 + MIN(rows, 16) * 2 : 0;
-    const int32_t held = ampere_sums_of_a_thread(s) + fragments + codes;
+    const int32_t addresses = (problem->lda | problem->ldb) % 8 ? 16 : 0;
+    const int32_t held = ampere_sums_of_a_thread(s) + fragments + codes + addresses;
     if (ampere_sums_of_a_thread(s) > MOST_SUMS)
         return 0;
     return held > 120 ? 8 : held > 76 ? 12 : 16;
