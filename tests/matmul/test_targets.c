@@ -369,6 +369,20 @@ static const char *first_family(const plan_task *task) {
     return request_next_family(&request, task->band, NULL)->name;
 }
 
+static void unaligned_rows_take_ampere_mma_on_hopper(void **state) {
+    (void)state;
+    const lathe_device_info device = card(90, 132, 227);
+    for (int64_t m = 1; m <= 4096; m *= 8)
+        for (int64_t more = 0; more < 8; more++) {
+            const matmul_problem nk = packed(4096, 4096 + more, LATHE_BF16, LATHE_LAYOUT_NK);
+            const matmul_problem kn = packed(4096 + more, 4096, LATHE_F16, LATHE_LAYOUT_KN);
+            plan_task task = matmul_task(&device, &nk, (plan_band){m, m});
+            assert_non_null(strstr(first_family(&task), more ? "ampere-mma" : "hopper-"));
+            task.problem = &kn;
+            assert_string_equal(first_family(&task), more ? "ampere-mma" : "cublaslt");
+        }
+}
+
 /* Its search counts registers before any compiler has. */
 static void quantised_plans_take_ampere_mma_and_stay_in_registers(void **state) {
     (void)state;
@@ -398,6 +412,7 @@ int main(void) {
         cmocka_unit_test(every_proposal_is_valid),
         cmocka_unit_test(wgmma_settings_are_refused_with_the_rule),
         cmocka_unit_test(quantised_plans_take_ampere_mma_and_stay_in_registers),
+        cmocka_unit_test(unaligned_rows_take_ampere_mma_on_hopper),
         cmocka_unit_test(tiles_fit_any_m),
         cmocka_unit_test(the_largest_tiles_stay_in_registers),
         cmocka_unit_test(a_narrow_layer_with_a_long_k_fills_the_card),

@@ -6,6 +6,7 @@
 #include "core/device/device.h"
 #include "ops/matmul/cublaslt/library.h"
 #include "ops/matmul/cublaslt/ranking.h"
+#include "ops/matmul/cuda/unaligned.h"
 
 enum { RANK, RERANK };
 enum { RANKS = 8, FAST_ALIGNMENT = 16 };
@@ -217,6 +218,7 @@ const plan_family cublaslt_family = {.name = "cublaslt",
                                      .vendor = true,
                                      .locate = cublaslt_locate,
                                      .check = check,
+                                     .preferred = unless_unaligned_on_hopper,
                                      .propose = propose,
                                      .prepare = prepare,
                                      .kernel_size = sizeof(cublaslt_kernel),

@@ -1,6 +1,7 @@
 /* The family of kernels/cuda/matmul/hopper_decode.cu, which explains the settings. */
 #include "base/error.h"
 #include "base/util.h"
+#include "ops/matmul/cuda/unaligned.h"
 #include "ops/matmul/hopper/hopper.h"
 
 enum { ROWS, STAGES, WARPS, SPLIT, LEAD, AHEAD, WINDOW, SETTING_COUNT };
@@ -180,6 +181,7 @@ const plan_family hopper_decode_family = {
                  [MATMUL_B_LAYOUT] = SUPPORTS(LATHE_LAYOUT_NK),
                  MATMUL_FUSED_EPILOGUE},
     .check = check,
+    .preferred = unless_unaligned_on_hopper,
     .propose = propose,
     .sources = sources,
     .encode = encode};

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "ops/matmul/cuda/split_k.h"
+#include "ops/matmul/cuda/unaligned.h"
 #include "ops/matmul/hopper/wgmma_search.h"
 #include "ops/matmul/hopper/wgmma_tiling.h"
 
@@ -96,6 +97,7 @@ const plan_family hopper_wgmma_family = {
                  [MATMUL_CODES] = SUPPORTS(0) | SUPPORTS_QUANTISED,
                  MATMUL_EVERY_SCALE},
     .check = hopper_check,
+    .preferred = unless_unaligned_on_hopper,
     .propose = wgmma_propose,
     .sources = wgmma_sources,
     .prepare = prepare,
