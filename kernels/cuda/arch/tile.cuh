@@ -120,6 +120,7 @@ struct TileCopy<Tile<T, rows, columns, stride, transposed>, threads> {
     To *to;
     const T *corner;
     int rows_left, columns_left;
+    bool ragged; // some tile's chunks reach past the end of a row
     bool aligned, in_shares, with_care;
 
     TileCopy() = default;
@@ -127,9 +128,9 @@ struct TileCopy<Tile<T, rows, columns, stride, transposed>, threads> {
     // Of the tile at (top, left), if it is `wanted`. Call every share(), and finish().
     INLINE TileCopy(To &to, const T *matrix, i64 top, i64 left, i64 height, i64 width, bool wanted)
         : to(&to), corner(matrix + top * stride + left), rows_left(min(height - top, i64(rows))),
-          columns_left(min(width - left, i64(CHUNKS * 8))), aligned(is_aligned(matrix)) {
-        const bool whole = transposed ? top <= height - rows : left <= width - CHUNKS * 8;
-        in_shares = wanted & aligned & whole;
+          columns_left(min(width - left, i64(CHUNKS * 8))),
+          ragged(CHUNKS > ACROSS || width % columns), aligned(is_aligned(matrix)) {
+        in_shares = wanted & aligned & (!transposed || rows_left == rows);
         with_care = wanted & !in_shares;
     }
 
@@ -155,10 +156,10 @@ struct TileCopy<Tile<T, rows, columns, stride, transposed>, threads> {
                     to->address(To::slot_of(row), row, column + across % 64) +
                         (slots_down * To::PITCH + across / 64 * 64) * 2,
                     opaque(corner + (row * stride + start)) + (down * stride + across),
-                    transposed ? 2 * max(0, min(8, columns_left - start - across)) : 16);
+                    ragged ? 2 * max(0, min(8, columns_left - start - across)) : 16);
     }
 
-    // At an edge, or from any address. The tile is the same, and so are the bits of a sum.
+    // From any address, or with rows of zeros. The tile is the same, and so are the bits of a sum.
     INLINE void finish() const {
         if (!with_care)
             return;

@@ -81,7 +81,9 @@ struct StageCopy {
                           exists && with_weights};
     }
 
-    INLINE void operator()(int which, int shares) const {
+    // With only two stages the copy is needed next, so it is all started in the first half.
+    INLINE void operator()(int which, int turns) const {
+        const int shares = STAGES == 2 ? ceil_div(turns, 2) : turns;
         a.share(which, shares);
 #pragma unroll
         for (int i = 0; i < MATRICES; i++)
