@@ -98,11 +98,14 @@ static void enter_widths(search *all, plan_settings settings) {
 }
 
 void ampere_propose(const plan_task *task, proposal_list *list) {
+    const matmul_problem *problem = task->problem;
     const int64_t m = task->band.max_m;
-    search all = {.task = task, .problem = task->problem};
+    /* Each row of tiles reads the weights again, so only quantised ones get the shortest. */
+    const int32_t lowest = m <= 128 && problem->form.codes ? 32 : 64;
+    search all = {.task = task, .problem = problem};
     for (int32_t warps_m = 1; warps_m <= 2; warps_m++) {
         int32_t previous = 0;
-        for (int32_t most = 128; most >= (m > 128 ? 64 : 32); most -= 32) {
+        for (int32_t most = 128; most >= lowest; most -= 32) {
             const int32_t rows = (int32_t)CEIL_DIV(m, CEIL_DIV(m, most));
             const int32_t tile_m = m <= 4 ? 1 << band_exponent(m) : ROUND_UP(rows, 8 * warps_m);
             if (tile_m != previous && (warps_m == 1 || tile_m > 48))

@@ -1,4 +1,4 @@
-/* Which kernel a dense product takes by default when its rows are no multiple of 16 bytes. */
+/* Which kernel a product takes by default when its rows are no multiple of 16 bytes. */
 #pragma once
 
 #include "ops/matmul/matmul.h"
@@ -8,5 +8,5 @@
 static inline bool unless_unaligned_on_hopper(const plan_task *task) {
     const matmul_problem *problem = task->problem;
     return task->device->compute_capability != 90 || problem->dtype == LATHE_F32 ||
-           problem->form.codes || (problem->lda % 8 == 0 && problem->ldb % 8 == 0);
+           (problem->lda % 8 == 0 && (problem->form.codes || problem->ldb % 8 == 0));
 }
