@@ -76,7 +76,7 @@ static int report_winner(tuning *self, const char *name, const stage *step, lath
 }
 
 static int tune_stage(tuning *self, const char *name, stage *step) {
-    CHECK(stage_make_bank(self->context.stream, step, 1, 1));
+    CHECK(stage_make_bank(self->context.stream, name, step, 1, 1));
     lathe_matmul_desc desc = stage_desc(step, self->asked->chosen.own_kernels);
     desc.flags |= LATHE_MATMUL_TUNE;
     desc.on_trial = on_trial;

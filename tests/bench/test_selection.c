@@ -34,6 +34,19 @@ static void the_defaults_are_seven(void **state) {
                  "decode-bf16 1x4096x4096 f32\ndecode-f16 1x4096x4096 f32\n");
 }
 
+static void defaults_that_a_format_cannot_hold_are_left_out(void **state) {
+    (void)state;
+    assert_cases((selection){.weights = LATHE_WEIGHTS_Q4_K},
+                 "gemma4-dense-pair 16x4224x2816 bf16\n"
+                 "gemma4-query 16x4096x2816 bf16\n"
+                 "gemma4-global-query 16x8192x2816 bf16\n"
+                 "decode-bf16 1x4096x4096 bf16\n"
+                 "prefill-bf16 512x4096x4096 bf16\n"
+                 "decode-f16 1x4096x4096 f16\n");
+    assert_cases((selection){.weights = LATHE_WEIGHTS_Q4_K, .names = ONE("*-down")},
+                 "gemma4-dense-down 16x2816x2112 bf16\n");
+}
+
 static void batches_apply_to_every_shape(void **state) {
     (void)state;
     const char *table = put_text(temp_folder(), "shapes.csv", "name,n,k,dtype\nup,7,5,f16\n");
@@ -97,6 +110,7 @@ static void bad_requests_are_named(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_defaults_are_seven),
+        cmocka_unit_test(defaults_that_a_format_cannot_hold_are_left_out),
         cmocka_unit_test(batches_apply_to_every_shape),
         cmocka_unit_test(a_model_gives_each_distinct_matrix_once),
         cmocka_unit_test(a_folder_or_a_gguf_file_gives_its_layers),

@@ -111,7 +111,11 @@ static void what_a_format_cannot_do_is_refused(void **state) {
     const fixture *f = *state;
     process_result result = BENCH(f, "--weights", "q4_k", "--shape", "1x16x2880");
     assert_exit(result, 1);
-    assert_contains(result.err, "q4_k needs K to be a multiple of 256, and it is 2880");
+    assert_contains(result.err, "1x16x2880: q4_k needs K to be a multiple of 256, and it is 2880");
+    result =
+        RUN_LATHE("tune", "--device", f->info.selector, "--weights", "nvfp4", "--shape", "1x16x40");
+    assert_exit(result, 1);
+    assert_contains(result.err, "1x16x40: nvfp4 needs K to be a multiple of 16, and it is 40");
     result = BENCH(f, "--weights", "int4", "--shape", "1x16x64", "--mutable-weights");
     assert_exit(result, 1);
     assert_contains(result.err, "always frozen");

@@ -1,5 +1,6 @@
 #include "selection.h"
 
+#include "bench/harness/random_weights.h"
 #include "bench/matmul/describe.h"
 #include "model.h"
 #include "shapes_csv.h"
@@ -84,6 +85,20 @@ static int add_defaults(const char *pattern, case_list *cases) {
     return matched ? EXIT_OK : fail_usage("--case %s matches none of:%s", pattern, names);
 }
 
+/* Nobody asked for these by name, so one that the format cannot hold is no failure. */
+static int add_defaults_that_fit(const selection *chosen, case_list *cases) {
+    const weights_kind kind = weights_kind_chosen(chosen->weights);
+    const int64_t multiple = weights_k_multiple(&kind);
+    for (const bench_case *item = default_cases; item < default_cases + DEFAULT_COUNT; item++) {
+        if (item->k % multiple)
+            notice("left out %s: %s needs K to be a multiple of %" PRId64, item->name,
+                   weights_kind_name(&kind), multiple);
+        else
+            CHECK(add(cases, item));
+    }
+    return EXIT_OK;
+}
+
 static int add_shape(const char *text, bool mlp, case_list *cases) {
     int64_t sizes[3];
     if (parse_sizes(text, "xX", INT32_MAX, sizes, 3) != 3)
@@ -132,7 +147,7 @@ static int gather(const selection *chosen, case_list *cases) {
     const size_t first_weight = cases->count;
     for (size_t i = 0; i < chosen->models.count; i++)
         CHECK(add_model(chosen->models.items[i], chosen, first_weight, cases));
-    return cases->count ? EXIT_OK : add_defaults("*", cases);
+    return cases->count ? EXIT_OK : add_defaults_that_fit(chosen, cases);
 }
 
 /* `batch` is 0 to keep the case's own M. */

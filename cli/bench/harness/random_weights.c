@@ -37,6 +37,11 @@ static bool is_gguf(lathe_weights_format format) {
     return format >= LATHE_WEIGHTS_Q8_0 && format <= LATHE_WEIGHTS_GGUF_MXFP4;
 }
 
+int64_t weights_k_multiple(const weights_kind *kind) {
+    const format_block block = block_of(kind->format);
+    return is_gguf(kind->format) || block.byte_scales ? block.weights : 1;
+}
+
 static double parts(int64_t count, int64_t each) {
     return ceil((double)count / (double)each);
 }
@@ -170,10 +175,6 @@ static int pack_copies(lathe_stream *stream, const lathe_weights_desc *desc, siz
 
 int random_weights(lathe_stream *stream, const weights_kind *kind, int64_t n, int64_t k,
                    size_t matrices, size_t copies, lathe_weights **weights) {
-    const format_block block = block_of(kind->format);
-    if ((is_gguf(kind->format) || block.byte_scales) && k % block.weights)
-        return fail("%s needs K to be a multiple of %d, and it is %lld", weights_kind_name(kind),
-                    (int)block.weights, (long long)k);
     lathe_weights_desc desc =
         *LATHE_WEIGHTS_DESC(.format = kind->format, .dtype = kind->dtype, .n = n, .k = k,
                             .matrices = (int64_t)matrices, .group = kind->group,

@@ -3,6 +3,9 @@
 
 #include "bench/cases/weights_kind.h"
 
+/* What K must be a multiple of. */
+int64_t weights_k_multiple(const weights_kind *kind);
+
 /* What the format's own tensors take for one matrix. */
 double weights_file_bytes(const weights_kind *kind, int64_t n, int64_t k);
 

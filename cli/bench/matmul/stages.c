@@ -42,9 +42,14 @@ size_t case_stages(const bench_case *item, stage stages[MAX_STAGES]) {
     return 2;
 }
 
-int stage_make_bank(lathe_stream *stream, stage *step, size_t blocks, size_t copies) {
+int stage_make_bank(lathe_stream *stream, const char *case_name, stage *step, size_t blocks,
+                    size_t copies) {
     if (!step->kind.format)
         return EXIT_OK;
+    const int64_t multiple = weights_k_multiple(&step->kind);
+    if (step->k % multiple)
+        return fail("%s: %s needs K to be a multiple of %lld, and it is %lld", case_name,
+                    weights_kind_name(&step->kind), (long long)multiple, (long long)step->k);
     return random_weights(stream, &step->kind, step->n << step->gated, step->k, blocks, copies,
                           &step->bank);
 }
@@ -95,8 +100,8 @@ static int make_banks(matmul_workload *work, const bench_case *item) {
     base->copies = work->dense_copies * ratio;
     base->rotation_bytes = base->copies * bytes;
     for (size_t i = 0; i < work->stage_count; i++)
-        CHECK(stage_make_bank(base->site->context.stream, &work->stages[i], base->blocks,
-                              base->copies));
+        CHECK(stage_make_bank(base->site->context.stream, item->name, &work->stages[i],
+                              base->blocks, base->copies));
     return EXIT_OK;
 }
 

@@ -22,7 +22,8 @@ typedef struct stage {
 size_t case_stages(const bench_case *item, stage stages[MAX_STAGES]);
 
 /* Sets a quantised stage's bank, which the caller releases. */
-int stage_make_bank(lathe_stream *stream, stage *step, size_t blocks, size_t copies);
+int stage_make_bank(lathe_stream *stream, const char *case_name, stage *step, size_t blocks,
+                    size_t copies);
 
 /* Describes a stage to lathe_matmul_create(). */
 lathe_matmul_desc stage_desc(const stage *step, bool own_kernels);
