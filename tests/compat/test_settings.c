@@ -37,7 +37,8 @@ static const meaning meanings[] = {
      "global_split_k=4 straddle=0",
      "SPLIT=2 PARTS=4 STRADDLE=0", "grid 22x4, block 160, cluster 2"},
     {"cuda:0", "hopper-quant-decode:32,4,8,128,2,6,3,2,1", 1,
-     "tile_n=32 stages=4 warps=8 warp_k=128 split_k=2 launch_lead=6 prefetch=3 window=2 spread=1",
+     "tile_n=32 stages=4 warps=8 warp_k=128 split_k=2 launch_lead=6 prefetch=3 window=2 spread=1 "
+     "stage_strips=1",
      "STRIPS=2 STAGES=4 WARPS=8 PIECES=2 SPLIT=2 LEAD=6 AHEAD=3 WINDOW=2",
      "grid 128, block 288, cluster 2"},
     {"cuda:0", "hopper-fp8:32,128,5,1,2,4,3,1,2", 1,
@@ -119,7 +120,8 @@ static void check_launch(const meaning *it, const plan_kernel *kernel) {
     assert_ok(lathe_stream_create(kernel->resource.device, NULL, &stream));
     assert_ok(lathe_buffer_create(stream, LATHE_BUFFER_DESC(.size = N * K * 2), &buffer));
     assert_ok(lathe_buffer_native(buffer, &memory.handle, &memory.offset));
-    const matmul_call call = {.a = memory, .b = memory, .c = memory, .workspace = memory, .m = M};
+    const matmul_call call = {
+        .a = memory, .b = memory, .c = memory, .workspace = memory, .m = kernel->task.band.max_m};
     static encoding out;
     memset(&out, 0, sizeof out);
     assert_ok(kernel->family->encode(kernel, &call, &out));
@@ -133,7 +135,7 @@ static void check_launch(const meaning *it, const plan_kernel *kernel) {
     lathe_stream_release(stream);
 }
 
-/* On int8 weights, if the family takes no plain matrix. */
+/* On int8 weights, if the family takes no plain matrix, and then for half of M if need be. */
 static plan_kernel *build(const meaning *it, lathe_device *device) {
     matmul_problem problem;
     plan_request request;
@@ -150,6 +152,8 @@ static plan_kernel *build(const meaning *it, lathe_device *device) {
                                       .order = weights_order(device)};
     if (strcmp(choice.family->name, "hopper-fp8") == 0)
         problem.form.codes = CODES_E4M3, problem.a_scales = A_SCALES_ROW, problem.gather_lda = K;
+    if (family_check(choice.family, &request.task) != LATHE_OK)
+        request.task.band = (plan_band){M / 2, M / 2};
     if (choice.family->revision != it->revision)
         fail_msg("%s has a new revision; record what its settings mean now", it->kernel);
     char name[CHOICE_NAME_SIZE];

@@ -14,6 +14,21 @@ template <class T> INLINE void mma(float (&sums)[4], uint4 a, u32 b0, u32 b1) {
 #undef MMA
 }
 
+// sums[16×8] += a[16×8] · b[8×8]ᵀ, of which only the first 11 bits of each float count.
+INLINE void mma_tf32(float (&sums)[4], float4 a, float2 b) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+        "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(__float_as_uint(a.x)), "r"(__float_as_uint(a.y)), "r"(__float_as_uint(a.z)),
+          "r"(__float_as_uint(a.w)), "r"(__float_as_uint(b.x)), "r"(__float_as_uint(b.y)));
+}
+
+// Two floats for mma_tf32(), whose sum has 22 bits of x.
+INLINE float2 split_tf32(float x) {
+    const float high = __uint_as_float(__float_as_uint(x) & 0xffffe000);
+    return {high, x - high};
+}
+
 // Four 8 × 8 matrices, as mma wants them. Each lane gives the address of one of their 32 rows.
 template <bool transposed = false> INLINE uint4 ldmatrix(u32 row) {
     uint4 four;

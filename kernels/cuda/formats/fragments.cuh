@@ -41,16 +41,33 @@ template <int count> struct Bytes {
 
 constexpr float TWO_TO_23 = 0x1p23f;
 
-// Two small floats of `bits`, whose signs are at bits `sign` and 16 + `sign`. Moved into T's
-// fields, subnormals too, they lack only a power of two.
-template <class T, int bits, int fraction_bits> INLINE u32 widen_small_floats(u32 word, int sign) {
-    constexpr int LOWEST = FRACTION_BITS<T> - fraction_bits,
-                  BIAS = (1 << (bits - fraction_bits - 2)) - 1;
-    const u32 sizes =
-        move_bit(word, sign - bits + 1, LOWEST) & twice(((1 << (bits - 1)) - 1) << LOWEST);
-    return pair_multiply<T>(mask_onto(move_bit(word, sign, 15), PAIR_SIGNS, sizes),
-                            pair_of_power<T>(EXPONENT_BIAS<T> - BIAS));
-}
+// A float of a few bits, with a sign and no infinity.
+template <int bits, int fraction_bits> struct SmallFloat {
+    // Moved into T's fields, subnormals too, it is 2 to this power too small.
+    template <class T>
+    static constexpr int SHORTFALL = EXPONENT_BIAS<T> + 1 - (1 << (bits - fraction_bits - 2));
+
+    // Two of them, whose signs are at bits `sign` and 16 + `sign`.
+    template <class T> static INLINE u32 move_pair(u32 word, int sign) {
+        constexpr int LOWEST = FRACTION_BITS<T> - fraction_bits;
+        constexpr u32 SIZES = twice(((1 << (bits - 1)) - 1) << LOWEST);
+        // Where two copies do not overlap, a multiplication makes both, and spares the busy ALU.
+        if constexpr (LOWEST + 2 * bits <= 16) {
+            const int at = (sign + 1 - bits) % 8;
+            const u32 codes = word >> sign / 8 * 8 & twice(((1 << bits) - 1) << at);
+            return codes * ((1 << (16 - bits) | 1 << LOWEST) >> at) & (PAIR_SIGNS | SIZES);
+        }
+        const u32 sizes = move_bit(word, sign - bits + 1, LOWEST) & SIZES;
+        return mask_onto(move_bit(word, sign, 15), PAIR_SIGNS, sizes);
+    }
+
+    template <class T> static INLINE u32 widen_pair(u32 word, int sign) {
+        return pair_multiply<T>(move_pair<T>(word, sign), pair_of_power<T>(SHORTFALL<T>));
+    }
+};
+
+using E2m1 = SmallFloat<4, 1>;
+using E4m3 = SmallFloat<8, 3>;
 
 // A lane's codes of one piece.
 template <class T, class Form> struct PieceCodes {
@@ -73,10 +90,10 @@ template <class T, class Form> struct PieceCodes {
         if constexpr (Form::BITS == 8) {
             const u32 word = r % 2 ? second.word(step) : first.word(step);
             if (Form::CODES == CODES_E4M3)
-                return widen_small_floats<T, 8, 3>(word, r / 2 * 8 + 7);
+                return E4m3::widen_pair<T>(word, r / 2 * 8 + 7);
             return signed_bytes(word >> r / 2 * 8);
         } else if constexpr (Form::CODES == CODES_E2M1) {
-            return widen_small_floats<T, 4, 1>(first.word(step), 4 * r + 3);
+            return E2m1::widen_pair<T>(first.word(step), 4 * r + 3);
         } else {
             constexpr int LOWEST = FRACTION_BITS<T> - BASE_EXPONENT, MORE = Form::BITS - 4;
             const u32 low = mask_onto(move_bit(first.word(step), 4 * r, LOWEST),
@@ -172,7 +189,7 @@ template <class Form, int span> struct SpanScales {
 
     template <class T> INLINE u32 e4m3_pair(int group) const {
         const u32 bytes = __byte_perm(scales.word(group / 2), 0, group % 2 ? 0x3020 : 0x1000);
-        return widen_small_floats<T, 8, 3>(bytes, 15);
+        return E4m3::widen_pair<T>(bytes, 15);
     }
 
     // Both halves' scales, rounded to T.
@@ -186,6 +203,13 @@ template <class Form, int span> struct SpanScales {
 
     INLINE float minimum(int group, int half) const {
         return HAS_MINIMUM ? times(d[half].y, sixes[half][1].above_2_23(group)) : 0;
+    }
+
+    // What dmin multiplies, in the one of four groups that the lane holds of an mma's K.
+    INLINE float own_minimum_code(int quad, int half) const {
+        const u32 choice = 0x7440 + threadIdx.x % 4;
+        return __uint_as_float(__byte_perm(sixes[half][1].word(quad), 0x4b000000, choice)) -
+               TWO_TO_23;
     }
 
     // `base` plus the zero point.
@@ -214,6 +238,22 @@ INLINE uint4 centred_fragment(const PieceCodes<T, Form> &codes, int step,
                    ? pair_subtract<T>(pair, scales.template zero_pair<T>(group, half))
                    : pair;
     });
+}
+
+// NVFP4's codes times their scales are exact in either type, so the multiplication that widens them
+// can scale them too. The weights are this many times the result, which keeps its factor in range.
+constexpr int NVFP4_EXPONENT = 8;
+
+template <class T, class Form, int span>
+INLINE uint4 nvfp4_fragment(const PieceCodes<T, Form> &codes, int step,
+                            const SpanScales<Form, span> &scales, int group) {
+    const u32 factors = pair_multiply<T>(scales.template e4m3_pair<T>(group),
+                                         pair_of_power<T>(E2m1::SHORTFALL<T> - NVFP4_EXPONENT));
+    auto pair = [&](int r) {
+        return pair_multiply<T>(E2m1::move_pair<T>(codes.first.word(step), 4 * r + 3),
+                                splat(factors, r % 2));
+    };
+    return {pair(0), pair(1), pair(2), pair(3)};
 }
 
 // A fragment's weights, rounded to T, but for the row's scale.

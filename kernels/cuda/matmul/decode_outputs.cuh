@@ -7,9 +7,13 @@
 
 constexpr int THREADS = WARPS * 32; // without the producer warp
 
-// A thread's outputs are numbers thread, thread + THREADS, ... of the block's.
-template <int columns> struct DecodeOutputs {
-    static constexpr int COUNT = M_ROWS * columns, TURNS = ceil_div(COUNT, THREADS);
+// The threads take turns at the block's outputs, `width` neighbours at a time.
+template <int columns, int width = 1> struct DecodeOutputs {
+    static constexpr int COUNT = M_ROWS * columns, TURNS = ceil_div(COUNT, THREADS *width) * width;
+
+    struct alignas(width * sizeof(float)) Neighbours {
+        float sums[width];
+    };
 
     // What each of a cluster's other blocks sends to its first.
     using Delivery = float[MATRICES][TURNS * THREADS];
@@ -24,7 +28,8 @@ template <int columns> struct DecodeOutputs {
     template <class Visit> INLINE void each(Visit visit) const {
 #pragma unroll
         for (int turn = 0; turn < TURNS; turn++) {
-            const u32 at = turn * THREADS + threadIdx.x, column = first_column + at % columns;
+            const u32 at = (turn / width * THREADS + threadIdx.x) * width;
+            const u32 column = first_column + at % columns + turn % width;
             visit(turn, at / columns, column,
                   rank == 0 && at / columns < u32(m) && column < end_column);
         }
@@ -44,14 +49,18 @@ template <int columns> struct DecodeOutputs {
     template <class SumsOf> INLINE void add_warps(SumsOf sums_of) {
         sync_first<THREADS>();
 #pragma unroll
-        for (int i = 0; i < TURNS * MATRICES; i++) {
-            const int turn = i / MATRICES, matrix = i % MATRICES,
-                      at = (turn * THREADS + threadIdx.x) % COUNT;
-            totals[turn][matrix] = sums_of(0)[at / columns][matrix * columns + at % columns];
+        for (int i = 0; i < TURNS / width * MATRICES; i++) {
+            const int turn = i / MATRICES * width, matrix = i % MATRICES;
+            const u32 at = (turn * THREADS + threadIdx.x * width) % COUNT;
 #pragma unroll
-            for (int other = 1; other < WARPS; other++)
-                totals[turn][matrix] +=
-                    sums_of(other)[at / columns][matrix * columns + at % columns];
+            for (int warp = 0; warp < WARPS; warp++) {
+                const Neighbours part =
+                    (Neighbours &)sums_of(warp)[at / columns][matrix * columns + at % columns];
+#pragma unroll
+                for (int j = 0; j < width; j++)
+                    totals[turn + j][matrix] =
+                        warp ? totals[turn + j][matrix] + part.sums[j] : part.sums[j];
+            }
         }
     }
 
@@ -68,21 +77,23 @@ template <int columns> struct DecodeOutputs {
     INLINE void add_blocks(Delivery *deliveries, Mbarrier &delivered) {
         if (SPLIT == 1)
             return;
-        RemoteStores to_first = {delivered, 0};
-        if (rank == 0)
-            wait_for_remote_stores(delivered, 0);
+        if (rank) {
+            RemoteStores to_first = {delivered, 0};
 #pragma unroll
-        for (int i = 0; i < TURNS * MATRICES; i++) {
-            const int turn = i / MATRICES, matrix = i % MATRICES, at = turn * THREADS + threadIdx.x;
-            if (rank)
-                to_first.store(&deliveries[rank - 1][matrix][at], totals[turn][matrix]);
-            else
-#pragma unroll
-                for (int other = 0; other < SPLIT - 1; other++)
-                    totals[turn][matrix] += deliveries[other][matrix][at];
-        }
-        if (rank)
+            for (int i = 0; i < TURNS * MATRICES; i++)
+                to_first.store(
+                    &deliveries[rank - 1][i % MATRICES][i / MATRICES * THREADS + threadIdx.x],
+                    totals[i / MATRICES][i % MATRICES]);
             to_first.finish();
+            return;
+        }
+        wait_for_remote_stores(delivered, 0);
+#pragma unroll
+        for (int i = 0; i < TURNS * MATRICES; i++)
+#pragma unroll
+            for (int other = 0; other < SPLIT - 1; other++)
+                totals[i / MATRICES][i % MATRICES] +=
+                    deliveries[other][i % MATRICES][i / MATRICES * THREADS + threadIdx.x];
     }
 
     INLINE void store(const Epilogue &epilogue) const {

@@ -3,9 +3,8 @@
 
 #include "matmul/problem.cuh"
 
-// A kernel's argument; the host's copy is in src/ops/matmul/cuda/epilogue.h. None of the pointers
-// is
-// __restrict__: the compiler could then move a load above the wait for the previous kernel.
+// A kernel's argument; the host's copy is in src/ops/matmul/cuda/epilogue.h. No pointer has
+// __restrict__, since the compiler could then move a load above the wait for the previous kernel.
 struct Epilogue {
     output *c;
     const output *residual; // null when beta is 0

@@ -8,8 +8,9 @@
 //
 // A block owns up to STRIPS strips of each matrix, and BLOCKS blocks share them out evenly. In each
 // turn, each of WARPS consumer warps takes a span of PIECES pieces of K. It keeps that span of A in
-// registers, and goes through the strips. A stage is one strip's turn, and one bulk copy. The SPLIT
-// blocks of a cluster divide K, so that each loads less of A.
+// registers, and goes through the strips. A stage is a turn of BATCH strips, a bulk copy each,
+// whose chains of mmas overlap. The SPLIT blocks of a cluster divide K, so that each loads less of
+// A.
 //
 // The weights are mma's 16-row operand, and are not rounded (quant_span.cuh).
 //
@@ -22,19 +23,21 @@
 
 constexpr int SPAN = PIECES * PIECE_DEPTH;
 constexpr int TURN_RECORDS = WARPS * SPAN / RECORD_DEPTH;
-constexpr int STAGE_BYTES = TURN_RECORDS * Weights::RECORD_BYTES;
+constexpr int TURN_BYTES = TURN_RECORDS * Weights::RECORD_BYTES; // of a strip
+// A block's strips are numbered with B's and the gate's in turn.
+constexpr int UNITS = STRIPS * MATRICES, BATCHES = ceil_div(UNITS, BATCH);
 constexpr int M_TILES = ceil_div(M_ROWS, 8), COLUMNS = STRIPS * STRIP_ROWS;
 
 using Activations = SpanActivations<M_ROWS, SPAN>;
 using Codes = Activations::Codes;
 using Scales = Activations::Scales;
-using Outputs = DecodeOutputs<COLUMNS>;
+using Outputs = DecodeOutputs<COLUMNS, (M_ROWS * COLUMNS > 2 * THREADS) ? 4 : 1>;
 using SpanOfA = input[M_ROWS][SPAN + 8]; // the extra keeps rows apart in the banks
 
 struct Shared {
     union alignas(16) {
         struct {
-            char ring[STAGES][STAGE_BYTES];
+            char ring[STAGES][BATCH][TURN_BYTES];
             SpanOfA spans[WARPS];
         } loads;
         float sums[WARPS][M_ROWS][MATRICES * COLUMNS + 4];
@@ -57,37 +60,46 @@ struct Share {
 
     int rank = blockIdx.x % SPLIT;
     int first_strip = first_strip_of(blockIdx.x / SPLIT);
-    int strips = N_STRIPS / BLOCKS + (blockIdx.x / SPLIT < N_STRIPS % BLOCKS);
+    int strips = N_STRIPS / BLOCKS + (int(blockIdx.x / SPLIT) < int(N_STRIPS % BLOCKS));
     int first_record = K_RECORDS * rank / SPLIT;
     int records =
         K_RECORDS % SPLIT ? K_RECORDS * (rank + 1) / SPLIT - first_record : K_RECORDS / SPLIT;
     int turns = ceil_div(records, TURN_RECORDS);
-    int stages = turns * strips * MATRICES;
+    int stages = turns * BATCHES;
+    u32 end_k = min(K, (first_record + records) * RECORD_DEPTH);
 };
 
-// The bytes of one stage after another.
+// Where one stage after another comes from.
 struct StageSource {
     const QuantInputs &inputs;
     const Share &share;
-    int turn = 0, unit = 0;
+    int turn = 0, first_unit = 0;
 
     INLINE i64 start() const {
         return i64(share.first_record + turn * TURN_RECORDS) * Weights::RECORD_BYTES;
     }
 
-    INLINE const char *address() const {
-        const char *const strips = unit % MATRICES ? inputs.strips[1] : inputs.strips[0];
-        return strips + (share.first_strip + unit / MATRICES) * STRIP_BYTES + start();
+    INLINE int units() const {
+        return max(0, min(share.strips * MATRICES - first_unit, BATCH));
     }
 
-    INLINE u32 bytes() const {
+    INLINE u32 bytes_each() const {
         const i64 end = i64(share.first_record + share.records) * Weights::RECORD_BYTES;
-        return min(min(end, STRIP_BYTES) - start(), i64(STAGE_BYTES));
+        return min(min(end, STRIP_BYTES) - start(), i64(TURN_BYTES));
     }
 
-    INLINE void advance() {
-        if (++unit == share.strips * MATRICES)
-            unit = 0, turn++;
+    // Calls copy(its place in the stage, address, bytes) for each strip, and moves on.
+    template <class Copy> INLINE void take(Copy copy) {
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) {
+            const int unit = first_unit + i;
+            const char *const strips = unit % MATRICES ? inputs.strips[1] : inputs.strips[0];
+            if (i < units())
+                copy(i, strips + (share.first_strip + unit / MATRICES) * STRIP_BYTES + start(),
+                     bytes_each());
+        }
+        if (first_unit += BATCH; first_unit >= UNITS)
+            first_unit = 0, turn++;
     }
 };
 
@@ -96,16 +108,17 @@ struct StageSource {
 INLINE void produce(const QuantInputs &inputs, const Share &share, bool frozen) {
     auto is_early = [] { return !shared().previous_ended.has_completed(0); };
     auto keep_pace = [&](int stage) {
-        if (frozen && WINDOW > 0 && stage >= WINDOW)
-            while (!shared().full[stage - WINDOW].has_completed(0) && is_early())
-                continue;
+        if (frozen && WINDOW > 0 && stage >= WINDOW && is_early())
+            shared().full[stage - WINDOW].wait(0);
     };
     StageSource source = {inputs, share};
     auto load = [&](int stage) {
-        shared().full[stage].arrive_expecting(source.bytes());
-        bulk_load(shared_address(shared().loads.ring[stage]), source.address(), source.bytes(),
-                  shared().full[stage], EVICT_FIRST);
-        source.advance();
+        Mbarrier &full = shared().full[stage];
+        full.arrive_expecting(source.units() * source.bytes_each());
+        source.take([&](int i, const char *from, u32 bytes) {
+            bulk_load(shared_address(shared().loads.ring[stage][i]), from, bytes, full,
+                      EVICT_FIRST);
+        });
     };
     if (!frozen)
         grid_dependency_wait();
@@ -118,8 +131,9 @@ INLINE void produce(const QuantInputs &inputs, const Share &share, bool frozen) 
         keep_pace(STAGES);
         StageSource later = source;
 #pragma unroll 1
-        for (int i = 0; i < min(AHEAD, share.stages - STAGES) && is_early(); i++, later.advance())
-            bulk_prefetch(later.address(), later.bytes(), EVICT_FIRST);
+        for (int i = 0; i < min(AHEAD, share.stages - STAGES) && is_early(); i++)
+            later.take(
+                [](int, const char *from, u32 bytes) { bulk_prefetch(from, bytes, EVICT_FIRST); });
     }
     PipelineState<STAGES> state;
 #pragma unroll 1
@@ -150,22 +164,39 @@ INLINE void fetch_span(SpanOfA &span, const input *a, int m, int first_k) {
         (uint4 &)span[first_row + row][column] = UnalignedLoad(from + row * i64(LDA), valid).get();
 }
 
-using Sums = Activations::StripSums[STRIPS * MATRICES];
+using Sums = Activations::StripSums[UNITS];
 
-INLINE void consume(Sums &sums, const input *a, int m, const Share &share, int warp) {
+// Strips that the block lacks, and pieces past K, are stale. But those strips are never stored,
+// every code is finite, and A is 0 past K.
+INLINE void multiply_batch(Sums &sums, int first_unit, int stage, int warp,
+                           const Activations &activations) {
     const int record = warp * SPAN / RECORD_DEPTH, k_in_record = warp * SPAN % RECORD_DEPTH;
-    const int end_k = min(K, (share.first_record + share.records) * RECORD_DEPTH);
+#pragma unroll
+    for (int unit = first_unit; unit < min(first_unit + BATCH, UNITS); unit++) {
+        const char *const header =
+            shared().loads.ring[stage][unit - first_unit] + record * Weights::RECORD_BYTES;
+        Scales scales;
+        Codes codes[PIECES];
+        scales.load(header, k_in_record);
+#pragma unroll
+        for (int i = 0; i < PIECES; i++)
+            codes[i].load(header + Weights::HEADER_BYTES +
+                          (k_in_record / PIECE_DEPTH + i) * Weights::PIECE_BYTES);
+        activations.multiply_span(sums[unit], codes, scales);
+    }
+}
+
+// The warp's first span, at `k`, is on its way.
+INLINE void consume(Sums &sums, const input *a, int m, u32 k, const Share &share, int warp) {
     SpanOfA &span = shared().loads.spans[warp];
-    int k = share.first_record * RECORD_DEPTH + warp * SPAN, left = share.stages;
-    if (k < end_k)
-        fetch_span(span, a, m, k);
     PipelineState<STAGES> state;
 #pragma unroll 1
-    for (int turn = 0; turn < share.turns; turn++) {
+    for (int left = share.stages; left > 0; left -= BATCHES) {
         if (left <= LEAD)
             launch_dependents();
-        const bool has_work = K % (SPLIT * WARPS * SPAN) == 0 || k < end_k;
+        const bool has_work = K % (SPLIT * WARPS * SPAN) == 0 || k < share.end_k;
         Activations activations;
+        shared().full[state.stage].wait(state.parity);
         cp_async_wait<0>();
         __syncwarp();
         activations.load([&](int row, int column) {
@@ -174,32 +205,20 @@ INLINE void consume(Sums &sums, const input *a, int m, const Share &share, int w
                 shared_address(&span[(row + lane % 8) % M_ROWS][column + lane / 8 * 8]));
         });
         __syncwarp();
-        if (k += WARPS * SPAN; k < end_k)
+        if (k += WARPS * SPAN; k < share.end_k)
             fetch_span(span, a, m, k);
         activations.add_up_groups();
 #pragma unroll
-        for (int unit = 0; unit < STRIPS * MATRICES; unit++) {
-            if (unit / MATRICES >= N_STRIPS / BLOCKS && unit / MATRICES >= share.strips)
-                break;
-            if (left-- == LEAD)
+        for (int batch = 0; batch < BATCHES; batch++, state.advance()) {
+            if (batch > 0 && left - batch == LEAD)
                 launch_dependents();
-            shared().full[state.stage].wait(state.parity);
-            const char *const header =
-                shared().loads.ring[state.stage] + record * Weights::RECORD_BYTES;
-            Scales scales;
-            Codes codes[PIECES];
-            scales.load(header, k_in_record);
-#pragma unroll
-            for (int i = 0; i < PIECES; i++)
-                codes[i].load(header + Weights::HEADER_BYTES +
-                              (k_in_record / PIECE_DEPTH + i) * Weights::PIECE_BYTES);
-            // Pieces past K are stale, but every code is finite, and A is 0 there.
+            if (batch > 0)
+                shared().full[state.stage].wait(state.parity);
             if (has_work)
-                activations.multiply_span(sums[unit], codes, scales);
+                multiply_batch(sums, batch * BATCH, state.stage, warp, activations);
             __syncwarp();
             if (threadIdx.x % 32 == 0)
                 shared().empty[state.stage].arrive();
-            state.advance();
         }
     }
     launch_dependents();
@@ -209,7 +228,7 @@ INLINE void leave_sums(const Sums &sums, int warp) {
     const int lane = threadIdx.x % 32;
     sync_first<THREADS>(); // they take the ring's place
 #pragma unroll
-    for (int unit = 0; unit < STRIPS * MATRICES; unit++)
+    for (int unit = 0; unit < UNITS; unit++)
 #pragma unroll
         for (int i = 0; i < M_TILES * 4; i++) {
             const int row = i / 4 * 8 + lane % 4 * 2 + i % 2;
@@ -241,7 +260,10 @@ extern "C" __global__ void __launch_bounds__(THREADS + 32, BLOCKS_PER_SM)
         return;
     }
 
+    const u32 first_k = share.first_record * RECORD_DEPTH + warp * SPAN;
     grid_dependency_wait();
+    if (first_k < share.end_k)
+        fetch_span(shared().loads.spans[warp], inputs.a, m, first_k);
     if (threadIdx.x == 0)
         shared().previous_ended.arrive();
     const u32 first_column = share.first_strip * STRIP_ROWS;
@@ -261,7 +283,7 @@ extern "C" __global__ void __launch_bounds__(THREADS + 32, BLOCKS_PER_SM)
         fetch_epilogue();
 
     Sums sums = {};
-    consume(sums, inputs.a, m, share, warp);
+    consume(sums, inputs.a, m, first_k, share, warp);
 
     leave_sums(sums, warp);
     if (!HAS_SPARE_REGISTERS)

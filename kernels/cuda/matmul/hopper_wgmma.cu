@@ -42,7 +42,8 @@ constexpr int STAGE_BYTES = A_BYTES + WEIGHT_BYTES;
 // One thread releases a stage for its warpgroup, unless warps read scales from it as they end.
 constexpr int RELEASERS = A_CODES ? 4 : 1;
 // A small tile's steps are so short that the loop's own instructions count.
-[[maybe_unused]] constexpr int UNROLLED_STEPS = W_CODES || GROUPS * ACROSS > 256 ? 1 : 4;
+[[maybe_unused]] constexpr int UNROLLED_STEPS =
+    (W_CODES ? ACROSS * MATRICES > 64 : ACROSS * GROUPS > 256) ? 1 : 4;
 
 extern __shared__ __align__(1024) char ring[];
 

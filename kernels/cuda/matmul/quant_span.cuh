@@ -17,11 +17,17 @@ template <int rows, int span> struct SpanActivations {
     static constexpr bool BY_SUMS_OF_A =
         Weights::CODES == CODES_UNSIGNED && (Weights::GROUP >= 64 || Scales::HAS_MINIMUM);
 
+    // With registers to spare, and one zero point for all, a group's sum can start at that
+    // multiple.
+    static constexpr bool STARTS_LOW = BY_SUMS_OF_A && !Weights::ZEROS && rows > 8;
+    static constexpr int QUADS = ceil_div(Scales::GROUPS, 4);
+
     // A lane's sums for one strip: two rows of A for each of its halves.
     using StripSums = float[TILES][4];
 
     u32 pairs[TILES][STEPS * 2];
-    StripSums group_sums[Scales::GROUPS];
+    StripSums group_sums[Scales::GROUPS]; // times minus the zero point, if STARTS_LOW
+    float2 quad_sums[QUADS][TILES];       // the same by four groups, as mma_tf32()'s second operand
 
     // fetch(row, k) gives the 8 × 32 elements from there on, as ldmatrix does.
     template <class Fetch> INLINE void load(Fetch fetch) {
@@ -37,14 +43,28 @@ template <int rows, int span> struct SpanActivations {
 
     // Once, between load() and multiply_span().
     INLINE void add_up_groups() {
-        constexpr u32 ONES = pair_of_power<input>(0);
+        const u32 factor = STARTS_LOW ? Scales{}.template zero_pair<input>(0, 0) | PAIR_SIGNS
+                                      : pair_of_power<input>(0);
 #pragma unroll
         for (int step = 0; step < STEPS * BY_SUMS_OF_A; step++) {
 #pragma unroll
             for (int i = 0; i < TILES * 4 && step % GROUP_STEPS == 0; i++)
                 group_sums[step / GROUP_STEPS][i / 4][i % 4] = 0;
-            multiply(group_sums[step / GROUP_STEPS], {ONES, ONES, ONES, ONES}, step);
+            multiply(group_sums[step / GROUP_STEPS], {factor, factor, factor, factor}, step);
         }
+#pragma unroll
+        for (int i = 0; i < QUADS * TILES * Scales::HAS_MINIMUM; i++)
+            quad_sums[i / TILES][i % TILES] = split_tf32(transposed_sum(i / TILES, i % TILES));
+    }
+
+    // Lane (g, t) gets group t's sum for row g. All eight g hold the same, so each offers another.
+    INLINE float transposed_sum(int quad, int tile) const {
+        const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+        float offered = 0;
+#pragma unroll
+        for (int i = 0; i < 2 * min(Scales::GROUPS, 4); i++)
+            offered = g == i ? group_sums[quad * 4 + i / 2][tile][i % 2] : offered;
+        return __shfl_sync(~0u, offered, (t * 2 + g % 2) * 4 + g / 2);
     }
 
     INLINE void multiply(StripSums &to, uint4 weights, int step) const {
@@ -55,9 +75,35 @@ template <int rows, int span> struct SpanActivations {
 
     INLINE void multiply_span(StripSums &sums, const Codes (&codes)[span / PIECE_DEPTH],
                               const Scales &scales) const {
+        if constexpr (Weights::SCALES == SCALES_E4M3)
+            multiply_nvfp4(sums, codes, scales);
+        else
+            multiply_groups(sums, codes, scales);
+        if constexpr (Scales::HAS_MINIMUM)
+            subtract_minima(sums, scales);
+    }
+
+    INLINE void multiply_nvfp4(StripSums &sums, const Codes *codes, const Scales &scales) const {
+        StripSums parts[2] = {}; // two chains of mmas overlap
+#pragma unroll
+        for (int step = 0; step < STEPS; step++)
+            multiply(parts[TILES == 1 ? step % 2 : 0],
+                     nvfp4_fragment(codes[step / 4], step % 4, scales, step), step);
+#pragma unroll
+        for (int i = 0; i < TILES * 4; i++) {
+            const float part =
+                TILES == 1 ? parts[0][0][i] + parts[1][0][i] : parts[0][i / 4][i % 4];
+            sums[i / 4][i % 4] = fmaf(1 << NVFP4_EXPONENT, part, sums[i / 4][i % 4]);
+        }
+    }
+
+    INLINE void multiply_groups(StripSums &sums, const Codes *codes, const Scales &scales) const {
 #pragma unroll
         for (int group = 0; group < Scales::GROUPS; group++) {
-            StripSums part = {};
+            StripSums part;
+#pragma unroll
+            for (int i = 0; i < TILES * 4; i++)
+                part[i / 4][i % 4] = STARTS_LOW ? group_sums[group][i / 4][i % 4] : 0;
 #pragma unroll
             for (int step = group * GROUP_STEPS; step < (group + 1) * GROUP_STEPS; step++)
                 multiply(part,
@@ -71,14 +117,29 @@ template <int rows, int span> struct SpanActivations {
                 if (rows == 1 && i % 2)
                     continue;
                 float &sum = sums[tile][i % 4], product = part[tile][i % 4];
-                if (BY_SUMS_OF_A) {
-                    const float sum_of_a = group_sums[group][tile][i % 2];
-                    product = fmaf(-scales.zero(group, half, Codes::BASE), sum_of_a, product);
-                    if (Scales::HAS_MINIMUM)
-                        sum = fmaf(-scales.minimum(group, half), sum_of_a, sum);
-                }
+                if (BY_SUMS_OF_A && !STARTS_LOW)
+                    product = fmaf(-scales.zero(group, half, Codes::BASE),
+                                   group_sums[group][tile][i % 2], product);
                 sum = fmaf(scales.scale(group, half), product, sum);
             }
+        }
+    }
+
+    // The groups' minima times their sums of A are a small matrix product of their own.
+    INLINE void subtract_minima(StripSums &sums, const Scales &scales) const {
+        StripSums part = {};
+#pragma unroll
+        for (int quad = 0; quad < QUADS; quad++) {
+            const float upper = scales.own_minimum_code(quad, 0),
+                        lower = scales.own_minimum_code(quad, 1);
+#pragma unroll
+            for (int tile = 0; tile < TILES; tile++)
+                mma_tf32(part[tile], {upper, lower, upper, lower}, quad_sums[quad][tile]);
+        }
+#pragma unroll
+        for (int i = 0; i < TILES * 4; i += rows == 1 ? 2 : 1) {
+            const float factor = scales.d[i / 2 % 2].y * (STARTS_LOW ? 1.0f / Codes::BASE : -1);
+            sums[i / 4][i % 4] = fmaf(factor, part[i / 4][i % 4], sums[i / 4][i % 4]);
         }
     }
 };

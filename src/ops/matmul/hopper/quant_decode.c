@@ -2,8 +2,8 @@
 #include "base/error.h"
 #include "ops/matmul/hopper/hopper.h"
 
-enum { TILE_N, STAGES, WARPS, SPAN, SPLIT, LEAD, AHEAD, WINDOW, SPREAD, SETTING_COUNT };
-enum { LARGEST_M = 32, MOST_STAGES = 32, MOST_SUMS = 128 };
+enum { TILE_N, STAGES, WARPS, SPAN, SPLIT, LEAD, AHEAD, WINDOW, SPREAD, BATCH, SETTING_COUNT };
+enum { LARGEST_M = 16, MOST_STAGES = 32, MOST_SUMS = 128 };
 enum { WINDOW_BYTES = 32 << 10, PREFETCHED_BYTES = 64 << 10 };
 
 static const setting named_settings[SETTING_COUNT] = {
@@ -20,6 +20,7 @@ static const setting named_settings[SETTING_COUNT] = {
     [WINDOW] = {"window", 0, MOST_STAGES,
                 .help = "stages of frozen weights in flight early; 0 is all"},
     [SPREAD] = {"spread", 0, 1, .help = "1 shares the rows of a single wave among all SMs"},
+    [BATCH] = {"stage_strips", 1, 8, .help = "strips of 16 rows in a stage", .omitted = 1},
 };
 
 static int32_t a_rows(plan_band band) {
@@ -27,7 +28,7 @@ static int32_t a_rows(plan_band band) {
 }
 
 static int32_t stage_bytes(const matmul_problem *problem, const int32_t *s) {
-    return s[WARPS] * s[SPAN] / RECORD_DEPTH * record_bytes(problem->form);
+    return s[BATCH] * s[WARPS] * s[SPAN] / RECORD_DEPTH * record_bytes(problem->form);
 }
 
 static int32_t shared_bytes(const plan_task *task, const int32_t *s) {
@@ -35,7 +36,7 @@ static int32_t shared_bytes(const plan_task *task, const int32_t *s) {
     const int32_t loads =
         s[STAGES] * stage_bytes(task->problem, s) + s[WARPS] * rows * (s[SPAN] + 8) * 2;
     const int32_t sums = s[WARPS] * rows * (matrices * s[TILE_N] + 4) * 4;
-    const int32_t delivery = matrices * ROUND_UP(rows * s[TILE_N], s[WARPS] * 32) * 4;
+    const int32_t delivery = matrices * ROUND_UP(rows * s[TILE_N], s[WARPS] * 32 * 4) * 4;
     return MAX(loads, sums) + (s[STAGES] + 1) * 16 + (s[SPLIT] - 1) * delivery;
 }
 
@@ -81,12 +82,13 @@ static void propose(const plan_task *task, proposal_list *list) {
         const int32_t split = (rows > 4) != i && problem->k >= 2048 ? 2 : 1;
         const int64_t strips =
             CEIL_DIV(CEIL_DIV(problem->n, STRIP_ROWS), hopper_cluster_room(task->device, split));
-        const int32_t most = (rows > 16 ? 4 : 8) / weight_matrices(problem);
+        const int32_t most = 8 / weight_matrices(problem);
         const int32_t tile_n = STRIP_ROWS * (int32_t)CEIL_DIV(strips, CEIL_DIV(strips, most));
         const plan_settings settings = {{[TILE_N] = tile_n,
                                          [WARPS] = 8,
                                          [SPAN] = rows > 4 || problem->k < 2048 ? 128 : 256,
-                                         [SPLIT] = split}};
+                                         [SPLIT] = split,
+                                         [BATCH] = 1}};
         if (rows <= 4)
             propose_ring(task, settings, HALF_SM_BYTES, list);
         propose_ring(task, settings, WHOLE_SM_BYTES, list);
@@ -119,8 +121,8 @@ static lathe_status sources(const plan_task *task, const int32_t *s, source_sink
                                  {"M_ROWS", a_rows(task->band)}, {"STRIPS", s[TILE_N] / STRIP_ROWS},
                                  {"BLOCKS", cluster_count(task, s)}, {"STAGES", s[STAGES]},
                                  {"WARPS", s[WARPS]}, {"PIECES", s[SPAN] / PIECE_DEPTH},
-                                 {"SPLIT", s[SPLIT]}, {"LEAD", s[LEAD]}, {"AHEAD", s[AHEAD]},
-                                 {"WINDOW", s[WINDOW]},
+                                 {"SPLIT", s[SPLIT]}, {"BATCH", s[BATCH]}, {"LEAD", s[LEAD]},
+                                 {"AHEAD", s[AHEAD]}, {"WINDOW", s[WINDOW]},
                                  {"BLOCKS_PER_SM", bytes <= HALF_SM_BYTES ? 2 : 1})});
 }
 

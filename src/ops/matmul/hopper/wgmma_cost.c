@@ -25,15 +25,18 @@ static const double START_UP = 120, NEIGHBOUR = 150;
 
 /* Cycles for a split of K through global memory: its second launch, each sum that a block leaves,
  * and each that all of them do. */
-static const double SECOND_LAUNCH = 2500, PARTIAL_STORED = 0.15, PARTIAL_SUM = 0.003;
+static const double SECOND_LAUNCH = 1400, PARTIAL_STORED = 0.13, PARTIAL_SUM = 0.0036;
 
 /* Cycles a step without TMA: for each batch of loads, and for each row. */
 static const double GATHER_BATCH = 600, GATHER_ROW = 4;
 
 /* Cycles a step for quantised weights: a warp's own instructions beside its fragments', a
  * scheduler's cycles for each, and a warpgroup's waits for its wgmmas. */
-static const double DECODE_STEP = 40, DECODE_ISSUE = 1.1, DECODE_WAIT = 150,
-                    DECODE_WAIT_ACROSS = 1.5;
+static const double DECODE_STEP = 60, DECODE_ISSUE = 1.3, DECODE_WAIT = 180,
+                    DECODE_WAIT_ACROSS = 0.8;
+
+/* Cycles that a call gains where its blocks start beside those of the previous one. */
+static const double EARLY_START = 1500;
 
 typedef struct wave {
     double rows, columns; /* of clusters */
@@ -147,6 +150,9 @@ double wgmma_cost(wgmma_work work) {
     /* Where all else is equal, sharing the weights is a little faster than sharing A. */
     const double running =
         slower(working, memory_cycles(work.problem, each)) * (s[CLUSTER_N] > 1 ? 1.005 : 1);
+    const bool starts_early = waves == 1 && wgmma_may_share_sm(work.problem, s) &&
+                              wgmma_shared_bytes(work.problem, s) <= HALF_SM_BYTES;
     return running + (s[PARTS] > 1 ? last_store_cycles(work) : 0) +
-           (each.busy > 0.5 ? START_UP : 0) + NEIGHBOUR * (s[CLUSTER_M] * s[CLUSTER_N] - 1);
+           (each.busy > 0.5 ? START_UP : 0) - (starts_early ? EARLY_START : 0) +
+           NEIGHBOUR * (s[CLUSTER_M] * s[CLUSTER_N] - 1);
 }

@@ -4,7 +4,7 @@
 #include "base/util.h"
 #include "ops/matmul/hopper/wgmma_cost.h"
 
-enum { PROPOSALS = 14, LEAST_STEPS_A_PART = 2 };
+enum { PROPOSALS = 14, LEAST_STEPS_A_PART = 2, LEAST_HALF_RING = 5 };
 
 /* Each level of the search gives the pinned settings their values, whatever it has chosen. */
 typedef struct search {
@@ -52,6 +52,24 @@ static int32_t stages_ahead(wgmma_work work, int32_t stages) {
     return work.m <= 208 && hopper_can_map(work.problem) ? stages * 3 / 4 : 2;
 }
 
+static void enter_ring(search *all, plan_settings settings) {
+    wgmma_work work = all->work;
+    work.settings = settings.values;
+    pins_apply(all->pins, &settings);
+    if (all->pins->which ? is_new_and_valid(all, &settings)
+                         : wgmma_ring_holds_sums(work.problem, settings.values))
+        enter(all, settings, wgmma_cost(work));
+}
+
+static void enter_half_ring(search *all, plan_settings settings) {
+    int32_t *s = settings.values;
+    while (s[STAGES] >= LEAST_HALF_RING && wgmma_shared_bytes(all->work.problem, s) > HALF_SM_BYTES)
+        s[STAGES]--;
+    s[AHEAD] = s[STAGES];
+    if (s[STAGES] >= LEAST_HALF_RING)
+        enter_ring(all, settings);
+}
+
 /* A deeper ring may fit if less is staged. Gathering uses two stages, and wants the rest as L1. */
 static void enter_rings(search *all, plan_settings settings) {
     int32_t *s = settings.values;
@@ -63,14 +81,13 @@ static void enter_rings(search *all, plan_settings settings) {
         for (s[STAGES] = 2; s[STAGES] < deepest && !wgmma_ring_holds_sums(work.problem, s);)
             s[STAGES]++;
         deepest = s[STAGES];
+    } else if (wgmma_may_share_sm(work.problem, s) && !is_pinned(all->pins, STAGES)) {
+        enter_half_ring(all, settings);
     }
     for (int32_t stages = s[STAGES]; stages <= deepest; stages++) {
         s[STAGES] = is_pinned(all->pins, STAGES) ? all->pins->settings.values[STAGES] : stages;
         s[AHEAD] = stages_ahead(work, s[STAGES]);
-        pins_apply(all->pins, &settings);
-        if (all->pins->which ? is_new_and_valid(all, &settings)
-                             : wgmma_ring_holds_sums(work.problem, s))
-            enter(all, settings, wgmma_cost(work));
+        enter_ring(all, settings);
     }
 }
 

@@ -105,6 +105,11 @@ bool wgmma_ring_holds_sums(const matmul_problem *problem, const int32_t *s) {
            s[STAGES] * stage_bytes(problem, s);
 }
 
+/* Blocks without a cluster crowd onto the same SMs, and taller tiles need the deeper ring. */
+bool wgmma_may_share_sm(const matmul_problem *problem, const int32_t *s) {
+    return problem->form.codes && s[TILE_M] <= 64 && wgmma_cluster_size(s) > 1;
+}
+
 static lathe_status check_tile(const matmul_problem *problem, const int32_t *s) {
     if (problem->form.codes && !problem->a_codes && (!s[TRANSPOSED] || s[CLUSTER_M] > 1))
         return FAIL(LATHE_ERROR_INVALID, "quantised weights need transposed=1 and cluster_m=1");
@@ -135,10 +140,10 @@ lathe_status wgmma_check_settings(const lathe_device_info *device, const matmul_
     if (s[STRADDLE] && (s[CLUSTER_M] != 2 || s[CLUSTER_N] * wgmma_slices(s) != 1))
         return FAIL(LATHE_ERROR_INVALID,
                     "straddle needs cluster_m=2, cluster_n=1 and no split of K");
-    TRY(check_tile(problem, s));
     if (wgmma_slices(s) > CEIL_DIV(problem->k, hopper_slab(problem)))
         return FAIL(LATHE_ERROR_INVALID, "K = %lld is too short to split %d ways",
                     (long long)problem->k, wgmma_slices(s));
+    TRY(check_tile(problem, s));
     if (!wgmma_ring_holds_sums(problem, s))
         return FAIL(LATHE_ERROR_INVALID, "%d stages cannot hold the partial sums of this split",
                     s[STAGES]);

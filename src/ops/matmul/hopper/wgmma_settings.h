@@ -110,6 +110,9 @@ int32_t wgmma_most_stages(const matmul_problem *problem, const int32_t *s, int32
 /* Whether the ring can hold the partial sums that a split trades through it. */
 bool wgmma_ring_holds_sums(const matmul_problem *problem, const int32_t *s);
 
+/* Whether a ring of half an SM is worth trying, which lets the next call's block in beside it. */
+bool wgmma_may_share_sm(const matmul_problem *problem, const int32_t *s);
+
 /* What their ranges do not say. */
 lathe_status wgmma_check_settings(const lathe_device_info *device, const matmul_problem *problem,
                                   const int32_t *s);
