@@ -85,22 +85,26 @@ static int32_t even_rows(const lathe_device_info *device, const matmul_problem *
 }
 
 /* A block with few rows spends its time loading A, so when N is small it takes more rows and part
- * of K. */
-static int32_t best_split(const lathe_device_info *device, const matmul_problem *problem) {
+ * of K. A tall and long A repays the widest blocks. */
+static int32_t best_split(const plan_task *task) {
+    const matmul_problem *problem = task->problem;
     const int64_t tiles = CEIL_DIV(problem->n * weight_matrices(problem), 32);
-    if (problem->k < 16 * SLAB || tiles * 2 > device->compute_units)
+    if (problem->k < 16 * SLAB || tiles * 2 > task->device->compute_units)
         return 1;
-    return tiles <= hopper_cluster_room(device, 4) ? 4 : 2;
+    const bool large_a = task->band.max_m > 8 && problem->k >= 160 * SLAB;
+    return tiles <= hopper_cluster_room(task->device, 4) * (large_a ? 2 : 1) ? 4 : 2;
 }
 
 static void propose(const plan_task *task, proposal_list *list) {
     const lathe_device_info *device = task->device;
     const matmul_problem *problem = task->problem;
     const plan_band band = task->band;
-    const int32_t split = best_split(device, problem);
+    const int32_t split = best_split(task);
     const int64_t rows = CEIL_DIV(problem->n * weight_matrices(problem), device->compute_units);
+    const int64_t quarter_rows = CEIL_DIV(problem->n, MAX(1, hopper_cluster_room(device, 4)));
     const int32_t narrow =
-        split == 4 ? 32 / weight_matrices(problem) : even_rows(device, problem, 32, split);
+        split == 4 ? (int32_t)MAX(32 / weight_matrices(problem), ROUND_UP(quarter_rows, 8))
+                   : even_rows(device, problem, 32, split);
     const int32_t wide = even_rows(device, problem, 64, 1);
     const int32_t wide_warps =
         wide * weight_matrices(problem) >= WIDE_ROWS ? FEW_WARPS : WHOLE_SM_WARPS;

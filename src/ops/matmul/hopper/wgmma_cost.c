@@ -1,4 +1,5 @@
-/* The constants are fitted to an H100's times for some 20 tilings of each of 416 shapes. */
+/* The constants are fitted to an H100's times for some 20 tilings of each of 416 shapes. Those for
+ * a second launch and for quantised weights come from about 40 more each. */
 #include "ops/matmul/hopper/wgmma_cost.h"
 
 #include "base/util.h"
@@ -32,11 +33,14 @@ static const double GATHER_BATCH = 600, GATHER_ROW = 4;
 
 /* Cycles a step for quantised weights: a warp's own instructions beside its fragments', a
  * scheduler's cycles for each, and a warpgroup's waits for its wgmmas. */
-static const double DECODE_STEP = 60, DECODE_ISSUE = 1.3, DECODE_WAIT = 180,
-                    DECODE_WAIT_ACROSS = 0.8;
+static const double DECODE_STEP = 90, DECODE_ISSUE = 1.3, DECODE_WAIT = 160,
+                    DECODE_WAIT_ACROSS = 0.42;
 
 /* Cycles that a call gains where its blocks start beside those of the previous one. */
-static const double EARLY_START = 1500;
+static const double EARLY_START = 1330;
+
+/* Cycles more for a second launch, where decoding cannot catch up on a late start. */
+static const double DECODE_LATE_START = 2450;
 
 typedef struct wave {
     double rows, columns; /* of clusters */
@@ -112,7 +116,8 @@ static double last_store_cycles(wgmma_work work) {
         return STORE_LAST * elements_stored(work);
     const double sums =
         (double)work.m * (double)work.problem->n * weight_matrices(work.problem) * s[PARTS];
-    return SECOND_LAUNCH + PARTIAL_STORED * s[TILE_M] * s[TILE_N] / s[SPLIT] + PARTIAL_SUM * sums;
+    return SECOND_LAUNCH + (work.problem->form.codes ? DECODE_LATE_START : 0) +
+           PARTIAL_STORED * s[TILE_M] * s[TILE_N] / s[SPLIT] + PARTIAL_SUM * sums;
 }
 
 static double row_bytes(const matmul_problem *problem) {

@@ -105,9 +105,11 @@ bool wgmma_ring_holds_sums(const matmul_problem *problem, const int32_t *s) {
            s[STAGES] * stage_bytes(problem, s);
 }
 
-/* Blocks without a cluster crowd onto the same SMs, and taller tiles need the deeper ring. */
+/* Taller tiles need the deeper ring. A call's own blocks crowd onto the same SMs if they have no
+ * cluster, or if they are small and follow a second launch. */
 bool wgmma_may_share_sm(const matmul_problem *problem, const int32_t *s) {
-    return problem->form.codes && s[TILE_M] <= 64 && wgmma_cluster_size(s) > 1;
+    return problem->form.codes && s[TILE_M] <= 64 && wgmma_cluster_size(s) > 1 &&
+           (s[PARTS] == 1 || wgmma_warpgroups(s) > 2);
 }
 
 static lathe_status check_tile(const matmul_problem *problem, const int32_t *s) {
