@@ -40,9 +40,6 @@ struct plan_family {
      * that answer no are still the fallback when none of the others can be made. */
     bool (*preferred)(const plan_task *task);
 
-    /* Whether to take it ahead of the families before it, too. NULL means never. */
-    bool (*first_choice)(const plan_task *task);
-
     /* Adds at least one set of valid settings worth timing, the expected best first. It may heed
      * list->pins; if it does not, its proposals are bent to them. */
     void (*propose)(const plan_task *task, proposal_list *list);

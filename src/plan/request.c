@@ -40,22 +40,14 @@ bool request_allows(const plan_request *request, const plan_family *family) {
            !(family->vendor && request->own_kernels);
 }
 
-typedef enum standing { FIRST_CHOICE, PREFERRED, FALLBACK } standing;
-
-static standing standing_of(const plan_family *family, const plan_task *task) {
-    if (family->first_choice && family->first_choice(task))
-        return FIRST_CHOICE;
-    return !family->preferred || family->preferred(task) ? PREFERRED : FALLBACK;
-}
-
 const plan_family *request_next_family(const plan_request *request, plan_band band,
                                        const plan_family *previous) {
     const plan_task task = request_task(request, band);
     bool passed = !previous;
-    for (standing wanted = FIRST_CHOICE; wanted <= FALLBACK; wanted++) {
+    for (int fallbacks = 0; fallbacks <= 1; fallbacks++) {
         for (const plan_family *const *it = request->families; *it; it++) {
             if (!request_allows(request, *it) || family_check(*it, &task) != LATHE_OK ||
-                standing_of(*it, &task) != wanted)
+                ((*it)->preferred && !(*it)->preferred(&task)) != fallbacks)
                 continue;
             if (passed)
                 return *it;

@@ -17,9 +17,8 @@ template <int rows, int span> struct SpanActivations {
     static constexpr bool BY_SUMS_OF_A =
         Weights::CODES == CODES_UNSIGNED && (Weights::GROUP >= 64 || Scales::HAS_MINIMUM);
 
-    // With registers to spare, and one zero point for all, a group's sum can start at that
-    // multiple.
-    static constexpr bool STARTS_LOW = BY_SUMS_OF_A && !Weights::ZEROS && rows > 8;
+    // Short groups save more yet if their sums start at that multiple, which takes registers.
+    static constexpr bool STARTS_LOW = Scales::HAS_MINIMUM && rows > 8;
     static constexpr int QUADS = ceil_div(Scales::GROUPS, 4);
 
     // A lane's sums for one strip: two rows of A for each of its halves.

@@ -6,6 +6,10 @@ enum { TILE_N, STAGES, WARPS, SPAN, SPLIT, LEAD, AHEAD, WINDOW, SPREAD, BATCH, S
 enum { LARGEST_M = 16, MOST_STAGES = 32, MOST_SUMS = 128 };
 enum { WINDOW_BYTES = 32 << 10, PREFETCHED_BYTES = 64 << 10 };
 
+/* A proposed block has up to this many strips, of B and the gate together. From this much of K on,
+ * a steady stream matters more than an early start. */
+enum { MOST_UNITS = 8, LONG_DEPTH = 4096 };
+
 static const setting named_settings[SETTING_COUNT] = {
     [TILE_N] = {"tile_n", 16, 256, .help = "a block's rows of each weight matrix", .multiple = 16},
     [STAGES] = {"stages", 1, MOST_STAGES, .help = "depth of the pipeline in shared memory"},
@@ -56,42 +60,83 @@ static lathe_status check(const plan_task *task) {
     return LATHE_OK;
 }
 
-/* The deepest ring that fits. */
-static void propose_ring(const plan_task *task, plan_settings settings, int32_t budget,
-                         proposal_list *list) {
+/* How a block goes through its strips. */
+typedef struct block_shape {
+    int32_t warps, span, batch, budget;
+} block_shape;
+
+/* With the deepest ring that fits. */
+static void propose_shape(const plan_task *task, plan_settings settings, block_shape shape,
+                          proposal_list *list) {
     const matmul_problem *problem = task->problem;
     int32_t *s = settings.values;
+    const int32_t units = weight_matrices(problem) * s[TILE_N] / STRIP_ROWS;
+    const int32_t batches = CEIL_DIV(units, shape.batch);
+    s[WARPS] = shape.warps, s[SPAN] = shape.span, s[BATCH] = CEIL_DIV(units, batches);
     const int64_t turns = CEIL_DIV(
         CEIL_DIV(CEIL_DIV(problem->k, RECORD_DEPTH), s[SPLIT]) * RECORD_DEPTH, s[WARPS] * s[SPAN]);
-    s[STAGES] =
-        (int32_t)MIN(turns * weight_matrices(problem) * (s[TILE_N] / STRIP_ROWS), MOST_STAGES);
-    while (s[STAGES] > 1 && shared_bytes(task, s) > budget)
+    s[STAGES] = (int32_t)MIN(turns * batches, MOST_STAGES);
+    while (s[STAGES] > 1 && shared_bytes(task, s) > shape.budget)
         s[STAGES]--;
     s[LEAD] = named_settings[LEAD].max;
     s[AHEAD] = PREFETCHED_BYTES / stage_bytes(problem, s);
     s[WINDOW] = MIN(CEIL_DIV(WINDOW_BYTES, stage_bytes(problem, s)), s[STAGES]);
     s[SPREAD] = 1;
-    if (shared_bytes(task, s) <= budget)
+    if (shared_bytes(task, s) <= shape.budget)
         proposals_add(list, settings);
 }
 
-static void propose(const plan_task *task, proposal_list *list) {
+/* Half an SM lets the next call load early, but leaves eight warps only 96 registers each. Four
+ * have enough for the K-quants' scales. More strips a stage hide more of the decoding, and fewer
+ * keep the ring's steps small for wide codes. */
+static block_shape best_shape(const plan_task *task, const int32_t *s) {
     const matmul_problem *problem = task->problem;
-    const int32_t rows = a_rows(task->band);
-    for (int32_t i = 0; i < 2; i++) {
-        const int32_t split = (rows > 4) != i && problem->k >= 2048 ? 2 : 1;
-        const int64_t strips =
-            CEIL_DIV(CEIL_DIV(problem->n, STRIP_ROWS), hopper_cluster_room(task->device, split));
-        const int32_t most = 8 / weight_matrices(problem);
-        const int32_t tile_n = STRIP_ROWS * (int32_t)CEIL_DIV(strips, CEIL_DIV(strips, most));
-        const plan_settings settings = {{[TILE_N] = tile_n,
-                                         [WARPS] = 8,
-                                         [SPAN] = rows > 4 || problem->k < 2048 ? 128 : 256,
-                                         [SPLIT] = split,
-                                         [BATCH] = 1}};
-        if (rows <= 4)
-            propose_ring(task, settings, HALF_SM_BYTES, list);
-        propose_ring(task, settings, WHOLE_SM_BYTES, list);
+    const weights_form form = problem->form;
+    const int32_t units = weight_matrices(problem) * s[TILE_N] / STRIP_ROWS;
+    const bool wide_codes = form.bits > 5, short_groups = form.group < 64;
+    const bool k_quant = form.scales == SCALES_Q4_K || form.scales == SCALES_Q6_K;
+    const int64_t depth = problem->k / s[SPLIT];
+    if (a_rows(task->band) > 8) {
+        const int32_t batch = form.bits == 8 ? 2 : 4;
+        if (cluster_count(task, s) * s[SPLIT] > task->device->compute_units)
+            return (block_shape){4, 128, batch, HALF_SM_BYTES};
+        if (depth >= LONG_DEPTH)
+            return (block_shape){8, 128, batch, WHOLE_SM_BYTES};
+        return (block_shape){units > 4 || k_quant ? 4 : 8, 128, 2, HALF_SM_BYTES};
+    }
+    if (a_rows(task->band) <= 2 && units <= (short_groups ? 2 : 3) && depth >= 8 * 256)
+        return (block_shape){8, 256, short_groups && form.bits < 8 ? 2 : 1, HALF_SM_BYTES};
+    if (form.scales == SCALES_Q4_K)
+        return (block_shape){4, 256, 2, HALF_SM_BYTES};
+    const bool slow_codes = form.codes == CODES_E2M1 && units >= 4;
+    return (block_shape){8, 128, wide_codes ? 1 : slow_codes ? 4 : 2, HALF_SM_BYTES};
+}
+
+static plan_settings share_out(const plan_task *task, int32_t split) {
+    const int64_t strips =
+        CEIL_DIV(CEIL_DIV(task->problem->n, STRIP_ROWS), hopper_cluster_room(task->device, split));
+    const int64_t waves = CEIL_DIV(strips, MOST_UNITS / weight_matrices(task->problem));
+    return (plan_settings){
+        {[TILE_N] = STRIP_ROWS * (int32_t)CEIL_DIV(strips, waves), [SPLIT] = split}};
+}
+
+/* Splitting K halves what a block loads of A, as long as there is still a single wave. */
+static void propose(const plan_task *task, proposal_list *list) {
+    static const block_shape shapes[] = {{8, 128, 2, HALF_SM_BYTES},
+                                         {4, 256, 2, HALF_SM_BYTES},
+                                         {4, 128, 4, HALF_SM_BYTES},
+                                         {8, 256, 1, HALF_SM_BYTES},
+                                         {8, 128, 4, WHOLE_SM_BYTES}};
+    const matmul_problem *problem = task->problem;
+    const bool can_split = problem->k >= 2048;
+    const bool splits = can_split && (a_rows(task->band) >= 4 || problem->k >= 2 * LONG_DEPTH) &&
+                        CEIL_DIV(problem->n, STRIP_ROWS) * weight_matrices(problem) <=
+                            MOST_UNITS * hopper_cluster_room(task->device, 2);
+    for (int32_t other = 0; other <= can_split; other++) {
+        const plan_settings settings = share_out(task, splits != other ? 2 : 1);
+        propose_shape(task, settings, best_shape(task, settings.values), list);
+        for (size_t i = 0; i < COUNT_OF(shapes); i++)
+            propose_shape(task, settings, shapes[i], list);
     }
 }
 

@@ -9,6 +9,9 @@
 /* Cycles a step: at least, and for each row that leaves the L2 when all SMs are busy. */
 static const double LEAST_STEP = 160, ROW_SENT = 3.6;
 
+/* Cycles that TMA takes for a row that starts within a 32-byte sector, or within a line. */
+static const double ROW_OFF_SECTOR = 5, ROW_OFF_LINE = 2.5;
+
 /* Cycles from a stage's release until it is full again. */
 static const double REFILL = 1800;
 
@@ -76,6 +79,18 @@ static double decoding_cycles(wgmma_work work) {
                   a_warp + DECODE_WAIT + wgmma_sums_across(work.problem, s) * DECODE_WAIT_ACROSS);
 }
 
+static double row_cycles(int64_t stride) {
+    return stride % 16 ? ROW_OFF_SECTOR : stride % SLAB ? ROW_OFF_LINE : 0;
+}
+
+/* A block asks only for its share of the rows that its cluster has in common. */
+static double straying_cycles(wgmma_work work, int32_t tile_n) {
+    const int32_t *s = work.settings;
+    const matmul_problem *problem = work.problem;
+    return row_cycles(problem->lda) * (double)MIN(work.m, s[TILE_M]) / s[CLUSTER_N] +
+           (problem->form.codes ? 0 : row_cycles(problem->ldb) * tile_n / s[CLUSTER_M]);
+}
+
 static double step_cycles(wgmma_work work, int32_t tile_n, wave each) {
     const int32_t *s = work.settings;
     const bool quantised = work.problem->form.codes;
@@ -90,7 +105,8 @@ static double step_cycles(wgmma_work work, int32_t tile_n, wave each) {
         (double)MIN(work.m, s[TILE_M]) * share_sent(s[CLUSTER_N], each.columns) +
         (quantised ? (double)wgmma_weight_bytes(work.problem, s) / SLAB_ROW_BYTES : tile_n) *
             share_sent(s[CLUSTER_M], each.rows) * (1 + s[STRADDLE] / each.rows);
-    const double waiting = MAX(LEAST_STEP, REFILL / (s[STAGES] - 1));
+    const double waiting =
+        MAX(MAX(LEAST_STEP, REFILL / (s[STAGES] - 1)), straying_cycles(work, tile_n));
     return slower(multiplying, slower(rows_sent * ROW_SENT * each.busy, waiting));
 }
 
