@@ -113,9 +113,10 @@ static block_shape best_shape(const plan_task *task, const int32_t *s) {
 }
 
 static plan_settings share_out(const plan_task *task, int32_t split) {
+    const matmul_problem *problem = task->problem;
     const int64_t strips =
-        CEIL_DIV(CEIL_DIV(task->problem->n, STRIP_ROWS), hopper_cluster_room(task->device, split));
-    const int64_t waves = CEIL_DIV(strips, MOST_UNITS / weight_matrices(task->problem));
+        CEIL_DIV(CEIL_DIV(problem->n, STRIP_ROWS), hopper_cluster_room(task->device, split));
+    const int64_t waves = CEIL_DIV(strips, MOST_UNITS / weight_matrices(problem));
     return (plan_settings){
         {[TILE_N] = STRIP_ROWS * (int32_t)CEIL_DIV(strips, waves), [SPLIT] = split}};
 }

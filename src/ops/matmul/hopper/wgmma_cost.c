@@ -36,14 +36,14 @@ static const double GATHER_BATCH = 600, GATHER_ROW = 4;
 
 /* Cycles a step for quantised weights: a warp's own instructions beside its fragments', a
  * scheduler's cycles for each, and a warpgroup's waits for its wgmmas. */
-static const double DECODE_STEP = 90, DECODE_ISSUE = 1.3, DECODE_WAIT = 160,
-                    DECODE_WAIT_ACROSS = 0.42;
+static const double DECODE_STEP = 100, DECODE_ISSUE = 1.3, DECODE_WAIT = 180,
+                    DECODE_WAIT_ACROSS = 0.4;
 
 /* Cycles that a call gains where its blocks start beside those of the previous one. */
-static const double EARLY_START = 1330;
+static const double EARLY_START = 1900;
 
 /* Cycles more for a second launch, where decoding cannot catch up on a late start. */
-static const double DECODE_LATE_START = 2450;
+static const double DECODE_LATE_START = 3000;
 
 typedef struct wave {
     double rows, columns; /* of clusters */
@@ -171,7 +171,7 @@ double wgmma_cost(wgmma_work work) {
     /* Where all else is equal, sharing the weights is a little faster than sharing A. */
     const double running =
         slower(working, memory_cycles(work.problem, each)) * (s[CLUSTER_N] > 1 ? 1.005 : 1);
-    const bool starts_early = waves == 1 && wgmma_may_share_sm(work.problem, s) &&
+    const bool starts_early = wgmma_may_share_sm(work.problem, s) &&
                               wgmma_shared_bytes(work.problem, s) <= HALF_SM_BYTES;
     return running + (s[PARTS] > 1 ? last_store_cycles(work) : 0) +
            (each.busy > 0.5 ? START_UP : 0) - (starts_early ? EARLY_START : 0) +
