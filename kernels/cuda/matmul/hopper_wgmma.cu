@@ -43,7 +43,7 @@ constexpr int STAGE_BYTES = A_BYTES + WEIGHT_BYTES;
 constexpr int RELEASERS = A_CODES ? 4 : 1;
 // A small tile's steps are so short that the loop's own instructions count.
 [[maybe_unused]] constexpr int UNROLLED_STEPS =
-    (W_CODES ? ACROSS * MATRICES > 64 : ACROSS * GROUPS > 256) ? 1 : 4;
+    (W_CODES ? ACROSS * MATRICES > 64 : ACROSS *GROUPS > 256) ? 1 : 4;
 
 extern __shared__ __align__(1024) char ring[];
 

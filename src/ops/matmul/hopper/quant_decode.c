@@ -40,7 +40,9 @@ static int32_t shared_bytes(const plan_task *task, const int32_t *s) {
     const int32_t loads =
         s[STAGES] * stage_bytes(task->problem, s) + s[WARPS] * rows * (s[SPAN] + 8) * 2;
     const int32_t sums = s[WARPS] * rows * (matrices * s[TILE_N] + 4) * 4;
-    const int32_t delivery = matrices * ROUND_UP(rows * s[TILE_N], s[WARPS] * 32 * 4) * 4;
+    const int32_t outputs = rows * s[TILE_N], threads = s[WARPS] * 32;
+    const int32_t width = outputs > 2 * threads ? 4 : 1; /* of the kernel's Outputs */
+    const int32_t delivery = matrices * ROUND_UP(outputs, threads * width) * 4;
     return MAX(loads, sums) + (s[STAGES] + 1) * 16 + (s[SPLIT] - 1) * delivery;
 }
 

@@ -10,7 +10,7 @@
 static const double LEAST_STEP = 160, ROW_SENT = 3.6;
 
 /* Cycles that TMA takes for a row that starts within a 32-byte sector, or within a line. */
-static const double ROW_OFF_SECTOR = 5, ROW_OFF_LINE = 2.5;
+static const double ROW_OFF_SECTOR = 4.1, ROW_OFF_LINE = 3.3;
 
 /* Cycles from a stage's release until it is full again. */
 static const double REFILL = 1800;
@@ -30,6 +30,10 @@ static const double START_UP = 120, NEIGHBOUR = 150;
 /* Cycles for a split of K through global memory: its second launch, each sum that a block leaves,
  * and each that all of them do. */
 static const double SECOND_LAUNCH = 1400, PARTIAL_STORED = 0.13, PARTIAL_SUM = 0.0036;
+
+/* How much longer a long K takes in large clusters that split it, and share no weights. */
+static const double LARGE_SPLIT = 1.15;
+enum { LONG_K = 12288 };
 
 /* Cycles a step without TMA: for each batch of loads, and for each row. */
 static const double GATHER_BATCH = 600, GATHER_ROW = 4;
@@ -83,12 +87,15 @@ static double row_cycles(int64_t stride) {
     return stride % 16 ? ROW_OFF_SECTOR : stride % SLAB ? ROW_OFF_LINE : 0;
 }
 
-/* A block asks only for its share of the rows that its cluster has in common. */
+/* A block asks only for its share of the rows that its cluster has in common, and one that
+ * straddles has none. */
 static double straying_cycles(wgmma_work work, int32_t tile_n) {
     const int32_t *s = work.settings;
     const matmul_problem *problem = work.problem;
     return row_cycles(problem->lda) * (double)MIN(work.m, s[TILE_M]) / s[CLUSTER_N] +
-           (problem->form.codes ? 0 : row_cycles(problem->ldb) * tile_n / s[CLUSTER_M]);
+           (problem->form.codes
+                ? 0
+                : row_cycles(problem->ldb) * tile_n / (s[CLUSTER_M] >> s[STRADDLE]));
 }
 
 static double step_cycles(wgmma_work work, int32_t tile_n, wave each) {
@@ -169,10 +176,15 @@ double wgmma_cost(wgmma_work work) {
     const double working = (double)steps * step_of_each_wave + (double)waves * finish_cycles(work) +
                            (s[PARTS] == 1 ? last_store_cycles(work) : 0);
     /* Where all else is equal, sharing the weights is a little faster than sharing A. */
+    const bool large_split = work.problem->k >= LONG_K && !work.problem->form.codes &&
+                             s[CLUSTER_M] == 1 &&
+                             (s[PARTS] > 1 ? s[CLUSTER_N] == 4 : wgmma_cluster_size(s) == 8);
     const double running =
-        slower(working, memory_cycles(work.problem, each)) * (s[CLUSTER_N] > 1 ? 1.005 : 1);
-    const bool starts_early = wgmma_may_share_sm(work.problem, s) &&
-                              wgmma_shared_bytes(work.problem, s) <= HALF_SM_BYTES;
+        slower(working, memory_cycles(work.problem, each)) * (large_split        ? LARGE_SPLIT
+                                                              : s[CLUSTER_N] > 1 ? 1.005
+                                                                                 : 1);
+    const bool starts_early =
+        wgmma_may_share_sm(work.problem, s) && wgmma_shared_bytes(work.problem, s) <= HALF_SM_BYTES;
     return running + (s[PARTS] > 1 ? last_store_cycles(work) : 0) +
            (each.busy > 0.5 ? START_UP : 0) - (starts_early ? EARLY_START : 0) +
            NEIGHBOUR * (s[CLUSTER_M] * s[CLUSTER_N] - 1);

@@ -138,15 +138,23 @@ static void enter_cluster(search *all, plan_settings cluster) {
     }
 }
 
+/* Sharing both operands leaves SMs idle, and pays only where their rows are slow to load. */
+static bool may_share(const matmul_problem *problem, int32_t along_m, int32_t along_n) {
+    if (along_m > 1 && along_n > 1 && problem->lda % SLAB == 0 && problem->ldb % SLAB == 0)
+        return false;
+    return along_m * along_n == 1 || hopper_can_map(problem);
+}
+
 static void enter_clusters(search *all) {
     static const struct {
         int32_t along_m, along_n, split, straddle;
     } clusters[] = {{1, 1, 1, 0}, {2, 1, 1, 0}, {2, 1, 1, 1}, {4, 1, 1, 0}, {1, 2, 1, 0},
                     {1, 4, 1, 0}, {1, 1, 2, 0}, {2, 1, 2, 0}, {4, 1, 2, 0}, {1, 1, 4, 0},
-                    {2, 1, 4, 0}, {1, 1, 8, 0}, {1, 2, 2, 0}, {1, 2, 4, 0}};
+                    {2, 1, 4, 0}, {1, 1, 8, 0}, {1, 2, 2, 0}, {1, 2, 4, 0}, {2, 2, 1, 0},
+                    {4, 2, 1, 0}, {2, 4, 1, 0}};
     for (size_t i = 0; i < COUNT_OF(clusters); i++)
         if (clusters[i].split <= CEIL_DIV(all->work.problem->k, SLAB) &&
-            (clusters[i].along_m * clusters[i].along_n == 1 || hopper_can_map(all->work.problem)))
+            may_share(all->work.problem, clusters[i].along_m, clusters[i].along_n))
             enter_cluster(all, (plan_settings){{[CLUSTER_M] = clusters[i].along_m,
                                                 [CLUSTER_N] = clusters[i].along_n,
                                                 [SPLIT] = clusters[i].split,
