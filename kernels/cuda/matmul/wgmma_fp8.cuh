@@ -41,23 +41,39 @@ INLINE float a_scale(const float *scales, int warp, int i) {
     return i & 4 ? (i & 1 ? four.w : four.z) : (i & 1 ? four.y : four.x);
 }
 
-// The same for the weights in a stage.
+INLINE float header_scale(const char *header, u32 k, int half) {
+    SpanScales<Weights, SLAB> scales;
+    scales.load(header, k % RECORD_DEPTH);
+    return scales.scale(0, half);
+}
+
+// Of a stage's scales of the weights, the one for a lane's sum `i`.
 INLINE float weight_scale(const char *weights, u32 k, int warp, int i) {
-    SpanScales<Weights, SLAB> header;
     const int strip = TRANSPOSED ? warp : i % (WIDTH / 2) / 8;
-    header.load(weights + header_in_stage(i / (MATRIX_ACROSS / 2), strip), k % RECORD_DEPTH);
-    return header.scale(0, i / 2 % 2);
+    return header_scale(weights + header_in_stage(i / (MATRIX_ACROSS / 2), strip), k, i / 2 % 2);
 }
 
 // What each of a chunk's partial sums is multiplied by. Equal ones share a register.
 struct ChunkScales {
+    // Such a chunk nearly always lies in one block of the weights, and one scale is a fifth faster
+    // than one for each strip. Stacks, lower blocks and a tile that moved back are the exceptions.
+    static constexpr bool EXPECTS_ONE = !TRANSPOSED && W_SCALES == SCALES_BLOCK &&
+                                        CHUNK % 64 == 0 && 128 % CHUNK == 0 && WIDTH % CHUNK == 0;
     float factors[CHUNK_SUMS];
+    bool lack_weights; // their scales, which turned out to differ
 
     INLINE void load(const char *weights, u32 k, int warp, int chunk) {
+        const int first = chunk * CHUNK_SUMS;
+        float one = weight_scale(weights, k, warp, first);
+        const u32 other =
+            header_in_stage(chunk * CHUNK / WIDTH, chunk * CHUNK % WIDTH / STRIP_ROWS +
+                                                       threadIdx.x % (CHUNK / STRIP_ROWS));
+        lack_weights = EXPECTS_ONE && __any_sync(~0u, one != header_scale(weights + other, k, 0));
+        one = lack_weights ? 1 : one;
 #pragma unroll
         for (int i = 0; i < CHUNK_SUMS; i++) {
-            const int sum = chunk * CHUNK_SUMS + i;
-            factors[i] = weight_scale(weights, k, warp, sum);
+            const int sum = first + i;
+            factors[i] = EXPECTS_ONE ? one : weight_scale(weights, k, warp, sum);
             if (A_SCALE_BYTES)
                 factors[i] *= a_scale((const float *)(weights + A_SCALES_AT), warp, sum);
         }
@@ -120,6 +136,11 @@ INLINE void multiply_slabs(Sums &sums, const TileScheduler &tile, int warp, cons
             fence_registers(partial);
             if (TRANSPOSED)
                 scales.load(weights, tile.k_of(step), warp, chunk);
+            if (scales.lack_weights)
+#pragma unroll
+                for (int i = 0; i < CHUNK_SUMS; i++)
+                    partial[i] *=
+                        weight_scale(weights, tile.k_of(step), warp, chunk * CHUNK_SUMS + i);
             auto &totals = (float(&)[CHUNK_SUMS])sums[chunk * CHUNK_SUMS];
 #pragma unroll
             for (int i = 0; i < CHUNK_SUMS; i++)

@@ -36,6 +36,13 @@ lathe_status fp8_check_tile(const matmul_problem *problem, const int32_t *s) {
     return LATHE_OK;
 }
 
+/* Whether a slab's scales differ along a chunk, so that a thread must load many. */
+static bool has_scales_across(const matmul_problem *problem, const int32_t *s) {
+    if (s[TRANSPOSED])
+        return problem->a_scales == A_SCALES_GROUP;
+    return problem->form.scales == SCALES_BLOCK && s[TILE_N] % (128 * weight_matrices(problem));
+}
+
 /* To the pipeline, two of fp8 are one 16-bit number, and the gate is more rows of B. */
 static double cost_of(wgmma_work work, plan_settings settings) {
     const matmul_problem *real = work.problem;
@@ -51,6 +58,8 @@ static double cost_of(wgmma_work work, plan_settings settings) {
     /* A lone warpgroup leaves the tensor cores idle while it adds up. */
     if (wgmma_warpgroups(s) == 1 && wgmma_sums_across(real, s) > 64)
         factor *= 1.3;
+    if (wgmma_sums_across(real, s) > 64 && has_scales_across(real, s))
+        factor *= s[TRANSPOSED] ? 1.4 : 1.25;
     /* The last wave has no narrow tiles. */
     const int64_t slots = ROUND_UP(tiles, room);
     if (!s[TRANSPOSED] && tiles > room)
