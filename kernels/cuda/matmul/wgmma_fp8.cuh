@@ -123,13 +123,17 @@ INLINE void multiply_slabs(Sums &sums, const TileScheduler &tile, int warp, cons
         const u32 offset = stage * (A_BYTES + WEIGHT_BYTES);
         const char *const weights = ring + offset + A_BYTES;
         state.advance();
+        ChunkScales all_scales[CHUNKS];
 #pragma unroll
         for (int chunk = 0; chunk < CHUNKS; chunk++) {
             fence_registers(partial);
             start_chunk(partial, wgmma_place(ring) + offset / 16, warp, chunk);
-            ChunkScales scales;
-            if (!TRANSPOSED) // there they would take too many registers
-                scales.load(weights, tile.k_of(step), warp, chunk);
+            ChunkScales &scales = all_scales[chunk];
+            // As early as there are registers for them.
+#pragma unroll
+            for (int i = 0; i < CHUNKS * !TRANSPOSED; i++)
+                if (chunk == (ChunkScales::EXPECTS_ONE ? 0 : i))
+                    all_scales[i].load(weights, tile.k_of(step), warp, i);
             if (chunk + 1 == CHUNKS && step + 1 < tile.steps)
                 full[state.stage].wait(state.parity);
             wgmma_wait<0>();
