@@ -6,10 +6,12 @@
 #if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
 #define LATHE_NOT_FINITE(type, bits, over_zero) __builtin_bit_cast(type, bits)
 #else
+/* clang-format off */
 template <int _N> struct __lathe_over_zero {
     static constexpr float __value = _N / 0.0f;
 };
 #define LATHE_NOT_FINITE(type, bits, over_zero) ((type)+__lathe_over_zero<over_zero>::__value)
+/* clang-format on */
 #endif
 
 #ifndef INFINITY

@@ -60,6 +60,10 @@ static double cost_of(wgmma_work work, plan_settings settings) {
         factor *= 1.3;
     if (wgmma_sums_across(real, s) > 64 && has_scales_across(real, s))
         factor *= s[TRANSPOSED] ? 1.4 : 1.25;
+    /* It takes three warpgroups to hide each other's waits for block scales. */
+    if (!s[TRANSPOSED] && real->form.scales == SCALES_BLOCK && wgmma_sums_across(real, s) > 64 &&
+        wgmma_warpgroups(s) < 3)
+        factor *= 1.12;
     /* The last wave has no narrow tiles. */
     const int64_t slots = ROUND_UP(tiles, room);
     if (!s[TRANSPOSED] && tiles > room)
