@@ -29,7 +29,6 @@ SECTIONS = {
     "batches": Section(tables.row_each),
     "models": Section(tables.models),
     "random": Section(tables.random_shapes),
-    "assorted": Section(tables.assorted),
     "narrow": Section(tables.narrow),
     "shapes": Section(tables.row_each),
     "epilogues": Section(tables.row_each),

@@ -19,7 +19,6 @@ KINDS = {
     "unaligned": "a small M, rows no multiple of 16 bytes",
     "thousand": "M from 700 to 1,300, a long K",
 }
-RANGES_OF_M = ((1, 16), (17, 64), (65, 128), (129, 256), (257, 700), (701, 3000))
 EPILOGUES = {"silu": "SiLU", "gelu": "GELU", "gelu-tanh": "tanh GELU", "relu": "ReLU"}
 
 
@@ -142,12 +141,6 @@ def random_shapes(reports: list[Report]) -> str:
     cases = cases_of(reports)
     kinds = grouped(cases, lambda case: KINDS[case["name"].rpartition("-")[0]])
     return summaries("Kind", kinds | {"all": cases})
-
-
-def assorted(reports: list[Report]) -> str:
-    cases = cases_of(reports)
-    ranges = {f"{a} to {b:,}": [c for c in cases if a <= c["m"] <= b] for a, b in RANGES_OF_M}
-    return summaries("M", {name: within for name, within in ranges.items() if within})
 
 
 def narrow(reports: list[Report]) -> str:

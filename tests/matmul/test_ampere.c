@@ -137,6 +137,9 @@ static void random_settings_conform(void **state) {
         it.layout = random_below(&seed, 3) ? NK : KN;
         const matmul_problem problem = {.n = it.n,
                                         .k = it.k,
+                                        .lda = it.k + it.a_padding,
+                                        .ldb = it.layout == KN ? it.n : it.k,
+                                        .ldc = it.n,
                                         .dtype = LATHE_BF16,
                                         .out_dtype = LATHE_BF16,
                                         .b_layout = it.layout,
