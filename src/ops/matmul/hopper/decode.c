@@ -85,14 +85,14 @@ static int32_t even_rows(const lathe_device_info *device, const matmul_problem *
 }
 
 /* A block with few rows spends its time loading A, so when N is small it takes more rows and part
- * of K. A tall and long A repays the widest blocks. */
+ * of K. A long K repays the widest blocks. */
 static int32_t best_split(const plan_task *task) {
     const matmul_problem *problem = task->problem;
     const int64_t tiles = CEIL_DIV(problem->n * weight_matrices(problem), 32);
     if (problem->k < 16 * SLAB || tiles * 2 > task->device->compute_units)
         return 1;
-    const bool large_a = task->band.max_m > 8 && problem->k >= 160 * SLAB;
-    return tiles <= hopper_cluster_room(task->device, 4) * (large_a ? 2 : 1) ? 4 : 2;
+    const bool long_k = problem->k >= 160 * SLAB;
+    return tiles <= hopper_cluster_room(task->device, 4) * (long_k ? 2 : 1) ? 4 : 2;
 }
 
 static void propose(const plan_task *task, proposal_list *list) {

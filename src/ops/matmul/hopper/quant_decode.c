@@ -106,7 +106,8 @@ static block_shape best_shape(const plan_task *task, const int32_t *s) {
             return (block_shape){8, 128, batch, WHOLE_SM_BYTES};
         return (block_shape){units > 4 || k_quant ? 4 : 8, 128, 2, HALF_SM_BYTES};
     }
-    if (a_rows(task->band) <= 2 && units <= (short_groups ? 2 : 3) && depth >= 8 * 256)
+    if (a_rows(task->band) <= 2 && units <= (short_groups || wide_codes ? 2 : 3) &&
+        depth >= 8 * 256)
         return (block_shape){8, 256, short_groups && form.bits < 8 ? 2 : 1, HALF_SM_BYTES};
     if (form.scales == SCALES_Q4_K)
         return (block_shape){4, 256, 2, HALF_SM_BYTES};
