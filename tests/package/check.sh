@@ -113,7 +113,7 @@ case_files_library_by_find_package() {
 case_fetch_content() {
     require git
     git init -q -b main remote
-    cp -r "$root"/{CMakeLists.txt,cmake,declarations,include,src,kernels,files,cli,tests} remote
+    cp -r "$root"/{CMakeLists.txt,cmake,declarations,include,reference,src,kernels,files,cli,tests} remote
     git -C remote add -A
     git -C remote -c user.name=test -c user.email=test@example.invalid -c commit.gpgsign=false \
         commit -qm Lathe

@@ -118,9 +118,10 @@ static void propose(const plan_task *task, proposal_list *list) {
     };
     const bool is_short =
         band.max_m <= 16 && rows <= 32 && rows * problem->k * 2 <= SHORT_STREAM_BYTES;
+    const bool tall = band.max_m > 16; /* A would fill half of a narrow block's rings */
     const size_t best = is_short || split > 1    ? 0
                         : problem->k < 24 * SLAB ? 1
-                        : rows <= 192            ? 2
+                        : rows <= 192 || tall    ? 2
                                                  : 3;
 
     for (size_t i = 0; i < 3 * COUNT_OF(shapes); i++) {
