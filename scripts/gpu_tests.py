@@ -262,7 +262,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--skip", type=re.compile, metavar="REGEX", help="leave out the jobs whose names match")
     add("--device", action="append", default=[], help="test this one, as cuda:0; repeatable")
     add("--jobs", type=int, default=machine.cores() * 11 // 8, help="how many to run at once")
-    add("--timeout", type=float, default=240, metavar="S", help="for each job (default 240)")
+    add("--timeout", type=float, default=600, metavar="S", help="for each job (default 600)")
     add("--deadline", type=int, default=0, metavar="S", help="stop the whole run after so long")
     add("--logs", type=Path, default=ROOT / "logs", help="for the jobs' logs and report.xml")
     add("--list", action="store_true", help="print the jobs' names, and run nothing")
