@@ -35,7 +35,8 @@ def output_of(*command: str | Path) -> str:
 def uses_devices(test_name: str) -> bool:
     area, _, name = test_name.partition("/")
     sources = (ROOT / "tests" / area).glob(f"test_{name}.c*")
-    return any("run_on_every_device" in source.read_text().lower() for source in sources)
+    runners = re.compile("run_on_every_device|run_offline_and_on_devices", re.IGNORECASE)
+    return any(runners.search(source.read_text()) for source in sources)
 
 
 def device_tests(build: Path) -> list[dict[str, Any]]:

@@ -110,6 +110,8 @@ class Portable(unittest.TestCase):
                 self.assertIn(f"cuda:0 {tool} weights/conformance {kernel}", names)
             self.assertNotIn(f"cuda:0 {tool} matmul/batch hopper-quant-decode", names)
         self.assertNotIn("cublaslt", result.stdout)
+        for partly_offline in ("headers", "language", "link"):
+            self.assertIn(f"cuda:0 programs/{partly_offline}", names)
         self.assertLess(names.index("cuda:0 matmul/prefill 1/6"), names.index("cuda:0 core/stream"))
 
 

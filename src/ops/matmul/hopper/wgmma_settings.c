@@ -32,7 +32,7 @@ bool wgmma_defers_stores(const matmul_problem *problem, const int32_t *s) {
     static const int32_t dense[] = {0, 256, 168, 104}, quantised[] = {0, 256, 128, 0};
     const int32_t groups = wgmma_warpgroups(s), across = wgmma_sums_across(problem, s);
     return !problem->a_codes && groups * across > 256 &&
-           across <= (problem->form.codes ? quantised : dense)[groups - 1] &&
+           across <= (problem->form.codes ? quantised[groups - 1] : dense[groups - 1]) &&
            wgmma_slices(s) == 1 && problem->out_dtype != LATHE_F32 && hopper_can_map(problem);
 }
 

@@ -58,8 +58,9 @@ static inline int32_t wgmma_sums_across(const matmul_problem *problem, const int
 /* More warpgroups have fewer registers each. */
 static inline int32_t wgmma_most_across(const matmul_problem *problem, const int32_t *s) {
     static const int32_t dense[] = {256, 256, 192, 136}, quantised[] = {256, 256, 160, 96};
-    return (problem->form.codes ? quantised : dense)[wgmma_warpgroups(s) - 1] *
-           wgmma_matrices_across(problem, s) / weight_matrices(problem);
+    const int32_t i = wgmma_warpgroups(s) - 1;
+    return (problem->form.codes ? quantised[i] : dense[i]) * wgmma_matrices_across(problem, s) /
+           weight_matrices(problem);
 }
 
 /* How far across one instruction goes on fp8, whose partial sums need registers too. */
