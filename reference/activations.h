@@ -42,7 +42,8 @@ static inline double reference_normal_cdf(double x) {
 static inline double reference_activation(lathe_activation activation, double x) {
     const double root_of_8_over_pi = 1.5957691216057308;
     switch (activation) {
-    case LATHE_ACTIVATION_NONE: break;
+    case LATHE_ACTIVATION_NONE:
+    case LATHE_ACTIVATION_SWIGLU_CLAMPED: break; /* see reference_gated() */
     case LATHE_ACTIVATION_RELU: return x < 0 ? 0 : x;
     case LATHE_ACTIVATION_GELU: return x * reference_normal_cdf(x);
     case LATHE_ACTIVATION_GELU_TANH:
@@ -50,4 +51,14 @@ static inline double reference_activation(lathe_activation activation, double x)
     case LATHE_ACTIVATION_SILU: return x / (1 + reference_exp(-x));
     }
     return x;
+}
+
+/* `alpha` and `limit` are those of LATHE_ACTIVATION_SWIGLU_CLAMPED. */
+static inline double reference_gated(lathe_activation activation, double gate, double up,
+                                     double alpha, double limit) {
+    if (activation != LATHE_ACTIVATION_SWIGLU_CLAMPED)
+        return reference_activation(activation, gate) * up;
+    gate = gate > limit ? limit : gate;
+    up = up > limit ? limit : up < -limit ? -limit : up;
+    return gate / (1 + reference_exp(-alpha * gate)) * (up + 1);
 }

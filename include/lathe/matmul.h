@@ -34,6 +34,9 @@ typedef enum lathe_activation {
     LATHE_ACTIVATION_GELU = 2, /* exact, with erf */
     LATHE_ACTIVATION_GELU_TANH = 3,
     LATHE_ACTIVATION_SILU = 4,
+    /* gpt-oss's, for gated plans. With g = min(gate, limit) and u = clamp(up, −limit, limit), the
+     * result is g·sigmoid(swiglu_alpha·g)·(u + 1). */
+    LATHE_ACTIVATION_SWIGLU_CLAMPED = 5,
 } lathe_activation;
 
 enum {

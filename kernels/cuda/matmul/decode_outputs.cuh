@@ -20,7 +20,7 @@ template <int columns, int width = 1> struct DecodeOutputs {
 
     int rank, m;
     u32 first_column, end_column;
-    input offsets[TURNS] = {};
+    Biases biases[TURNS] = {};
     output olds[TURNS] = {};
     float totals[TURNS][MATRICES];
 
@@ -39,7 +39,7 @@ template <int columns, int width = 1> struct DecodeOutputs {
     INLINE void fetch(const Epilogue &epilogue) {
         each([&](int turn, i64 row, u32 column, bool inside) {
             if (HAS_BIAS && inside)
-                offsets[turn] = epilogue.bias[column];
+                biases[turn] = epilogue.biases_at(column);
             if (epilogue.residual && inside)
                 olds[turn] = epilogue.residual[row * epilogue.ldr + column];
         });
@@ -98,8 +98,8 @@ template <int columns, int width = 1> struct DecodeOutputs {
 
     INLINE void store(const Epilogue &epilogue) const {
         each([&](int turn, i64 row, u32 column, bool inside) {
-            const float value = epilogue.activated(totals[turn][0], totals[turn][MATRICES - 1],
-                                                   widen(offsets[turn]));
+            const float value =
+                epilogue.activated(totals[turn][0], totals[turn][MATRICES - 1], biases[turn]);
             const output result = epilogue.finish(value, widen(olds[turn]));
             if (inside)
                 epilogue.c[row * LDC + column] = result;

@@ -3,25 +3,51 @@
 
 #include "matmul/problem.cuh"
 
+// Of one column. They are widened only when they are used, so that nothing waits for their loads.
+struct Biases {
+    input sum, gate;
+};
+
 // A kernel's argument; the host's copy is in src/ops/matmul/cuda/epilogue.h. No pointer has
 // __restrict__, since the compiler could then move a load above the wait for the previous kernel.
 struct Epilogue {
     output *c;
     const output *residual; // null when beta is 0
     const input *bias;
-    i64 ldr;
+    i64 ldr, stride_r;
     float alpha, beta;
 
-    // Everything but the residual. `gate` is ignored unless GATED, and `offset` unless HAS_BIAS.
-    // The roundings are spelled out, so that every path through a kernel gives the same bits.
-    INLINE float activated(float sum, float gate, float offset) const {
-        if (GATED)
-            return __fmul_rn(activate(__fmul_rn(alpha, gate)), __fmul_rn(alpha, sum));
-        return activate(HAS_BIAS ? fmaf(alpha, sum, offset) : __fmul_rn(alpha, sum));
+    // For one product of a batch, or for one group, whose rows keep their numbers in all of C.
+    INLINE Epilogue of_matrix(i64 index) const {
+        Epilogue moved = *this;
+        moved.c += index * STRIDE_C;
+        moved.bias += index * STRIDE_BIAS;
+        if (BATCH_COUNT && residual)
+            moved.residual += index * stride_r;
+        return moved;
     }
 
-    INLINE float bias_at(i64 column) const {
-        return HAS_BIAS ? widen(bias[column]) : 0;
+    // Everything but the residual. `gate` is ignored unless GATED, and `biases` unless HAS_BIAS.
+    // The roundings are spelled out, so that every path through a kernel gives the same bits.
+    INLINE float activated(float sum, float gate, Biases biases) const {
+        sum = scaled(sum, biases.sum);
+        if (!GATED)
+            return activate(sum);
+        gate = scaled(gate, biases.gate);
+        return ACTIVATION == 5 ? clamped_swiglu(sum, gate) : __fmul_rn(activate(gate), sum);
+    }
+
+    INLINE float scaled(float sum, input offset) const {
+        return HAS_BIAS ? fmaf(alpha, sum, widen(offset)) : __fmul_rn(alpha, sum);
+    }
+
+    INLINE Biases biases_at(i64 column) const {
+        if (!HAS_BIAS)
+            return {};
+        if (!GATED)
+            return {bias[column]};
+        return BIAS_INTERLEAVED ? Biases{bias[2 * column + 1], bias[2 * column]}
+                                : Biases{bias[N + column], bias[column]};
     }
 
     INLINE float residual_at(i64 row, i64 column) const {
@@ -34,7 +60,7 @@ struct Epilogue {
 
     INLINE void store(i64 row, i64 column, float sum, float gate) const {
         c[row * LDC + column] =
-            finish(activated(sum, gate, bias_at(column)), residual_at(row, column));
+            finish(activated(sum, gate, biases_at(column)), residual_at(row, column));
     }
 
     static INLINE float activate(float x) {
@@ -57,6 +83,15 @@ struct Epilogue {
 
     static INLINE float times_sigmoid(float x, float t) {
         return __fmul_rn(x, reciprocal(__fadd_rn(1, __expf(-t))));
+    }
+
+    // The comparisons keep NaN.
+    static INLINE float clamped_swiglu(float up, float gate) {
+        const float limit = __int_as_float(SWIGLU_LIMIT);
+        gate = gate > limit ? limit : gate;
+        up = fabsf(up) > limit ? copysignf(limit, up) : up;
+        return __fmul_rn(times_sigmoid(gate, __fmul_rn(__int_as_float(SWIGLU_ALPHA), gate)),
+                         __fadd_rn(up, 1));
     }
 
     // The polynomial is a minimax fit to the tail over the Gaussian, within 2e-7 of its value.

@@ -241,7 +241,7 @@ INLINE void finish_tile(Sums &sums, const TileScheduler &tile, int warp, bool na
     if (tile.leaves_partial_sums())
         return store_partial_sums<OWNED>(sums, patch, (float *)epilogue.c, tile);
     const int first = TRANSPOSED ? down_of(0) : across_of(0); // of this lane's columns
-    const input *const biases = epilogue.bias + patch.columns().first + first;
+    const i64 column = i64(patch.columns().first) + first;
 #pragma unroll
     for (int i = 0; i < OWNED / 2; i++) {
         const int at = TRANSPOSED ? i / 2 % 2 * 8 : i / 4 * 8 + i % 2;
@@ -249,7 +249,8 @@ INLINE void finish_tile(Sums &sums, const TileScheduler &tile, int warp, bool na
         float gate = sums[GATED ? MATRIX_ACROSS / 2 + i : i];
         if (GATED && WIDTHS > 1 && i < NARROW_WIDTH / 2)
             replace_if(narrow, gate, sums[NARROW_WIDTH / 2 + i]);
-        sums[i] = epilogue.activated(sums[i], gate, biased ? widen(biases[at]) : 0);
+        sums[i] =
+            epilogue.activated(sums[i], gate, biased ? epilogue.biases_at(column + at) : Biases{});
     }
     pending.take(sums, patch);
     if (!DEFER)

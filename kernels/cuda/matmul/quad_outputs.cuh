@@ -20,7 +20,8 @@ struct QuadOutputs {
 
     const Epilogue &epilogue;
     i64 row, column; // the column is a multiple of 4, and less than N
-    float offsets[4] = {}, olds[4] = {};
+    Biases biases[4] = {};
+    float olds[4] = {};
 
     // Fetches the bias and the residual, which come while the sums are added up.
     INLINE QuadOutputs(const Epilogue &epilogue, i64 row, i64 column)
@@ -28,7 +29,7 @@ struct QuadOutputs {
 #pragma unroll
         for (int i = 0; i < 4; i++)
             if (N % 4 == 0 || column + i < N)
-                offsets[i] = epilogue.bias_at(column + i),
+                biases[i] = epilogue.biases_at(column + i),
                 olds[i] = epilogue.residual_at(row, column + i);
     }
 
@@ -37,7 +38,7 @@ struct QuadOutputs {
 #pragma unroll
         for (int i = 0; i < 4; i++)
             results.elements[i] = epilogue.finish(
-                epilogue.activated(totals[0].sums[i], totals[MATRICES - 1].sums[i], offsets[i]),
+                epilogue.activated(totals[0].sums[i], totals[MATRICES - 1].sums[i], biases[i]),
                 olds[i]);
         output *const to = epilogue.c + row * LDC + column;
         if ((N % 4 == 0 || column + 4 <= N) && u64(to) % sizeof results == 0) {

@@ -57,15 +57,28 @@ INLINE float activate(float x) {
 #endif
 }
 
+// The comparisons keep NaN.
+INLINE float clamped_swiglu(float up, float gate) {
+    const float limit = as_float(SWIGLU_LIMIT);
+    gate = gate > limit ? limit : gate;
+    up = fabs(up) > limit ? copysign(limit, up) : up;
+    return times_sigmoid(gate, as_float(SWIGLU_ALPHA) * gate) * (up + 1);
+}
+
+INLINE float scaled(const Epilogue *epilogue, float sum, long bias_index) {
+    return HAS_BIAS ? fma(epilogue->alpha, sum, load_input(epilogue->bias + bias_index))
+                    : epilogue->alpha * sum;
+}
+
 // `gate` is ignored unless GATED. The roundings are spelled out, so that every path through a
 // kernel gives the same bits.
 INLINE void store_result(const Epilogue *epilogue, long row, long column, float sum, float gate) {
 #if GATED
-    float value = activate(epilogue->alpha * gate) * (epilogue->alpha * sum);
-#elif HAS_BIAS
-    float value = activate(fma(epilogue->alpha, sum, load_input(epilogue->bias + column)));
+    sum = scaled(epilogue, sum, BIAS_INTERLEAVED ? 2 * column + 1 : N + column);
+    gate = scaled(epilogue, gate, BIAS_INTERLEAVED ? 2 * column : column);
+    float value = ACTIVATION == 5 ? clamped_swiglu(sum, gate) : activate(gate) * sum;
 #else
-    float value = activate(epilogue->alpha * sum);
+    float value = activate(scaled(epilogue, sum, column));
 #endif
     if (epilogue->beta != 0)
         value = fma(epilogue->beta, load_output(epilogue->residual + row * epilogue->ldr + column),

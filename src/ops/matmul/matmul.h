@@ -4,7 +4,9 @@
  * IN_TYPE and OUT_TYPE (lathe_dtype's numbers), ACTIVATION (lathe_activation's), and B_KN, HAS_BIAS
  * and GATED (0 or 1). With packed weights, W_CODES, W_BITS, W_SCALES, W_GROUP, W_ZEROS,
  * W_ROW_SCALES and W_ORDER are their form (formats/layout.h); W_CODES is 0 for a plain matrix of
- * A's type. A_SCALES and A_CODES are for quantised activations (matmul/fp8_layout.h). */
+ * A's type. A_SCALES and A_CODES are for quantised activations (matmul/fp8_layout.h). GROUP_COUNT
+ * and BATCH_COUNT are `groups` and `batch`, and the fields after them have their names in capitals.
+ */
 #pragma once
 
 #include "plan/family.h"
@@ -30,6 +32,19 @@ typedef struct matmul_problem {
     int64_t gather_lda;
     int32_t a_scales; /* A_SCALES_*, if A is quantised to fp8 */
     bool a_codes;     /* the copy is fp8 itself. Only hopper-fp8 sets this, for its own programs. */
+
+    /* At most one of these is not 0. A grouped product multiplies runs of A's rows by the matrices
+     * of a bank in turn, as the call's `counts` say. A batch is that many products of M rows. */
+    int64_t groups, batch;
+    /* Elements from one product of a batch to the next; 0 shares the operand. */
+    int64_t stride_a, stride_c, stride_r;
+    /* From one matrix of a batch or a bank to the next: elements of dense B, or bytes of packed
+     * weights (W_CODES is not 0), then floats and elements. The gate's are the same. */
+    int64_t stride_b, stride_row_scales, stride_bias;
+
+    bool bias_interleaved; /* a gated bias is the gate's N and then B's, unless they alternate */
+    /* Of LATHE_ACTIVATION_SWIGLU_CLAMPED, as the bits of floats. */
+    int32_t swiglu_alpha, swiglu_limit;
 } matmul_problem;
 
 /* The problem's fields, for a family's `supports`. */
@@ -57,6 +72,17 @@ enum {
     MATMUL_GATHER_LDA,
     MATMUL_A_SCALES,
     MATMUL_A_CODES,
+    MATMUL_GROUPS,
+    MATMUL_BATCH,
+    MATMUL_STRIDE_A,
+    MATMUL_STRIDE_C,
+    MATMUL_STRIDE_R,
+    MATMUL_STRIDE_B,
+    MATMUL_STRIDE_ROW_SCALES,
+    MATMUL_STRIDE_BIAS,
+    MATMUL_BIAS_INTERLEAVED,
+    MATMUL_SWIGLU_ALPHA,
+    MATMUL_SWIGLU_LIMIT,
 };
 
 /* These never grow: a new value is for each family to add. */
@@ -77,8 +103,12 @@ enum {
     [MATMUL_OUT_DTYPE] = SUPPORTS_FLOATS,                                                          \
     [MATMUL_ACTIVATION] = SUPPORTS(LATHE_ACTIVATION_NONE) | SUPPORTS(LATHE_ACTIVATION_RELU) |      \
                           SUPPORTS(LATHE_ACTIVATION_GELU) | SUPPORTS(LATHE_ACTIVATION_GELU_TANH) | \
-                          SUPPORTS(LATHE_ACTIVATION_SILU),                                         \
+                          SUPPORTS(LATHE_ACTIVATION_SILU) |                                        \
+                          SUPPORTS(LATHE_ACTIVATION_SWIGLU_CLAMPED),                               \
     [MATMUL_BIAS] = SUPPORTS_EITHER, [MATMUL_GATED] = SUPPORTS_EITHER
+
+/* Both modes, each of any size. */
+#define MATMUL_GROUPS_AND_BATCHES [MATMUL_GROUPS] = SUPPORTS_ANY, [MATMUL_BATCH] = SUPPORTS_ANY
 
 /* Operands that are not in use have a NULL handle. */
 typedef struct matmul_call {
@@ -87,10 +117,18 @@ typedef struct matmul_call {
     op_memory columns;                       /* for the gather */
     op_memory residual; /* C if the caller named none; not in use when beta is 0 */
     op_memory workspace;
+    /* int32[groups]: how many of the rows of A and C each group has. They follow one another with
+     * no padding. A negative count is 0, counts are cut where they pass `m`, and rows past their
+     * sum are not written. Those rows of A may hold anything. */
+    op_memory counts;
     int64_t m;
-    int64_t ldr; /* the problem's ldc when the residual is C */
+    int64_t ldr, stride_r; /* the problem's ldc and stride_c when the residual is C */
     float alpha, beta;
     bool weights_frozen;
+    /* The counts were written before the previous launch began, so a kernel may read them ahead of
+     * its dependent-launch wait. A grouped product's last launch may come before such a call, and
+     * so must let its dependents start only after its own wait. */
+    bool counts_settled;
 } matmul_call;
 
 extern const operator_spec matmul_spec;

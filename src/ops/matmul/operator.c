@@ -12,7 +12,8 @@ static const char *const dtypes[] = {[LATHE_DTYPE_DEFAULT] = "default",
                                      [LATHE_BF16] = "bf16",
                                      NULL};
 static const char *const layouts[] = {"[N,K]", "[K,N]", NULL};
-static const char *const activations[] = {"none", "relu", "gelu", "gelu-tanh", "silu", NULL};
+static const char *const activations[] = {"none", "relu",           "gelu", "gelu-tanh",
+                                          "silu", "swiglu-clamped", NULL};
 static const char *const answers[] = {"no", "yes", NULL};
 
 #define FIELD(member, macro) .name = #member, .define = (macro), FIELD_AT(matmul_problem, member)
@@ -41,6 +42,17 @@ static const problem_field fields[] = {
     [MATMUL_GATHER_LDA] = {FIELD(gather_lda, "GATHER_LDA"), .universal = true},
     [MATMUL_A_SCALES] = {FIELD(a_scales, "A_SCALES"), .universal = true},
     [MATMUL_A_CODES] = {FIELD(a_codes, "A_CODES"), .value_names = answers},
+    [MATMUL_GROUPS] = {FIELD(groups, "GROUP_COUNT")},
+    [MATMUL_BATCH] = {FIELD(batch, "BATCH_COUNT")},
+    [MATMUL_STRIDE_A] = {FIELD(stride_a, "STRIDE_A"), .universal = true},
+    [MATMUL_STRIDE_C] = {FIELD(stride_c, "STRIDE_C"), .universal = true},
+    [MATMUL_STRIDE_R] = {FIELD(stride_r, "STRIDE_R"), .universal = true},
+    [MATMUL_STRIDE_B] = {FIELD(stride_b, "STRIDE_B"), .universal = true},
+    [MATMUL_STRIDE_ROW_SCALES] = {FIELD(stride_row_scales, "STRIDE_ROW_SCALES"), .universal = true},
+    [MATMUL_STRIDE_BIAS] = {FIELD(stride_bias, "STRIDE_BIAS"), .universal = true},
+    [MATMUL_BIAS_INTERLEAVED] = {FIELD(bias_interleaved, "BIAS_INTERLEAVED"), .universal = true},
+    [MATMUL_SWIGLU_ALPHA] = {FIELD(swiglu_alpha, "SWIGLU_ALPHA"), .universal = true},
+    [MATMUL_SWIGLU_LIMIT] = {FIELD(swiglu_limit, "SWIGLU_LIMIT"), .universal = true},
 };
 
 static void describe(const void *problem, int64_t m, char *out, size_t size) {

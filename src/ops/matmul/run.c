@@ -28,6 +28,7 @@ static lathe_status prepare(matmul_run *run, lathe_matmul *plan, const lathe_mat
     memset(call, 0, matmul_spec.call_size);
     call->m = args.m;
     call->ldr = has_residual ? problem->ldr : problem->ldc;
+    call->stride_r = has_residual ? problem->stride_r : problem->stride_c;
     call->alpha = alpha, call->beta = beta;
     TRY(run_place(&run->base, &args, shapes, call));
     weights_into_call(problem, &args, call);

@@ -6,7 +6,7 @@
 
 typedef struct cuda_epilogue {
     uint64_t c, residual, bias;
-    int64_t ldr;
+    int64_t ldr, stride_r;
     float alpha, beta;
 } cuda_epilogue;
 
@@ -15,6 +15,7 @@ static inline cuda_epilogue cuda_epilogue_of(const matmul_call *call) {
                            .residual = cuda_address(call->residual),
                            .bias = cuda_address(call->bias),
                            .ldr = call->ldr,
+                           .stride_r = call->stride_r,
                            .alpha = call->alpha,
                            .beta = call->beta};
 }
