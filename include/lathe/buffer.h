@@ -80,6 +80,11 @@ LATHE_API lathe_status lathe_buffer_freeze(lathe_buffer *buffer);
 LATHE_API lathe_status lathe_buffer_thaw(lathe_buffer *buffer);
 LATHE_API bool lathe_buffer_is_frozen(const lathe_buffer *buffer);
 
+/* Freezes it at once, with no wait. Later commands that name it, on any stream, run behind Lathe's
+ * outstanding work on it and all that `stream` holds now, another library's work included. No other
+ * thread may use the buffer during the call, and the stream must not be capturing. */
+LATHE_API lathe_status lathe_buffer_freeze_async(lathe_stream *stream, lathe_buffer *buffer);
+
 /* A pool keeps released memory for reuse. What it holds idle beyond its release threshold goes back
  * to the driver when a stream is synchronised or the pool has to grow. Whatever the threshold, it
  * frees idle memory that the device has finished with rather than grow past four times its peak

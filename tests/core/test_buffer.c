@@ -228,6 +228,69 @@ static void freezing_waits_for_every_kind_of_write(void **state) {
     lathe_stream_release(stream);
 }
 
+static lathe_executable *executable_of(lathe_graph *graph) {
+    lathe_executable *executable;
+    assert_ok(lathe_graph_instantiate(graph, &executable, NULL));
+    lathe_graph_release(graph);
+    return executable;
+}
+
+/* The write goes through another handle, so Lathe does not see it, as with another library's. */
+static void freezing_behind_a_stream_orders_every_reader(void **state) {
+    const fixture *f = *state;
+    lathe_stream *writer = new_stream(f->device), *replayer = new_stream(f->device);
+    lathe_buffer *owner = new_buffer(f->stream, 64, NULL, LATHE_BUFFER_ZEROED), *wrapped;
+    lathe_buffer *copied = new_buffer(f->stream, 64, NULL, 0);
+    lathe_buffer *replayed = new_buffer(f->stream, 64, NULL, 0);
+    assert_ok(lathe_buffer_wrap(f->device, LATHE_WRAP_DESC(.handle = handle_of(owner), .size = 64),
+                                &wrapped));
+    lathe_graph *graph;
+    assert_ok(lathe_graph_create(f->device, &graph));
+    assert_ok(lathe_graph_add_copy(graph, NULL, replayed, 0, wrapped, 0, 64, NULL));
+    lathe_executable *older = executable_of(graph);
+    assert_ok(lathe_executable_launch(older, replayer));
+    assert_ok(lathe_device_synchronize(f->device));
+
+    hold(writer);
+    fill_with(writer, owner, 7);
+    assert_ok(lathe_buffer_freeze_async(writer, wrapped));
+    assert_true(lathe_buffer_is_frozen(wrapped));
+    assert_invalid(lathe_buffer_fill(writer, wrapped, 0, 1, "x", 1), "frozen");
+    assert_ok(lathe_buffer_copy(f->stream, copied, 0, wrapped, 0, 64));
+    assert_ok(lathe_executable_launch(older, replayer));
+    assert_while_held(!hold_is_over());
+    let_go();
+    assert_filled(f->stream, copied, 7);
+    assert_filled(replayer, replayed, 7);
+
+    /* An executable that writes it, on a stream other than the one given. */
+    assert_ok(lathe_buffer_thaw(wrapped));
+    assert_ok(lathe_graph_create(f->device, &graph));
+    assert_ok(lathe_graph_add_fill(graph, NULL, wrapped, 0, 64, "\2", 1, NULL));
+    lathe_executable *filler = executable_of(graph);
+    hold(replayer);
+    assert_ok(lathe_executable_launch(filler, replayer));
+    assert_ok(lathe_buffer_freeze_async(f->stream, wrapped));
+    assert_ok(lathe_buffer_copy(f->stream, copied, 0, wrapped, 0, 64));
+    let_go();
+    assert_filled(f->stream, copied, 2);
+
+    assert_ok(lathe_stream_begin_capture(writer));
+    assert_invalid(lathe_buffer_freeze_async(writer, copied), "captur");
+    assert_false(lathe_buffer_is_frozen(copied));
+    assert_ok(lathe_stream_end_capture(writer, &graph));
+    lathe_graph_release(graph);
+    lathe_executable_release(filler);
+    lathe_executable_release(older);
+    lathe_buffer_release(wrapped);
+    assert_ok(lathe_device_synchronize(f->device));
+    lathe_buffer_release(replayed);
+    lathe_buffer_release(copied);
+    lathe_buffer_release(owner);
+    lathe_stream_release(replayer);
+    lathe_stream_release(writer);
+}
+
 static void the_largest_buffer_keeps_to_its_limits(void **state) {
     const fixture *f = *state;
     lathe_buffer *buffer;
@@ -255,6 +318,7 @@ int main(void) {
         cmocka_unit_test(pinned_memory_belongs_to_the_host),
         cmocka_unit_test(a_frozen_allocation_refuses_writes),
         cmocka_unit_test(freezing_waits_for_every_kind_of_write),
+        cmocka_unit_test(freezing_behind_a_stream_orders_every_reader),
         cmocka_unit_test(the_largest_buffer_keeps_to_its_limits),
     };
     return RUN_ON_EVERY_DEVICE(tests);

@@ -215,6 +215,10 @@ static lathe_status check_nodes(lathe_executable *executable) {
         const lathe_status status = command_check_uses(&uses, device);
         if (status != LATHE_OK)
             return FAIL(status, "lathe_executable_launch: node %zu: %s", i, lathe_last_error());
+        /* A buffer may have been frozen behind a stream. */
+        for (size_t use = 0; use < node->use_count; use++)
+            if (resource_is_frozen(node->uses[use].resource))
+                TRY(resource_inherit_order(&executable->resource, node->uses[use].resource));
     }
     executable->freeze_epoch = epoch;
     return LATHE_OK;

@@ -1,7 +1,5 @@
-/* Buffers as ranges: views, checks and freezing. */
+/* Buffers as ranges: views and checks. */
 #include "core/memory/buffer.h"
-
-#include "core/stream/timeline.h"
 
 #include <stdlib.h>
 
@@ -120,50 +118,4 @@ void *lathe_buffer_host(const lathe_buffer *buffer) {
     if (!buffer || !buffer->allocation->host)
         return NULL;
     return (char *)buffer->allocation->host + buffer->offset;
-}
-
-/* Executables stamp no buffer, and nor does the caller's own work on a stream that it can reach. */
-static lathe_status wait_for_unstamped_work(lathe_stream *stream, const char *caller) {
-    pthread_mutex_lock(&stream->lock);
-    const bool shared = stream->state == STREAM_LIVE && stream->exposed;
-    const bool running = !stream_has_passed(stream, stream->last_unstamped);
-    bool foreign = false;
-    const lathe_status status = shared ? stream_query_foreign(stream, &foreign) : LATHE_OK;
-    pthread_mutex_unlock(&stream->lock);
-    TRY(device_note(stream->device, status));
-    return running || (shared && !foreign) ? timeline_wait(stream, caller) : LATHE_OK;
-}
-
-static lathe_status set_frozen(resource *memory, bool frozen, const char *caller) {
-    lathe_device *device = memory->device;
-    TRY(device_check(device, caller));
-    if (memory->captures)
-        return FAIL(
-            LATHE_ERROR_INVALID,
-            "%s: a capture in progress uses the buffer; call it before or after the capture",
-            caller);
-    if (resource_is_frozen(memory) == frozen)
-        return LATHE_OK;
-    if (frozen) {
-        TRY(timeline_wait_for_uses(memory, caller));
-        FOR_EACH_STREAM (stream, device, STREAMS_OPEN)
-            TRY(wait_for_unstamped_work(stream, caller));
-    }
-    memory->frozen = frozen;
-    device->freeze_epoch++;
-    return LATHE_OK;
-}
-
-lathe_status lathe_buffer_freeze(lathe_buffer *buffer) {
-    REQUIRE(buffer);
-    return set_frozen(buffer_resource(buffer), true, __func__);
-}
-
-lathe_status lathe_buffer_thaw(lathe_buffer *buffer) {
-    REQUIRE(buffer);
-    return set_frozen(buffer_resource(buffer), false, __func__);
-}
-
-bool lathe_buffer_is_frozen(const lathe_buffer *buffer) {
-    return buffer && resource_is_frozen(buffer_resource(buffer));
 }

@@ -28,8 +28,8 @@ struct resource {
     /* `destroy` runs at the last release, and itself honours the stamps. For pools. */
     bool recycled;
     atomic_uint captures; /* uses by captures that have not ended, which forbid freezing */
-    /* The stamps that have a barrier. They change only before a buffer is handed out, or under an
-     * executable's lock. */
+    /* The stamps that have a barrier. They change only before a buffer is handed out, when it is
+     * frozen behind a stream, or under an executable's lock. */
     stamp *barriers;
     stamp stamps[2]; /* a chain, which goes on in the heap */
     /* After the last release: the number that it waits for, and its place in a heap or a list. */
