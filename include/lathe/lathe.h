@@ -3,6 +3,7 @@
 #ifndef LATHE_LATHE_H
 #define LATHE_LATHE_H
 
+#include <lathe/attention.h>
 #include <lathe/buffer.h>
 #include <lathe/cache.h>
 #include <lathe/device.h>
