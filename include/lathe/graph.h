@@ -93,4 +93,45 @@ LATHE_API lathe_status lathe_executable_update_copy(lathe_executable *executable
                                                     lathe_buffer *from, size_t from_offset,
                                                     size_t size);
 
+/* A changing batch. One executable runs a step at every size of batch up to its largest:
+ *
+ *   lathe_matmul_run(plan, stream, LATHE_MATMUL_ARGS(..., .m = LATHE_BATCH(0)), 1, 0);  // captured
+ *   lathe_executable_launch_batch(step, stream, &tokens, 1);
+ *
+ * A batch has up to four sizes, such as its tokens and its sequences. LATHE_BATCH(index) stands for
+ * one of them, as the `m` of any plan's run in a graph. Make the plan with `min_m` 1, and give it
+ * operands that hold its largest M. */
+enum { LATHE_MAX_BATCH_SIZES = 4 };
+#define LATHE_BATCH(index) (INT64_MIN + (index))
+
+/* How a launch, a copy or a fill follows the batch. It is recorded for the largest size. A copy's
+ * or a fill's bytes, and a launch's grid, then shrink in proportion; the grid is rounded up. */
+typedef struct lathe_follow_desc {
+    size_t struct_size;
+    int64_t largest;   /* the size that it was recorded for */
+    uint32_t index;    /* of the size that it follows */
+    int32_t axis;      /* of the grid: 0, 1 or 2 for x, y or z, or -1 to keep the grid */
+    uint64_t argument; /* counted from 1: a 32- or 64-bit integer that shrinks too; 0 for none */
+} lathe_follow_desc;
+#define LATHE_FOLLOW_DESC(...) LATHE_DESC(lathe_follow_desc, __VA_ARGS__)
+
+/* The first is for the node that the stream recorded last. Without them, such a node does the same
+ * at every size. */
+LATHE_API lathe_status lathe_stream_follow_batch(lathe_stream *stream,
+                                                 const lathe_follow_desc *desc);
+LATHE_API lathe_status lathe_graph_follow_batch(lathe_graph *graph, lathe_node node,
+                                                const lathe_follow_desc *desc);
+
+/* Launches it with `count` sizes, one for each index up to the highest that a node follows. Nodes
+ * whose size is 0 are left out, and if all the sizes are 0, nothing runs. The first launch at some
+ * sizes prepares them. lathe_executable_launch() runs the largest batch. */
+LATHE_API lathe_status lathe_executable_launch_batch(lathe_executable *executable,
+                                                     lathe_stream *stream, const int64_t *sizes,
+                                                     size_t count);
+
+/* Checks and prepares sizes ahead of their first launch, which then allocates nothing. It never
+ * compiles. An executable keeps a limited number, and drops those launched longest ago. */
+LATHE_API lathe_status lathe_executable_prepare_batch(lathe_executable *executable,
+                                                      const int64_t *sizes, size_t count);
+
 #endif

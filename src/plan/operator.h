@@ -5,7 +5,8 @@
  *   the args     a run as the caller gave it: the operator's public struct
  *   the call     a run, checked: plain bytes, with an op_memory for each operand
  *
- * M is the one size that may change from run to run: rows, or tokens. */
+ * M is the one size that may change from run to run: rows, or tokens. An executable whose batch
+ * changes puts a smaller M in a copy of the call, so the call holds nothing worked out from M. */
 #pragma once
 
 #include "base/hash.h"
@@ -63,6 +64,9 @@ typedef struct operator_spec {
     size_t unnamed_fields; /* the first ones, which release 1.0.0's tuning keys held by position */
     /* For messages: "16x4096x4096 in bf16". */
     void (*describe)(const void *problem, int64_t m, char *text, size_t size);
+    /* For profiles: the least bytes that a call reads and writes. NULL, or 0, if that depends on
+     * what is in device memory. */
+    uint64_t (*traffic)(const void *problem, const void *call);
 
     const operand_spec *operands;
     size_t operand_count, call_size;

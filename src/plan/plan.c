@@ -162,6 +162,6 @@ lathe_status plan_find_band(const operator_plan *plan, int64_t *m, const char *c
                     "%s: m is %lld, but the plan covers %lld to %lld; set min_m and m when making "
                     "it",
                     caller, (long long)*m, (long long)range.min_m, (long long)range.max_m);
-    *band = &plan->bands[band_exponent(*m) - band_exponent(range.min_m)];
+    *band = plan_band_of(plan, *m);
     return LATHE_OK;
 }

@@ -23,6 +23,11 @@ typedef struct operator_plan {
 /* resource_release() frees the result. */
 lathe_status plan_create(const plan_request *request, operator_plan **plan);
 
+/* For an M in the plan's range. */
+static inline const band_choice *plan_band_of(const operator_plan *plan, int64_t m) {
+    return &plan->bands[band_exponent(m) - band_exponent(plan->task.band.min_m)];
+}
+
 /* Refuses an M outside the plan's range; 0 means its largest. */
 lathe_status plan_find_band(const operator_plan *plan, int64_t *m, const char *caller,
                             const band_choice **band);

@@ -1,10 +1,23 @@
 #include "plan/run.h"
 
+#include <lathe/graph.h>
 #include <string.h>
 
 enum { WORKSPACE_ALIGNMENT = 256 };
 
+_Static_assert((int)PLAN_MAX_CALL_BYTES <= (int)ENCODER_MAX_STATE, "a call may have links");
+
 #define MEMBER(type, base, at) (*(type *)(void *)((char *)(base) + (at)))
+
+void run_follow_batch(plan_run *run, int64_t *count, plan_band range, size_t at) {
+    if (*count >= LATHE_BATCH(LATHE_MAX_BATCH_SIZES))
+        return;
+    run->links[run->link_count++] = (batch_link){.least = range.min_m,
+                                                 .most = range.max_m,
+                                                 .index = (uint32_t)(*count - LATHE_BATCH(0)),
+                                                 .at = (uint32_t)at};
+    *count = range.max_m;
+}
 
 lathe_status run_begin(plan_run *run, operator_plan *plan, int64_t *m, bool may_load_early,
                        const char *caller) {
@@ -12,7 +25,8 @@ lathe_status run_begin(plan_run *run, operator_plan *plan, int64_t *m, bool may_
     run->plan = plan;
     run->caller = caller;
     run->weights_frozen = may_load_early;
-    run->count = 0;
+    run->count = run->link_count = 0;
+    run_follow_batch(run, m, plan->task.band, plan->task.spec->m_at);
     return plan_find_band(plan, m, caller, &run->band);
 }
 
@@ -106,8 +120,13 @@ lathe_status run_place(plan_run *run, const void *args, const operand_shape *sha
     return LATHE_OK;
 }
 
+static int64_t m_of(const encoder *self) {
+    const operator_plan *plan = self->context;
+    return MEMBER(const int64_t, self->state, plan->task.spec->m_at);
+}
+
 static lathe_status encode(const encoder *self, op_memory scratch, encoding *out) {
-    const plan_kernel *kernel = self->context;
+    const plan_kernel *kernel = plan_band_of(self->context, m_of(self))->kernel;
     if (!self->scratch_size && !kernel->prologue)
         return kernel->family->encode(kernel, self->state, out);
     _Alignas(max_align_t) unsigned char call[PLAN_MAX_CALL_BYTES];
@@ -115,6 +134,25 @@ static lathe_status encode(const encoder *self, op_memory scratch, encoding *out
     if (self->scratch_size)
         memcpy(call + kernel->task.spec->workspace.memory_at, &scratch, sizeof scratch);
     return kernel_encode(kernel, call, out);
+}
+
+static void describe(const encoder *self, work_label *label) {
+    const operator_plan *plan = self->context;
+    const operator_spec *spec = plan->task.spec;
+    label->operation = spec->name;
+    label->kernel = plan_band_of(plan, m_of(self))->name;
+    spec->describe(plan->task.problem, m_of(self), label->shape, sizeof label->shape);
+    label->bytes = spec->traffic ? spec->traffic(plan->task.problem, self->state) : 0;
+}
+
+/* Any of the plan's kernels may come to run, so it asks for all that one of them might need. */
+static void link_to_batch(plan_run *run) {
+    encoder *work = &run->command.encoder;
+    memcpy(work->links, run->links, run->link_count * sizeof *run->links);
+    work->scratch_size = run->has_workspace ? 0 : run->plan->workspace_bytes;
+    for (size_t i = 0; i < run->count && run->weights_frozen; i++)
+        if (run->uses[i].access == ACCESS_MAY_BE_EARLY)
+            run->uses[i].access = ACCESS_EARLY;
 }
 
 lathe_status run_finish(plan_run *run, const void *call) {
@@ -128,10 +166,13 @@ lathe_status run_finish(plan_run *run, const void *call) {
     const size_t ahead = prologue_bytes(kernel, run->band->rows.max_m);
     run->uses[run->count] = (command_use){&run->plan->resource, ACCESS_ANY};
     run->command.encoder = (encoder){.encode = encode,
-                                     .context = kernel,
+                                     .describe = describe,
+                                     .context = run->plan,
                                      .state = call,
                                      .state_size = kernel->task.spec->call_size,
                                      .scratch_size = run->has_workspace ? 0 : ahead + needed};
+    if (run->link_count)
+        link_to_batch(run);
     run->command.name = run->band->name;
     run->command.owner = &run->plan->resource;
     run->command.uses = run->uses;

@@ -25,15 +25,20 @@ typedef struct plan_run {
     const char *caller;
     bool weights_frozen; /* all of them, and the kernel may load them early */
     bool has_workspace;  /* the caller's */
-    size_t count;
+    size_t count, link_count;
+    batch_link links[ENCODER_MAX_LINKS];
     placed_operand operands[PLAN_MAX_OPERANDS + 1];
     command_use uses[PLAN_MAX_OPERANDS + 2]; /* each operand's, then the plan's */
     command command;
 } plan_run;
 
-/* Checks the device and M, where 0 becomes the plan's largest. */
+/* Checks the device and M, where 0 and LATHE_BATCH() become the plan's largest. */
 lathe_status run_begin(plan_run *run, operator_plan *plan, int64_t *m, bool may_load_early,
                        const char *caller);
+
+/* For an operator with one more count, such as of sequences, which its call has as an int64_t `at`
+ * that offset. If the count is LATHE_BATCH(), it follows the batch, and becomes `range.max_m`. */
+void run_follow_batch(plan_run *run, int64_t *count, plan_band range, size_t at);
 
 /* Checks the operands in `args` against a shape for each, and against each other. Sets the memory
  * of those in use in `call`, which starts as zeros, and sets `weights_frozen`. */

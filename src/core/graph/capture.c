@@ -245,3 +245,24 @@ lathe_status lathe_stream_last_node(lathe_stream *stream, lathe_node *node) {
                 capturing ? "has recorded no command yet, or its last had 0 bytes and made no node"
                           : "is not capturing");
 }
+
+lathe_status lathe_stream_follow_batch(lathe_stream *stream, const lathe_follow_desc *desc) {
+    lathe_node node;
+    lathe_status status = lathe_stream_last_node(stream, &node);
+    if (status != LATHE_OK)
+        return FAIL(status, "%s: %s", __func__, lathe_last_error());
+    pthread_mutex_lock(&stream->lock);
+    capture *capture = stream->capture.capture;
+    lathe_graph *graph = NULL;
+    if (capture) {
+        pthread_mutex_lock(&capture->lock);
+        graph = lathe_graph_retain(capture->graph);
+        pthread_mutex_unlock(&capture->lock);
+    }
+    pthread_mutex_unlock(&stream->lock);
+    status = graph ? graph_follow_batch(graph, node, desc, __func__)
+                   : FAIL(LATHE_ERROR_INVALID, "%s: another thread has just ended the capture",
+                          __func__);
+    lathe_graph_release(graph);
+    return status;
+}

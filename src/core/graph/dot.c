@@ -1,9 +1,11 @@
 /* A graph as Graphviz DOT. */
 #include "core/device/device.h"
-#include "core/graph/graph.h"
+#include "core/graph/batch_link.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 /* `length` counts on past the end of the text. */
 typedef struct writer {
@@ -61,15 +63,30 @@ static void put_details(writer *out, const op *op) {
 }
 
 /* Work with scratch has no operations until an executable gives it some. */
-static void put_encoded(writer *out, const encoder *work) {
+static void put_encoded(writer *out, const encoder *linked) {
+    encoder work = *linked;
+    memset(work.links, 0, sizeof work.links);
+    if (work.describe) {
+        work_label label;
+        work.describe(&work, &label);
+        put(out, "\\n%s ", label.operation);
+        put_escaped(out, label.shape);
+    }
     encoding encoded;
     error_mute();
-    if (work->scratch_size)
-        put(out, "\\n%zu bytes of workspace", work->scratch_size);
-    else if (encoder_run(work, (op_memory){0}, &encoded) == LATHE_OK)
+    if (work.scratch_size)
+        put(out, "\\n%zu bytes of workspace", work.scratch_size);
+    else if (encoder_run(&work, (op_memory){0}, &encoded) == LATHE_OK)
         for (size_t i = 0; i < encoded.op_count; i++)
             put_details(out, &encoded.ops[i]);
     error_unmute();
+}
+
+static void put_links(writer *out, const graph_node *node) {
+    const batch_link *link;
+    for (size_t i = 0; (link = node_link(node, i)); i++)
+        put(out, "\\nfollows size %u of the batch, %" PRId64 " to %" PRId64, link->index,
+            link->least, link->most);
 }
 
 lathe_status lathe_graph_to_dot(lathe_graph *graph, char *text, size_t capacity, size_t *length) {
@@ -89,6 +106,7 @@ lathe_status lathe_graph_to_dot(lathe_graph *graph, char *text, size_t capacity,
             put_encoded(&out, &node->encoder);
         else
             put_details(&out, &node->stored.op);
+        put_links(&out, node);
         put(&out, "\"];\n");
         for (size_t edge = 0; edge < node->after_count; edge++)
             put(&out, "  n%u -> n%zu;\n", node->after[edge], i);

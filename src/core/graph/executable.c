@@ -1,65 +1,41 @@
-/* An executable is one resource that stands for all that its nodes use, so a launch costs the same
- * however many there are. */
+/* Making and launching executables. */
+#include "core/graph/executable.h"
+
 #include "base/util.h"
-#include "core/graph/scratch.h"
-#include "core/graph/steps.h"
 #include "core/memory/reclaim.h"
 #include "core/stream/stream.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
-
-/* What the core keeps of a node; the backend has the rest. */
-typedef struct executable_node {
-    const resource *owner;
-    bool loads_early; /* no update changes it */
-    command_use *uses;
-    size_t use_count, use_capacity;
-    char name[48]; /* as instantiated, and perhaps cut short */
-} executable_node;
-
-struct lathe_executable {
-    resource resource;
-    backend_graph *handle;
-    const graph_backend *backend;
-    uint32_t serial;
-    graph_scratch scratch;
-
-    pthread_mutex_t lock; /* for launches and updates */
-    step_list steps;
-    step_span *spans;      /* one for each node */
-    uint64_t freeze_epoch; /* the device's, when every node was last found fit to run */
-    size_t count;
-    executable_node nodes[];
-};
+#include <string.h>
 
 static void destroy(resource *destroyed) {
     lathe_executable *executable = CONTAINER_OF(destroyed, lathe_executable, resource);
-    if (executable->handle)
-        executable->backend->destroy(executable->handle);
-    for (size_t i = 0; i < executable->count; i++) {
-        executable_node *node = &executable->nodes[i];
+    recording *recorded = &executable->recorded;
+    lowering_destroy(executable->largest);
+    batch_free(&executable->batches);
+    for (size_t i = 0; i < recorded->count; i++) {
+        graph_node *node = &recorded->nodes[i];
         for (size_t use = 0; use < node->use_count; use++)
             resource_release(node->uses[use].resource);
+        node_free_work(node);
         free(node->uses);
+        free(node->after);
     }
-    steps_free(&executable->steps);
-    free(executable->spans);
-    graph_scratch_release(&executable->scratch);
+    free(recorded->nodes);
+    graph_scratch_release(&recorded->scratch);
     pthread_mutex_destroy(&executable->lock);
     free(executable);
 }
 
-/* All that can fail in giving a node other uses. */
-static lathe_status prepare_uses(lathe_executable *executable, executable_node *node,
-                                 const command_use *uses, size_t count) {
-    if (count > node->use_capacity) {
+lathe_status executable_prepare_uses(lathe_executable *executable, size_t index,
+                                     const command_use *uses, size_t count) {
+    graph_node *node = &executable->recorded.nodes[index];
+    if (count > executable->states[index].use_capacity) {
         command_use *grown = realloc(node->uses, count * sizeof *grown);
         if (!grown)
             return FAIL_NO_HOST_MEMORY();
         node->uses = grown;
-        node->use_capacity = count;
+        executable->states[index].use_capacity = count;
     }
     for (size_t i = 0; i < count; i++)
         if (i >= node->use_count || uses[i].resource != node->uses[i].resource)
@@ -70,15 +46,17 @@ static lathe_status prepare_uses(lathe_executable *executable, executable_node *
     return LATHE_OK;
 }
 
-/* The command's caller holds every new resource, so none of them can die on the way. */
-static void commit_uses(executable_node *node, const command_use *uses, size_t count) {
+void executable_commit_uses(lathe_executable *executable, size_t index, const command_use *uses,
+                            size_t count) {
+    graph_node *node = &executable->recorded.nodes[index];
     for (size_t i = 0; i < MAX(count, node->use_count); i++) {
         resource *taken = i < count ? uses[i].resource : NULL;
         resource *dropped = i < node->use_count ? node->uses[i].resource : NULL;
         if (taken)
             node->uses[i] = uses[i];
         if (taken && uses[i].access == ACCESS_MAY_BE_EARLY)
-            node->uses[i].access = node->loads_early ? ACCESS_EARLY : ACCESS_ANY;
+            node->uses[i].access =
+                executable->states[index].loads_early ? ACCESS_EARLY : ACCESS_ANY;
         if (taken == dropped)
             continue;
         if (taken)
@@ -88,69 +66,55 @@ static void commit_uses(executable_node *node, const command_use *uses, size_t c
     node->use_count = count;
 }
 
-static bool loads_early(const command_use *uses, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (uses[i].access == ACCESS_EARLY)
-            return true;
-    return false;
-}
-
-static lathe_status add_encoded(lathe_executable *executable, size_t index, const encoder *work) {
-    encoding encoded;
-    TRY(encoder_run(work, graph_scratch_of(&executable->scratch, index).memory, &encoded));
-    executable->nodes[index].loads_early = encoded.loads_early;
-    return steps_append(&executable->steps, encoded.ops, encoded.op_count, true,
-                        &executable->spans[index]);
-}
-
-static lathe_status add_node(lathe_executable *executable, size_t index, const graph_node *source) {
-    executable_node *node = &executable->nodes[index];
-    *node = (executable_node){.owner = source->owner,
-                              .loads_early = loads_early(source->uses, source->use_count)};
-    snprintf(node->name, sizeof node->name, "%s", source->name);
-    TRY(source->owner ? add_encoded(executable, index, &source->encoder)
-                      : steps_append(&executable->steps, &source->stored.op, 1, false,
-                                     &executable->spans[index]));
-    TRY(prepare_uses(executable, node, source->uses, source->use_count));
-    commit_uses(node, source->uses, source->use_count);
-    return LATHE_OK;
-}
-
-static lathe_status create_handle(lathe_executable *executable, const lathe_graph *graph,
-                                  size_t *failed) {
-    *failed = SIZE_MAX;
-    return steps_instantiate(&executable->steps, executable->spans, graph, &executable->handle,
-                             failed);
+/* All but its uses. */
+static lathe_status copy_node(graph_node *node, const graph_node *source) {
+    *node = (graph_node){.owner = source->owner, .scaling = source->scaling};
+    const size_t edges_size = source->after_count * sizeof *node->after;
+    const size_t name_size = strlen(source->name) + 1;
+    node->after = malloc(edges_size + name_size);
+    if (!node->after)
+        return FAIL_NO_HOST_MEMORY();
+    memcpy(node->after, source->after, edges_size);
+    node->after_count = source->after_count;
+    node->name = memcpy(node->after + node->after_count, source->name, name_size);
+    return node_copy_work(node, &source->stored.op, &source->encoder);
 }
 
 static lathe_status lower(lathe_executable *executable, const lathe_graph *graph, size_t *failed) {
-    TRY(graph_scratch_assign(&executable->scratch, graph->device, graph->nodes, graph->count));
+    recording *recorded = &executable->recorded;
+    recorded->nodes = calloc(graph->count + 1, sizeof *recorded->nodes);
+    if (!recorded->nodes)
+        return FAIL_NO_HOST_MEMORY();
+    recorded->count = graph->count;
+    for (size_t i = 0; i < graph->count; i++)
+        TRY(copy_node(&recorded->nodes[i], &graph->nodes[i]));
+    TRY(batch_find_range(&executable->batches, recorded, failed));
+    TRY(graph_scratch_assign(&recorded->scratch, graph->device, graph->nodes, graph->count));
+    TRY(lowering_create(recorded, &executable->batches.most, &executable->largest, failed));
     for (size_t i = 0; i < graph->count; i++) {
-        const lathe_status status = add_node(executable, i, &graph->nodes[i]);
-        if (status != LATHE_OK) {
-            *failed = i;
-            return device_note(graph->device, status);
-        }
+        const graph_node *source = &graph->nodes[i];
+        executable->states[i].loads_early = executable->largest->spans[i].loads_early ||
+                                            has_early_use(source->uses, source->use_count);
+        TRY(executable_prepare_uses(executable, i, source->uses, source->use_count));
+        executable_commit_uses(executable, i, source->uses, source->use_count);
     }
-    return RECLAIMING(graph->device, create_handle(executable, graph, failed));
+    return LATHE_OK;
 }
 
 static lathe_status instantiate(lathe_graph *graph, lathe_executable **created, size_t *failed) {
     lathe_executable *executable =
-        calloc(1, sizeof *executable + graph->count * sizeof *executable->nodes);
+        calloc(1, sizeof *executable + graph->count * sizeof *executable->states);
     if (!executable)
         return FAIL_NO_HOST_MEMORY();
     resource_init(&executable->resource, graph->device, destroy);
-    executable->backend = graph->device->backend->graphs;
+    executable->recorded.device = graph->device;
+    executable->recorded.backend = graph->device->backend->graphs;
     executable->serial = graph->serial;
     executable->freeze_epoch = UINT64_MAX;
-    executable->count = graph->count;
     pthread_mutex_init(&executable->lock, NULL);
     *created = executable;
 
-    executable->spans = calloc(graph->count + 1, sizeof *executable->spans);
-    const lathe_status status =
-        executable->spans ? lower(executable, graph, failed) : FAIL_NO_HOST_MEMORY();
+    const lathe_status status = lower(executable, graph, failed);
     if (*failed < graph->count)
         error_set("lathe_graph_instantiate: node %zu (%s): %s", *failed, graph->nodes[*failed].name,
                   lathe_last_error());
@@ -199,22 +163,22 @@ lathe_device *lathe_executable_device(const lathe_executable *executable) {
 
 /* Goes through the nodes only if some buffer was frozen or thawed, or an update failed, since it
  * last did. */
-static lathe_status check_nodes(lathe_executable *executable) {
+static lathe_status check_nodes(lathe_executable *executable, const char *caller) {
     lathe_device *device = executable->resource.device;
     const uint64_t epoch = atomic_load_explicit(&device->freeze_epoch, memory_order_acquire);
     if (epoch == executable->freeze_epoch)
         return LATHE_OK;
-    for (size_t i = 0; i < executable->count; i++) {
-        const executable_node *node = &executable->nodes[i];
-        if (executable->spans[i].torn)
+    for (size_t i = 0; i < executable->recorded.count; i++) {
+        const graph_node *node = &executable->recorded.nodes[i];
+        if (executable->largest->spans[i].torn)
             return FAIL(LATHE_ERROR_INVALID,
-                        "lathe_executable_launch: the driver failed part of the way through an "
-                        "update of node %zu (%s); update it again",
-                        i, node->name);
+                        "%s: the driver failed part of the way through an update of node %zu (%s); "
+                        "update it again",
+                        caller, i, node->name);
         const command uses = {.name = node->name, .uses = node->uses, .use_count = node->use_count};
         const lathe_status status = command_check_uses(&uses, device);
         if (status != LATHE_OK)
-            return FAIL(status, "lathe_executable_launch: node %zu: %s", i, lathe_last_error());
+            return FAIL(status, "%s: node %zu: %s", caller, i, lathe_last_error());
         /* A buffer may have been frozen behind a stream. */
         for (size_t use = 0; use < node->use_count; use++)
             if (resource_is_frozen(node->uses[use].resource))
@@ -225,13 +189,33 @@ static lathe_status check_nodes(lathe_executable *executable) {
 }
 
 static lathe_status run(lathe_stream *stream, void *context) {
-    const lathe_executable *executable = context;
+    const lowering *lowered = context;
     size_t next_step = 0;
     const lathe_status status =
-        executable->backend->launch(executable->handle, stream->handle, &next_step);
+        lowered->backend->launch(lowered->handle, stream->handle, &next_step);
     if (status == LATHE_ERROR_OUT_OF_MEMORY && next_step != SIZE_MAX && stream_reclaim(stream))
-        return executable->backend->launch(executable->handle, stream->handle, &next_step);
+        return lowered->backend->launch(lowered->handle, stream->handle, &next_step);
     return status;
+}
+
+/* Needs the lock, like the next. */
+static lathe_status launch(lathe_executable *executable, lowering *lowered, lathe_stream *stream,
+                           const char *caller) {
+    TRY(check_nodes(executable, caller));
+    return stream_run(stream, &executable->resource, run, lowered, caller);
+}
+
+/* Gives NULL for an empty batch. */
+static lathe_status find_lowering(lathe_executable *executable, const int64_t *given, size_t count,
+                                  lowering **found, const char *caller) {
+    *found = NULL;
+    batch_sizes sizes;
+    lathe_status status =
+        batch_read_sizes(&executable->batches, &executable->recorded, given, count, &sizes);
+    if (status == LATHE_OK && !batch_is_empty(&sizes))
+        status = batch_lower(&executable->batches, &executable->recorded, executable->largest,
+                             &executable->resource, &sizes, found);
+    return status == LATHE_OK ? LATHE_OK : FAIL(status, "%s: %s", caller, lathe_last_error());
 }
 
 lathe_status lathe_executable_launch(lathe_executable *executable, lathe_stream *stream) {
@@ -240,105 +224,36 @@ lathe_status lathe_executable_launch(lathe_executable *executable, lathe_stream 
     TRY(device_check(stream->device, __func__));
     TRY(device_check_same(stream->device, executable->resource.device, "the executable", __func__));
     pthread_mutex_lock(&executable->lock);
-    lathe_status status = check_nodes(executable);
-    if (status == LATHE_OK)
-        status = stream_run(stream, &executable->resource, run, executable, __func__);
+    const lathe_status status = launch(executable, executable->largest, stream, __func__);
     pthread_mutex_unlock(&executable->lock);
     return status;
 }
 
-bool executable_loads_early(const lathe_executable *executable, lathe_node node) {
-    const size_t index = node_index(executable->serial, node);
-    return index < executable->count && executable->nodes[index].loads_early;
-}
-
-/* The usual update changes only numbers. Then the uses need no checking, ordering or counting. */
-static bool keeps_plain_uses(const executable_node *node, const command *command) {
-    if (command->use_count != node->use_count)
-        return false;
-    for (size_t i = 0; i < node->use_count; i++) {
-        const command_use *from = &node->uses[i], *to = &command->uses[i];
-        if (from->resource != to->resource || from->access != ACCESS_ANY ||
-            to->access != ACCESS_ANY)
-            return false;
-    }
-    return true;
-}
-
-/* `early` is whether the new operations read ahead of the stream's order. */
-static lathe_status replace(lathe_executable *executable, size_t index, const command *command,
-                            const op *ops, size_t count, bool early) {
-    executable_node *node = &executable->nodes[index];
-    step_span *span = &executable->spans[index];
-    const bool other_uses = !keeps_plain_uses(node, command);
-    if (other_uses)
-        TRY(command_check_uses(command, executable->resource.device));
-    const char *reason = steps_obstacle(&executable->steps, *span, ops, count);
-    if (!reason && node->loads_early && !early)
-        reason = "it loads its weights early, and the new ones are not frozen or need another "
-                 "alignment";
-    if (reason)
-        return FAIL(LATHE_ERROR_INVALID, "%s", reason);
-    if (other_uses)
-        TRY(prepare_uses(executable, node, command->uses, command->use_count));
-
-    const lathe_status status =
-        steps_update(&executable->steps, span, ops, executable->backend, executable->handle);
-    if (span->torn)
-        executable->freeze_epoch = UINT64_MAX;
-    if (status == LATHE_OK && other_uses)
-        commit_uses(node, command->uses, command->use_count);
+lathe_status lathe_executable_launch_batch(lathe_executable *executable, lathe_stream *stream,
+                                           const int64_t *sizes, size_t count) {
+    REQUIRE(executable);
+    REQUIRE(stream);
+    REQUIRE(sizes);
+    TRY(device_check(stream->device, __func__));
+    TRY(device_check_same(stream->device, executable->resource.device, "the executable", __func__));
+    pthread_mutex_lock(&executable->lock);
+    lowering *lowered;
+    lathe_status status = find_lowering(executable, sizes, count, &lowered, __func__);
+    if (status == LATHE_OK)
+        status = lowered ? launch(executable, lowered, stream, __func__)
+                         : stream_check_not_capturing(stream, __func__);
+    pthread_mutex_unlock(&executable->lock);
     return status;
 }
 
-/* Not inlined, so that other updates do not pay for its large frame. */
-__attribute__((noinline)) static lathe_status
-replace_encoded(lathe_executable *executable, size_t index, const command *command) {
-    const node_scratch scratch = graph_scratch_of(&executable->scratch, index);
-    const encoder *work = &command->encoder;
-    if (work->scratch_size && !scratch.size)
-        return FAIL(LATHE_ERROR_INVALID,
-                    "it needs a workspace, and the executable keeps none for it; pass your own");
-    encoding encoded;
-    TRY(encoder_run(work, scratch.memory, &encoded));
-    /* Launches of another kind are about to be refused, so they get no memory. */
-    if (work->scratch_size > scratch.size &&
-        !steps_obstacle(&executable->steps, executable->spans[index], encoded.ops,
-                        encoded.op_count)) {
-        TRY(graph_scratch_grow(&executable->scratch, executable->resource.device, index,
-                               work->scratch_size));
-        TRY(encoder_run(work, graph_scratch_of(&executable->scratch, index).memory, &encoded));
-    }
-    return replace(executable, index, command, encoded.ops, encoded.op_count, encoded.loads_early);
-}
-
-static lathe_status update(lathe_executable *executable, size_t index, const command *command) {
-    const resource *owner = executable->nodes[index].owner;
-    if (owner && command->owner)
-        return owner == command->owner
-                   ? replace_encoded(executable, index, command)
-                   : FAIL(LATHE_ERROR_INVALID, "it was recorded by another plan");
-    const op *from = &executable->steps.items[executable->spans[index].first].op;
-    if (owner || command->owner || from->kind != command->op.kind)
-        return FAIL(LATHE_ERROR_INVALID, "it is another kind of node");
-    return replace(executable, index, command, &command->op, 1,
-                   loads_early(command->uses, command->use_count));
-}
-
-lathe_status executable_update(lathe_executable *executable, lathe_node node,
-                               const command *command) {
-    TRY(device_check(executable->resource.device, command->name));
-    const size_t index = node_index(executable->serial, node);
-    if (index >= executable->count)
-        return FAIL(LATHE_ERROR_INVALID,
-                    "cannot update 0x%" PRIx64 " to %s: it is not a node of this executable", node,
-                    command->name);
+lathe_status lathe_executable_prepare_batch(lathe_executable *executable, const int64_t *sizes,
+                                            size_t count) {
+    REQUIRE(executable);
+    REQUIRE(sizes);
+    TRY(device_check(executable->resource.device, __func__));
     pthread_mutex_lock(&executable->lock);
-    const lathe_status status =
-        RECLAIMING(executable->resource.device, update(executable, index, command));
-    if (status != LATHE_OK)
-        error_set("cannot update node %zu (%s) to %s: %s", index, executable->nodes[index].name,
-                  command->name, lathe_last_error());
+    lowering *lowered;
+    const lathe_status status = find_lowering(executable, sizes, count, &lowered, __func__);
     pthread_mutex_unlock(&executable->lock);
     return status;
 }

@@ -1,7 +1,9 @@
 #include "core/graph/graph.h"
 
+#include "base/sized.h"
 #include "base/util.h"
 #include "core/device/device.h"
+#include "core/graph/batch_link.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -36,8 +38,7 @@ void lathe_graph_release(lathe_graph *graph) {
         graph_node *node = &graph->nodes[i];
         for (size_t use = 0; use < node->use_count; use++)
             resource_release(node->uses[use].resource);
-        op_store_free(&node->stored);
-        free((void *)node->encoder.state);
+        node_free_work(node);
         free(node->uses);
     }
     free(graph->nodes);
@@ -102,15 +103,20 @@ static void set_after(graph_node *node, uint32_t serial, lathe_after after) {
             node->after[node->after_count++] = node->after[i];
 }
 
-static lathe_status copy_work(graph_node *node, const command *command) {
-    if (!command->owner)
-        return op_store_set(&node->stored, &command->op);
-    void *state = malloc(command->encoder.state_size);
+lathe_status node_copy_work(graph_node *node, const op *work, const encoder *encoded) {
+    if (!node->owner)
+        return op_store_set(&node->stored, work);
+    void *state = malloc(encoded->state_size);
     if (!state)
         return FAIL_NO_HOST_MEMORY();
-    node->encoder = command->encoder;
-    node->encoder.state = memcpy(state, command->encoder.state, command->encoder.state_size);
+    node->encoder = *encoded;
+    node->encoder.state = memcpy(state, encoded->state, encoded->state_size);
     return LATHE_OK;
+}
+
+void node_free_work(graph_node *node) {
+    op_store_free(&node->stored);
+    free((void *)node->encoder.state);
 }
 
 static lathe_status append(lathe_graph *graph, lathe_after after, const command *command) {
@@ -123,7 +129,7 @@ static lathe_status append(lathe_graph *graph, lathe_after after, const command 
                        name_size);
     if (!node.uses)
         return FAIL_NO_HOST_MEMORY();
-    const lathe_status status = copy_work(&node, command);
+    const lathe_status status = node_copy_work(&node, &command->op, &command->encoder);
     if (status != LATHE_OK) {
         free(node.uses);
         return status;
@@ -151,4 +157,46 @@ lathe_status graph_add(lathe_graph *graph, const lathe_after *after, const comma
         *node = node_at(graph->serial, graph->count - 1);
     pthread_mutex_unlock(&graph->lock);
     return status;
+}
+
+static lathe_status set_scaling(lathe_graph *graph, lathe_node node, const op_scaling *scaling) {
+    const size_t index = node_index(graph->serial, node);
+    if (index >= graph->count)
+        return FAIL(LATHE_ERROR_INVALID, "0x%" PRIx64 " is not a node of this graph", node);
+    graph_node *scaled = &graph->nodes[index];
+    const lathe_status status =
+        scaled->owner ? FAIL(LATHE_ERROR_INVALID, "it is a plan's; give its run LATHE_BATCH() as m")
+                      : scaling_check(scaling, &scaled->stored.op);
+    if (status != LATHE_OK)
+        return FAIL(status, "node %zu (%s): %s", index, scaled->name, lathe_last_error());
+    scaled->scaling = *scaling;
+    return LATHE_OK;
+}
+
+lathe_status graph_follow_batch(lathe_graph *graph, lathe_node node, const lathe_follow_desc *desc,
+                                const char *caller) {
+    lathe_follow_desc follow;
+    TRY(sized_read(&follow, sizeof follow, desc, caller));
+    if (follow.largest < 1 || follow.largest > INT32_MAX)
+        return FAIL(LATHE_ERROR_INVALID, "%s: largest is %" PRId64 "; it must be 1 to %d", caller,
+                    follow.largest, INT32_MAX);
+    if (follow.index >= LATHE_MAX_BATCH_SIZES)
+        return FAIL(LATHE_ERROR_INVALID, "%s: index is %u; it must be 0 to %d", caller,
+                    follow.index, LATHE_MAX_BATCH_SIZES - 1);
+    if (follow.axis < -1 || follow.axis > 2)
+        return FAIL(LATHE_ERROR_INVALID, "%s: axis is %d; it must be 0 to 2, or -1 for none",
+                    caller, follow.axis);
+    const op_scaling scaling = {
+        {.least = 1, .most = follow.largest, .index = follow.index}, follow.axis, follow.argument};
+    pthread_mutex_lock(&graph->lock);
+    const lathe_status status = set_scaling(graph, node, &scaling);
+    pthread_mutex_unlock(&graph->lock);
+    return status == LATHE_OK ? LATHE_OK : FAIL(status, "%s: %s", caller, lathe_last_error());
+}
+
+lathe_status lathe_graph_follow_batch(lathe_graph *graph, lathe_node node,
+                                      const lathe_follow_desc *desc) {
+    REQUIRE(graph);
+    TRY(fork_check(__func__));
+    return graph_follow_batch(graph, node, desc, __func__);
 }

@@ -9,10 +9,18 @@
 
 enum { GRAPH_MAX_NODES = 1 << 24 };
 
+/* How one operation shrinks with the batch; see lathe_follow_desc. */
+typedef struct op_scaling {
+    batch_link link;
+    int32_t axis;
+    uint64_t argument;
+} op_scaling;
+
 /* A command's copy, with a reference to each resource that it uses. */
 typedef struct graph_node {
-    op_store stored; /* without an owner */
-    encoder encoder; /* with one; it has a copy of the state */
+    op_store stored;    /* without an owner */
+    op_scaling scaling; /* of that */
+    encoder encoder;    /* with one; it has a copy of the state */
     const resource *owner;
     command_use *uses; /* one block, with `after` and `name` behind it */
     size_t use_count;
@@ -44,11 +52,20 @@ static inline size_t node_index(uint32_t serial, lathe_node node) {
 lathe_status graph_add(lathe_graph *graph, const lathe_after *after, const command *command,
                        lathe_node *node);
 
+/* Gives a node that has no work a copy of a command's, or of another node's. */
+lathe_status node_copy_work(graph_node *node, const op *work, const encoder *encoded);
+void node_free_work(graph_node *node);
+
+/* Has a node follow the batch. */
+lathe_status graph_follow_batch(lathe_graph *graph, lathe_node node, const lathe_follow_desc *desc,
+                                const char *caller);
+
 /* Whether a node reads ahead of the stream's order. If not, nor may a command that updates it. */
 bool executable_loads_early(const lathe_executable *executable, lathe_node node);
 
 /* Checks the command's uses, and sees to its scratch. Refused, with nothing changed, if the command
  * differs from the node's in its owner, in the number or kinds of its operations, in their launch
- * flags or cluster sizes, or in early loading, or if it needs more scratch. */
+ * flags or cluster sizes, or in early loading, or in the sizes of the batch that it follows. Its
+ * name must live as long as its resources. */
 lathe_status executable_update(lathe_executable *executable, lathe_node node,
                                const command *command);

@@ -27,10 +27,10 @@ lathe_status steps_append(step_list *steps, const op *ops, size_t count, bool co
 }
 
 /* A node's first step waits for the last steps of the nodes that it follows. */
-static void link_steps(const step_list *steps, const step_span *spans, const lathe_graph *graph,
-                       graph_step *linked, uint32_t *edges) {
-    for (size_t index = 0; index < graph->count; index++) {
-        const graph_node *node = &graph->nodes[index];
+static void link_steps(const step_list *steps, const step_span *spans, const graph_node *nodes,
+                       size_t count, graph_step *linked, uint32_t *edges) {
+    for (size_t index = 0; index < count; index++) {
+        const graph_node *node = &nodes[index];
         for (size_t i = 0, at = spans[index].first; i < spans[index].count; i++, at++) {
             linked[at] = (graph_step){steps->items[at].op, edges, i ? 1 : node->after_count, index};
             for (size_t edge = 0; edge < linked[at].after_count; edge++) {
@@ -41,24 +41,24 @@ static void link_steps(const step_list *steps, const step_span *spans, const lat
     }
 }
 
-lathe_status steps_instantiate(const step_list *steps, const step_span *spans,
-                               const lathe_graph *graph, backend_graph **created,
+lathe_status steps_instantiate(const step_list *steps, const step_span *spans, lathe_device *device,
+                               const graph_node *nodes, size_t count, backend_graph **created,
                                size_t *failed_node) {
-    size_t edge_count = steps->count - graph->count;
-    for (size_t i = 0; i < graph->count; i++)
-        edge_count += graph->nodes[i].after_count;
+    size_t edge_count = steps->count - count;
+    for (size_t i = 0; i < count; i++)
+        edge_count += nodes[i].after_count;
     graph_step *linked =
         calloc(1, (steps->count + 1) * sizeof *linked + edge_count * sizeof(uint32_t));
     if (!linked)
         return FAIL_NO_HOST_MEMORY();
-    link_steps(steps, spans, graph, linked, (uint32_t *)(linked + steps->count));
+    link_steps(steps, spans, nodes, count, linked, (uint32_t *)(linked + steps->count));
     size_t failed = SIZE_MAX;
-    const lathe_status status = graph->device->backend->graphs->create(
-        graph->device->handle, linked, steps->count, created, &failed);
+    const lathe_status status =
+        device->backend->graphs->create(device->handle, linked, steps->count, created, &failed);
     if (failed < steps->count)
         *failed_node = linked[failed].node;
     free(linked);
-    return device_note(graph->device, status);
+    return device_note(device, status);
 }
 
 /* Every backend has the strictest one's rules, so that a program's updates work on all. */

@@ -15,17 +15,18 @@ typedef struct step_list {
 /* One node's steps. */
 typedef struct step_span {
     size_t first, count;
-    bool torn; /* a failed update could not be undone */
+    bool loads_early; /* as first encoded */
+    bool torn;        /* a failed update could not be undone */
 } step_span;
 
 /* `copy` keeps what the operations point to. */
 lathe_status steps_append(step_list *steps, const op *ops, size_t count, bool copy,
                           step_span *span);
 
-/* Makes the backend's graph from a span for each of the graph's nodes. On failure it sets
+/* Makes the backend's graph from a span for each node. On failure it sets
  * `failed_node` if one node is at fault. */
-lathe_status steps_instantiate(const step_list *steps, const step_span *spans,
-                               const lathe_graph *graph, backend_graph **created,
+lathe_status steps_instantiate(const step_list *steps, const step_span *spans, lathe_device *device,
+                               const graph_node *nodes, size_t count, backend_graph **created,
                                size_t *failed_node);
 
 /* Why the steps cannot become these operations; NULL if they can. */

@@ -3,6 +3,10 @@
 #include "base/error.h"
 
 lathe_status encoder_run(const encoder *work, op_memory scratch, encoding *out) {
+    if (work->links[0].most)
+        return FAIL(LATHE_ERROR_INVALID,
+                    "LATHE_BATCH() is for the nodes of Lathe's graphs, and this run is not being "
+                    "recorded in one; give it a number");
     out->op_count = out->arg_count = out->bytes_used = 0;
     out->loads_early = out->overflowed = false;
     TRY(work->encode(work, scratch, out));

@@ -23,6 +23,22 @@ typedef struct encoding {
     _Alignas(64) unsigned char bytes[ENCODING_MAX_BYTES];
 } encoding;
 
+/* A count that follows one of the sizes of an executable's batch. */
+typedef struct batch_link {
+    int64_t least, most; /* `most` is 0 if there is no link */
+    uint32_t index;      /* of the size */
+    uint32_t at;         /* where an encoder's state has the count, as an int64_t */
+} batch_link;
+
+enum { ENCODER_MAX_LINKS = 2, ENCODER_MAX_STATE = 2048 /* bytes, if it has any */ };
+
+/* What profiles and drawings say of some work. */
+typedef struct work_label {
+    const char *operation, *kernel; /* "matmul", and "hopper-wgmma:128,256,4" */
+    char shape[160];
+    uint64_t bytes; /* the least that it must read and write; 0 if that is not known */
+} work_label;
+
 typedef struct encoder {
     /* Appends at least one operation. It allocates nothing, takes no lock of the core's, and may be
      * called any number of times, on any thread. */
@@ -32,9 +48,13 @@ typedef struct encoder {
     size_t state_size;
     /* Device memory that no other work uses meanwhile. It starts with whatever was left in it. */
     size_t scratch_size;
+    /* The state has each link's `most`, and the scratch is enough for every count. */
+    batch_link links[ENCODER_MAX_LINKS];
+    void (*describe)(const struct encoder *self, work_label *label); /* may be NULL */
 } encoder;
 
-/* Fills `out` afresh, counts each launch's arguments, and refuses work that does not fit in it. */
+/* Fills `out` afresh, counts each launch's arguments, and refuses work that does not fit in it, or
+ * that still has links. */
 lathe_status encoder_run(const encoder *work, op_memory scratch, encoding *out);
 
 /* Appends an operation, for the caller to fill. */

@@ -1,0 +1,47 @@
+/* An executable's nodes as a backend's graph, at one batch. */
+#pragma once
+
+#include "core/graph/batch_link.h"
+#include "core/graph/scratch.h"
+#include "core/graph/steps.h"
+
+/* The nodes as they now are, after any updates, and the scratch that all their lowerings share. */
+typedef struct recording {
+    lathe_device *device;
+    const graph_backend *backend;
+    graph_node *nodes;
+    size_t count;
+    graph_scratch scratch;
+} recording;
+
+typedef struct lowering {
+    batch_sizes sizes;
+    const graph_backend *backend;
+    backend_graph *handle;
+    step_list steps;
+    step_span spans[]; /* one for each node */
+} lowering;
+
+/* On failure it sets `failed_node` if one node is at fault, and to SIZE_MAX otherwise. */
+lathe_status lowering_create(const recording *source, const batch_sizes *sizes, lowering **created,
+                             size_t *failed_node);
+
+/* Takes NULL. Its launches must have ended. */
+void lowering_destroy(lowering *lowered);
+
+/* A node's operations at some sizes. Put it on the stack, uninitialised. */
+typedef struct node_ops {
+    const op *ops;
+    size_t count;
+    bool loads_early;
+    sized_work work;
+    encoding encoded;
+} node_ops;
+
+/* `node` is the one at that index, or one that is to take its place. */
+lathe_status recording_encode(const recording *source, size_t index, const graph_node *node,
+                              const batch_sizes *sizes, node_ops *out);
+
+/* Brings a node's steps up to date with the recording and the lowering's sizes. False if they are
+ * of another kind, or the driver fails; the lowering is then unfit to launch. */
+bool lowering_refresh(lowering *lowered, const recording *source, size_t index);
