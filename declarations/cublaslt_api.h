@@ -42,9 +42,15 @@ enum { LT_REDUCE_IN_COMPUTE_TYPE = 2, LT_REDUCE_ANY_WAY = 7 };
 enum { LT_NUMERICS_TF32 = 4 << 16 };
 
 enum {
-    LT_OPERATION_TRANSPOSE_A = 3, /* int32_t */
-    LT_OPERATION_EPILOGUE = 7,    /* uint32_t */
-    LT_OPERATION_BIAS = 8,        /* a device pointer */
+    LT_OPERATION_TRANSPOSE_A = 3,  /* int32_t */
+    LT_OPERATION_EPILOGUE = 7,     /* uint32_t */
+    LT_OPERATION_BIAS = 8,         /* a device pointer */
+    LT_OPERATION_BIAS_STRIDE = 10, /* int64_t */
+};
+
+enum {
+    LT_LAYOUT_BATCH = 5,  /* int32_t */
+    LT_LAYOUT_STRIDE = 6, /* int64_t */
 };
 
 enum {
@@ -76,6 +82,8 @@ enum {
       (lt_operation * operation, int attribute, const void *value, size_t size))                   \
     X(REQUIRED, int, layout_init, "cublasLtMatrixLayoutInit_internal",                             \
       (lt_layout * layout, size_t size, int type, uint64_t rows, uint64_t columns, int64_t ld))    \
+    X(REQUIRED, int, layout_set, "cublasLtMatrixLayoutSetAttribute",                               \
+      (lt_layout * layout, int attribute, const void *value, size_t size))                         \
     X(REQUIRED, int, preference_init, "cublasLtMatmulPreferenceInit_internal",                     \
       (lt_preference * preference, size_t size))                                                   \
     X(REQUIRED, int, preference_set, "cublasLtMatmulPreferenceSetAttribute",                       \

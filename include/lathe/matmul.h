@@ -1,11 +1,14 @@
 /* Planned matrix products, with fused epilogues:
  *
  *   plain   C = act(alpha·A·Bᵀ + bias) + beta·R
- *   gated   C = act(alpha·A·Gᵀ) ⊙ (alpha·A·Bᵀ) + beta·R
+ *   gated   C = act(alpha·A·Gᵀ + gate's bias) ⊙ (alpha·A·Bᵀ + bias) + beta·R
  *
- * A is [M,K], B and G are [N,K] or [K,N], C and R are [M,N], all row-major; bias is [N]. Sums and
- * the epilogue are f32, rounded once into C. R is C unless the run names another buffer; with beta
- * 0 it is never read.
+ * A is [M,K], B and G are [N,K] or [K,N], C and R are [M,N], all row-major. The bias is [N], or
+ * if gated [2N] with the gate's first. Sums and the epilogue are f32, rounded once into C. R is C
+ * unless the run names another buffer; with beta 0 it is never read.
+ *
+ * A batched plan makes many such products at once. A grouped plan multiplies each row of A by one
+ * matrix of a bank, which it learns from device memory as it runs.
  *
  * B and G are buffers, or weights (weights.h) in any format. A plan is made for the weights' form
  * and shape, and runs with any weights that have them.
@@ -41,7 +44,7 @@ typedef enum lathe_activation {
 
 enum {
     LATHE_MATMUL_BIAS = 1 << 0,
-    LATHE_MATMUL_GATED = 1 << 1,       /* cannot go with a bias */
+    LATHE_MATMUL_GATED = 1 << 1,
     LATHE_MATMUL_OWN_KERNELS = 1 << 2, /* never the vendor's library */
     LATHE_MATMUL_TUNE = 1 << 3,    /* time the candidates now; unless pinned, store the winner */
     LATHE_MATMUL_UNTUNED = 1 << 4, /* ignore stored winners */
@@ -49,6 +52,8 @@ enum {
      * the largest size there over 448. A NaN or an infinity makes its row of C NaN. */
     LATHE_MATMUL_FP8_PER_ROW = 1 << 5,
     LATHE_MATMUL_FP8_PER_128 = 1 << 6,
+    /* In a gated plan's bias, the gate's elements and B's alternate, as in gpt-oss's files. */
+    LATHE_MATMUL_INTERLEAVED_BIAS = 1 << 7,
 };
 
 /* How one of the tuner's candidates fared. Valid during the callback. */
@@ -83,6 +88,15 @@ typedef struct lathe_matmul_desc {
      * not keep them. If it is gated, `weights` is a stack of G and then B, unless G is given apart.
      */
     lathe_weights *weights, *gate_weights;
+    /* At most one of these. A batch has up to 2³¹ − 1 rows in all, and a bank up to 1,024 groups.
+     */
+    int64_t batch, groups;
+    /* Elements from one product of a batch to the next, where 0 shares the operand. G shares
+     * stride_b, which for weights is 1 to take their bank's matrices in turn. stride_r is for a
+     * residual that the run names. A grouped plan has only stride_b and stride_bias, from one group
+     * to the next, and their default is packed. */
+    int64_t stride_a, stride_b, stride_c, stride_r, stride_bias;
+    float swiglu_alpha, swiglu_limit; /* defaults: 1.702 and 7 */
 } lathe_matmul_desc;
 #define LATHE_MATMUL_DESC(...) LATHE_DESC(lathe_matmul_desc, __VA_ARGS__)
 
@@ -98,7 +112,11 @@ typedef struct lathe_matmul_args {
     lathe_buffer *workspace; /* default: one that the stream or the executable keeps */
     size_t workspace_offset; /* a multiple of 256 */
     lathe_weights *weights, *gate_weights; /* in place of `b` and `gate`, as in the description */
-    int64_t matrix;                        /* which of their bank */
+    int64_t matrix;                        /* which of their bank; the first, of several */
+    /* For a grouped plan: int32[groups], how many of A's rows each group has, in turn. A negative
+     * count is 0, and counts are cut where their sum passes M. Later rows of C are not written. */
+    lathe_buffer *counts;
+    size_t counts_offset;
 } lathe_matmul_args;
 #define LATHE_MATMUL_ARGS(...) LATHE_DESC(lathe_matmul_args, __VA_ARGS__)
 

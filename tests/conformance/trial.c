@@ -93,7 +93,14 @@ static void check_surroundings(trial *it) {
     for (size_t row = 0; row < (size_t)out->matrix.rows; row++) {
         const size_t start = out->offset + row * pitch;
         memcpy(out->result + row * row_bytes, out->after + start, row_bytes);
-        memcpy(out->after + start, out->before + start, row_bytes);
+        if (!it->writes)
+            memcpy(out->after + start, out->before + start, row_bytes);
+        for (size_t at = 0; it->writes && at < row_bytes; at += size) {
+            if (it->writes(it, (int64_t)row, (int64_t)(at / size)))
+                memcpy(out->after + start + at, out->before + start + at, size);
+            else
+                memset(out->result + row * row_bytes + at, 0, size);
+        }
     }
     if (memcmp(out->after, out->before, out->bytes) == 0)
         return;
@@ -119,6 +126,8 @@ static void check_elements(trial *it) {
             diagonal += on_diagonal ? it->spacing : 0;
             if (!on_diagonal && row != x->rows - 1 && column != x->columns - 1 &&
                 isfinite(got[column]))
+                continue;
+            if (it->writes && !it->writes(it, row, column))
                 continue;
             const expectation wanted = it->expect(it, row, column);
             if (!(fabs(got[column] - wanted.value) <= wanted.tolerance) && complain(it))

@@ -38,6 +38,8 @@ struct trial {
     int64_t spacing;        /* odd; about one element in this many is compared */
     lathe_status (*submit)(trial *self, const submission *what);
     expectation (*expect)(trial *self, int64_t row, int64_t column);
+    /* For a run that must leave some of the output's elements alone; they are 0 in its result. */
+    bool (*writes)(const trial *self, int64_t row, int64_t column);
     void (*print_problem)(const trial *self);
     size_t faults;
 };

@@ -15,7 +15,7 @@ static const style styles[] = {
     {LATHE_BF16, LATHE_BF16, NK, TILES, PACKED, LATHE_ACTIVATION_NONE, 0, 0, 0},
     {LATHE_F16, LATHE_F32, NK, RAGGED, ALIGNED, LATHE_ACTIVATION_GELU, BIAS, 0, 0},
     {LATHE_BF16, LATHE_BF16, NK, EIGHTS, ALIGNED, LATHE_ACTIVATION_SILU, GATED, 0, 0},
-    {LATHE_F16, LATHE_F16, NK, RAGGED, ALIGNED, LATHE_ACTIVATION_GELU_TANH, GATED, 0, 0},
+    {LATHE_F16, LATHE_F16, NK, RAGGED, ALIGNED, LATHE_ACTIVATION_GELU_TANH, GATED | BIAS, 0, 0},
     {LATHE_BF16, LATHE_BF16, NK, EIGHTS, ALIGNED, LATHE_ACTIVATION_NONE, BIAS, 0, 0},
     {LATHE_F16, LATHE_F16, NK, RAGGED, ALIGNED, LATHE_ACTIVATION_RELU, BIAS, 0, 0},
     {LATHE_F32, LATHE_F32, KN, RAGGED, ODD, LATHE_ACTIVATION_NONE, BIAS, 0, 0},
@@ -31,6 +31,8 @@ static const style styles[] = {
     {LATHE_BF16, LATHE_BF16, NK, RAGGED, ALIGNED, LATHE_ACTIVATION_NONE, 0, 9, 40},
     {LATHE_BF16, LATHE_F32, NK, TILES, PACKED, LATHE_ACTIVATION_NONE, GATED, 0, 0},
     {LATHE_F16, LATHE_F16, NK, RAGGED, ODD, LATHE_ACTIVATION_NONE, BIAS, 0, 0},
+    {LATHE_BF16, LATHE_BF16, NK, EIGHTS, PACKED, LATHE_ACTIVATION_SWIGLU_CLAMPED,
+     GATED | BIAS | LATHE_MATMUL_INTERLEAVED_BIAS, 0, 0},
 };
 enum { SMALL_STYLES = 12, TINY_STYLES = 9 };
 
@@ -86,6 +88,8 @@ lathe_matmul_desc random_problem(uint64_t *seed, const style *s, test_scale scal
                            .out_dtype = s->out_dtype, .b_layout = s->layout,
                            .activation = s->activation, .flags = s->flags | LATHE_MATMUL_UNTUNED,
                            .min_m = band[0]);
+    if (s->activation == LATHE_ACTIVATION_SWIGLU_CLAMPED)
+        desc.swiglu_limit = 1.5F; /* which many sums pass */
     desc.lda = random_stride(seed, k, s->strides);
     desc.ldb = random_stride(seed, s->layout == KN ? n : k, s->strides);
     desc.ldc = random_stride(seed, n, s->strides);
@@ -121,11 +125,20 @@ static bool run_contender(operands *ops, const contender *it, uint64_t *seed) {
     for (size_t i = 0; i < (d->min_m == d->m ? 1 : COUNT_OF(ms)); i++) {
         /* The default choice is one of the others. */
         const bool all = i == 0 && *it->pin;
+        operands_route(ops, ms[i], i ? ROUTING_SKEWED : ROUTING_UNIFORM, seed);
         const bool plain =
             run_variants(ops, it, ms[i], plain_variants, all ? COUNT_OF(plain_variants) : 1);
         if (!run_variants(ops, it, ms[i], residual_variants,
                           all ? COUNT_OF(residual_variants) : 1) ||
             !plain)
+            return false;
+    }
+    static const routing_kind others[] = {ROUTING_SKEWED,       ROUTING_ONE_GROUP,
+                                          ROUTING_EMPTY,        ROUTING_OUT_OF_RANGE,
+                                          ROUTING_OUT_OF_RANGE, ROUTING_OUT_OF_RANGE};
+    for (size_t i = 0; d->groups && *it->pin && i < COUNT_OF(others); i++) {
+        operands_route(ops, ms[i % 2], others[i], seed);
+        if (!run_variants(ops, it, ms[i % 2], i % 2 ? residual_variants : plain_variants, 1))
             return false;
     }
     return true;

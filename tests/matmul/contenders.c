@@ -18,6 +18,11 @@ void print_problem(const lathe_matmul_desc *d) {
                   (long long)d->ldb, (long long)d->ldc, (long long)d->ldr, d->activation,
                   d->flags & LATHE_MATMUL_BIAS ? ", bias" : "",
                   d->flags & LATHE_MATMUL_GATED ? ", gated" : "");
+    if (d->batch || d->groups)
+        print_message("  batch %lld, groups %lld, strides a %lld b %lld c %lld r %lld bias %lld\n",
+                      (long long)d->batch, (long long)d->groups, (long long)d->stride_a,
+                      (long long)d->stride_b, (long long)d->stride_c, (long long)d->stride_r,
+                      (long long)d->stride_bias);
     lathe_weights_info info = {.struct_size = sizeof info};
     if (d->weights && lathe_weights_get_info(d->weights, &info) == LATHE_OK)
         print_message("  on %s weights, \"%s\"%s\n", lathe_weights_format_name(info.format),

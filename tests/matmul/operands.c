@@ -4,6 +4,7 @@
 #include "contenders.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 /* Multiplications that the reference may spend on one problem; past that, it samples. */
 static const int64_t REFERENCE_BUDGET = 40000000;
@@ -17,27 +18,85 @@ static host_matrix output_of(const reference *ref, int64_t rows, int64_t stride)
     return (host_matrix){ref->residual, rows, ref->desc.n, stride, ref->desc.out_dtype, false};
 }
 
+/* All the products' matrices as one, with NaN between them. Each is like `x`, which has the values
+ * of `distinct` ones. The caller frees the result's values. */
+static host_matrix spread(const reference *ref, host_matrix x, int64_t stride, int64_t distinct) {
+    const int64_t count = reference_matrices(ref, stride);
+    if (!x.values)
+        return x;
+    const int64_t rows = x.rows + CEIL_DIV((count - 1) * stride, x.stride);
+    const int64_t columns = count > 1 ? x.stride : x.columns;
+    float *all = allocate_or_abort((size_t)(rows * columns) * sizeof *all);
+    for (int64_t i = 0; i < rows * columns; i++)
+        all[i] = NAN;
+    for (int64_t i = 0; i < count; i++) {
+        const float *from = x.values + i % distinct * x.rows * x.columns;
+        for (int64_t r = 0; r < x.rows; r++)
+            for (int64_t c = 0; c < x.columns; c++)
+                all[i * stride + r * columns + c] =
+                    from[x.transposed ? c * x.rows + r : r * x.columns + c];
+    }
+    return (host_matrix){all, rows, columns, x.stride, x.dtype, false};
+}
+
+static void upload_spread(operands *ops, host_matrix x, int64_t stride, placed places[2]) {
+    x = spread(&ops->ref, x, stride, reference_matrices(&ops->ref, stride));
+    upload_both(ops->f, &x, places);
+    free((void *)x.values);
+}
+
+static void upload_weights(operands *ops) {
+    const reference *ref = &ops->ref;
+    const lathe_matmul_desc *d = &ref->desc;
+    if (!ref->gate) {
+        upload_spread(ops, weights_of(d, ref->b), d->stride_b, ops->b);
+        return;
+    }
+    const int64_t count = reference_matrices(ref, d->stride_b);
+    const host_matrix weights[] = {spread(ref, weights_of(d, ref->gate), d->stride_b, count),
+                                   spread(ref, weights_of(d, ref->b), d->stride_b, count)};
+    upload_guarded(ops->f, weights, 2, false, (placed *[]){&ops->gate[0], &ops->b[0]});
+    upload_guarded(ops->f, &weights[0], 1, true, (placed *[]){&ops->gate[1]});
+    upload_guarded(ops->f, &weights[1], 1, true, (placed *[]){&ops->b[1]});
+    free((void *)weights[0].values);
+    free((void *)weights[1].values);
+}
+
 void operands_create(const fixture *f, const lathe_matmul_desc *desc, uint64_t seed,
                      operands *ops) {
     *ops = (operands){.f = f};
     reference_create(desc, seed, &ops->ref);
     const reference *ref = &ops->ref;
     const lathe_matmul_desc *d = &ref->desc;
-    const host_matrix weights[] = {weights_of(d, ref->gate), weights_of(d, ref->b)};
-    const host_matrix residual = output_of(ref, d->m, d->ldr), c = output_of(ref, d->m, d->ldc);
-    upload_both(f, &(host_matrix){ref->a, d->m, d->k, d->lda, d->dtype, false}, ops->a);
+    const int64_t biases = ref->gate ? 2 * d->n : d->n;
+    upload_spread(ops, (host_matrix){ref->a, d->m, d->k, d->lda, d->dtype, false}, d->stride_a,
+                  ops->a);
     reference_quantise_a(&ops->ref);
-    upload_both(f, &(host_matrix){ref->bias, 1, d->n, d->n, d->dtype, false}, ops->bias);
-    upload_both(f, &residual, ops->residual);
-    if (ref->gate && !d->weights) {
-        upload_guarded(f, weights, 2, false, (placed *[]){&ops->gate[0], &ops->b[0]});
-        upload_guarded(f, &weights[0], 1, true, (placed *[]){&ops->gate[1]});
-        upload_guarded(f, &weights[1], 1, true, (placed *[]){&ops->b[1]});
-    } else if (!d->weights) {
-        upload_both(f, &weights[1], ops->b);
-    }
+    upload_spread(ops, (host_matrix){ref->bias, 1, biases, biases, d->dtype, false}, d->stride_bias,
+                  ops->bias);
+    upload_spread(ops, output_of(ref, d->m, d->ldr), d->stride_r, ops->residual);
+    if (!d->weights)
+        upload_weights(ops);
+    if (d->groups)
+        assert_ok(lathe_buffer_create(
+            f->stream, LATHE_BUFFER_DESC(.size = (size_t)d->groups * sizeof(int32_t)),
+            &ops->counts));
+    ops->old_c = spread(ref, output_of(ref, d->m, d->ldc), d->stride_c,
+                        reference_matrices(ref, d->stride_r));
+    output_create(f, &ops->old_c, &ops->c);
+}
 
-    output_create(f, &c, &ops->c);
+void operands_route(operands *ops, int64_t m, routing_kind kind, uint64_t *seed) {
+    if (!ops->counts)
+        return;
+    const size_t size = lathe_buffer_size(ops->counts);
+    int32_t *counts = allocate_or_abort(size);
+    draw_counts(seed, kind, ops->ref.desc.groups, m, counts, ops->ref.groups);
+    assert_ok(lathe_buffer_write(ops->f->stream, ops->counts, 0, counts, size));
+    assert_ok(lathe_stream_synchronize(ops->f->stream));
+    free(counts);
+    ops->routing = kind;
+    reference_forget(&ops->ref);
 }
 
 void operands_release(operands *ops) {
@@ -48,17 +107,20 @@ void operands_release(operands *ops) {
         lathe_buffer_release(ops->bias[i].buffer);
         lathe_buffer_release(ops->residual[i].buffer);
     }
+    lathe_buffer_release(ops->counts);
+    free((void *)ops->old_c.values);
     output_release(&ops->c);
     reference_release(&ops->ref);
 }
 
-void operands_expect_weights(operands *ops, const double *b, const double *gate) {
+void operands_expect_weights(operands *ops, const double *b, const double *gate, int64_t stride) {
     reference *ref = &ops->ref;
     ref->rounds_weights = ops->f->info.backend == LATHE_BACKEND_CUDA;
-    for (int64_t i = 0; i < ref->desc.n * ref->desc.k; i++) {
-        ref->b[i] = (float)b[i];
+    const int64_t each = ref->desc.n * ref->desc.k;
+    for (int64_t i = 0; i < reference_matrices(ref, ref->desc.stride_b) * each; i++) {
+        ref->b[i] = (float)b[i / each * stride + i % each];
         if (gate)
-            ref->gate[i] = (float)gate[i];
+            ref->gate[i] = (float)gate[i / each * stride + i % each];
     }
 }
 
@@ -83,7 +145,8 @@ static void set_operands(run *it) {
                            .b_offset = b.offset, .bias_offset = bias.offset,
                            .gate_offset = gate.offset, .residual_offset = residual.offset,
                            .weights = ops->ref.desc.weights,
-                           .gate_weights = ops->ref.desc.gate_weights, .matrix = ops->matrix);
+                           .gate_weights = ops->ref.desc.gate_weights, .matrix = ops->matrix,
+                           .counts = ops->counts);
     lathe_buffer *const weights[] = {b.buffer, gate.buffer};
     for (size_t i = 0; i < COUNT_OF(weights) && weights[i]; i++)
         if (lathe_buffer_is_frozen(weights[i]) == it->how->mutable_weights)
@@ -106,8 +169,27 @@ static lathe_status submit(trial *self, const submission *what) {
                                           beta);
 }
 
+/* From a place in the output to the reference's row and column. False if the run has none there. */
+static bool locate(const run *it, int64_t *row, int64_t *column) {
+    const reference *ref = &it->ops->ref;
+    const lathe_matmul_desc *d = &ref->desc;
+    if (!d->batch)
+        return ref->groups[*row] >= 0;
+    const bool side_by_side = d->stride_c < d->ldc;
+    const int64_t at = *row * d->ldc + *column;
+    const int64_t product = (side_by_side ? *column : at) / d->stride_c;
+    const int64_t rest = at - product * d->stride_c;
+    *row = product * d->m + rest / d->ldc, *column = rest % d->ldc;
+    return product < d->batch && rest / d->ldc < it->args.m && *column < d->n;
+}
+
+static bool writes(const trial *self, int64_t row, int64_t column) {
+    return locate((const run *)self, &row, &column);
+}
+
 static expectation expect(trial *self, int64_t row, int64_t column) {
     const run *it = (run *)self;
+    locate(it, &row, &column);
     return reference_expect(&it->ops->ref, row, column, it->alpha, it->how->beta,
                             self->who->vendor);
 }
@@ -116,6 +198,14 @@ static void print_run(const trial *self) {
     const run *it = (const run *)self;
     print_message("alpha %g, beta %g, ", it->alpha, it->how->beta);
     print_problem(&it->ops->ref.desc);
+    if (!it->ops->counts)
+        return;
+    print_message("  routing: %s; groups start at", routing_names[it->ops->routing]);
+    const int32_t *groups = it->ops->ref.groups;
+    for (int64_t row = 0; row < it->args.m; row++)
+        if (row == 0 || groups[row] != groups[row - 1])
+            print_message(" %d:%lld", groups[row], (long long)row);
+    print_message("\n");
 }
 
 bool operands_run(operands *ops, lathe_matmul *plan, int64_t m, const variant *how) {
@@ -128,16 +218,18 @@ bool operands_run(operands *ops, lathe_matmul *plan, int64_t m, const variant *h
                        .name = how->name,
                        .way = how->way,
                        .output = &ops->c,
-                       .spacing = (d->m * d->n * d->k / REFERENCE_BUDGET) | 1,
+                       .spacing = (MAX(d->batch, 1) * d->m * d->n * d->k / REFERENCE_BUDGET) | 1,
                        .submit = submit,
                        .expect = expect,
+                       .writes = d->batch || d->groups ? writes : NULL,
                        .print_problem = print_run},
               .ops = ops,
               .how = how,
               .args.m = m,
               .alpha = -4.5F / sqrtf((float)d->k)};
     set_operands(&it);
-    host_matrix c = output_of(&ops->ref, m, d->ldc);
+    host_matrix c = ops->old_c;
+    c.rows = d->batch ? c.rows : m;
     if (how->beta == 0 || how->separate_residual)
         c.values = NULL;
     output_reset(ops->f, &ops->c, &c, how->misaligned & OFF_C);

@@ -1,6 +1,7 @@
 /* A reference's operands on a device, and checked runs of a plan on them. */
 #pragma once
 
+#include "conformance/routing.h"
 #include "reference.h"
 
 typedef struct operands {
@@ -10,14 +11,21 @@ typedef struct operands {
      */
     placed a[2], b[2], gate[2], bias[2], residual[2];
     int64_t matrix; /* of the description's weights, if it has any; they replace `b` and `gate` */
+    lathe_buffer *counts; /* of a grouped product */
+    routing_kind routing;
+    host_matrix old_c; /* for when C is the residual */
     guarded_output c;
 } operands;
 
 void operands_create(const fixture *f, const lathe_matmul_desc *desc, uint64_t seed, operands *ops);
 void operands_release(operands *ops);
 
-/* Gives the reference the [N,K] values of the description's weights. `gate` may be NULL. */
-void operands_expect_weights(operands *ops, const double *b, const double *gate);
+/* Gives the reference the [N,K] values of the description's weights, where a bank's matrices are
+ * `stride` apart. `gate` may be NULL. */
+void operands_expect_weights(operands *ops, const double *b, const double *gate, int64_t stride);
+
+/* Shares `m` rows anew among the groups, if there are any. */
+void operands_route(operands *ops, int64_t m, routing_kind kind, uint64_t *seed);
 
 enum {
     OFF_A = 1,

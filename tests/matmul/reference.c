@@ -1,10 +1,12 @@
 #include "reference.h"
 
 #include "activations.h"
+#include "base/util.h"
 #include "fp8.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct estimate {
     double value, error;
@@ -44,6 +46,14 @@ void reference_quantise_a(reference *ref) {
     free(row);
 }
 
+int64_t reference_matrices(const reference *ref, int64_t stride) {
+    return stride ? ref->desc.batch + ref->desc.groups : 1;
+}
+
+static int64_t bias_length(const lathe_matmul_desc *desc) {
+    return desc->flags & LATHE_MATMUL_GATED ? 2 * desc->n : desc->n;
+}
+
 void reference_create(const lathe_matmul_desc *desc, uint64_t seed, reference *ref) {
     *ref = (reference){.desc = *desc};
     lathe_matmul_desc *d = &ref->desc;
@@ -53,17 +63,29 @@ void reference_create(const lathe_matmul_desc *desc, uint64_t seed, reference *r
     d->ldb = d->ldb ? d->ldb : d->b_layout == LATHE_LAYOUT_KN ? d->n : d->k;
     d->ldc = d->ldc ? d->ldc : d->n;
     d->ldr = d->ldr ? d->ldr : d->ldc;
-    ref->a = random_elements(&seed, d->m * d->k, d->dtype);
+    if (d->groups && !d->stride_b)
+        d->stride_b = d->ldb * (d->b_layout == LATHE_LAYOUT_KN ? d->k : d->n);
+    if (d->groups && !d->stride_bias)
+        d->stride_bias = bias_length(d);
+    ref->a = random_elements(&seed, reference_matrices(ref, d->stride_a) * d->m * d->k, d->dtype);
     if (quantises(d))
         vary_sizes(ref, &seed);
-    ref->b = random_elements(&seed, d->n * d->k, d->dtype);
+    const int64_t weights = reference_matrices(ref, d->stride_b) * d->n * d->k;
+    ref->b = random_elements(&seed, weights, d->dtype);
     if (d->flags & LATHE_MATMUL_GATED)
-        ref->gate = random_elements(&seed, d->n * d->k, d->dtype);
+        ref->gate = random_elements(&seed, weights, d->dtype);
     if (d->flags & LATHE_MATMUL_BIAS)
-        ref->bias = random_elements(&seed, d->n, d->dtype);
-    ref->residual = random_elements(&seed, d->m * d->n, d->out_dtype);
-    ref->known = calloc((size_t)(d->m * d->n), sizeof *ref->known);
-    assert_non_null(ref->known);
+        ref->bias = random_elements(&seed, reference_matrices(ref, d->stride_bias) * bias_length(d),
+                                    d->dtype);
+    ref->residual =
+        random_elements(&seed, reference_matrices(ref, d->stride_r) * d->m * d->n, d->out_dtype);
+    ref->groups = calloc((size_t)d->m, sizeof *ref->groups);
+    ref->known = calloc((size_t)(MAX(d->batch, 1) * d->m * d->n), sizeof *ref->known);
+    assert_true(ref->groups && ref->known);
+}
+
+void reference_forget(reference *ref) {
+    memset(ref->known, 0, (size_t)(ref->desc.m * ref->desc.n) * sizeof *ref->known);
 }
 
 void reference_release(reference *ref) {
@@ -72,6 +94,7 @@ void reference_release(reference *ref) {
     free(ref->gate);
     free(ref->bias);
     free(ref->residual);
+    free(ref->groups);
     free(ref->known);
 }
 
@@ -106,33 +129,57 @@ static estimate activate(lathe_activation activation, estimate in) {
     return (estimate){y, steepest_slope * in.error + 2e-6 * fabs(x)};
 }
 
-static estimate scale(estimate x, double factor) {
-    return (estimate){x.value * factor, x.error * fabs(factor)};
+static estimate scale_and_add(estimate x, double factor, double bias) {
+    return (estimate){x.value * factor + bias, x.error * fabs(factor) + 0x1p-23 * fabs(bias)};
+}
+
+static estimate apply_gate(const lathe_matmul_desc *d, estimate gate, estimate up) {
+    if (d->activation != LATHE_ACTIVATION_SWIGLU_CLAMPED) {
+        gate = activate(d->activation, gate);
+        return (estimate){gate.value * up.value,
+                          gate.error * fabs(up.value) + up.error * fabs(gate.value)};
+    }
+    const double limit = d->swiglu_limit != 0 ? d->swiglu_limit : 7;
+    const double alpha = d->swiglu_alpha != 0 ? d->swiglu_alpha : 1.702;
+    return (estimate){reference_gated(d->activation, gate.value, up.value, alpha, limit),
+                      activate(d->activation, gate).error * (fabs(up.value) + 1) +
+                          up.error * fabs(gate.value)};
+}
+
+/* B's, or the gate's. */
+static double bias_at(const reference *ref, int64_t product, int64_t column, bool gate) {
+    const lathe_matmul_desc *d = &ref->desc;
+    if (!ref->bias)
+        return 0;
+    const bool second = ref->gate && !gate;
+    return ref->bias[(d->stride_bias ? product * bias_length(d) : 0) +
+                     (d->flags & LATHE_MATMUL_INTERLEAVED_BIAS ? 2 * column + second
+                                                               : second * d->n + column)];
 }
 
 expectation reference_expect(reference *ref, int64_t row, int64_t column, float alpha, float beta,
                              bool vendor) {
     const lathe_matmul_desc *d = &ref->desc;
+    const int64_t product = d->groups ? ref->groups[row] : row / d->m;
     dot_products *dots = &ref->known[row * d->n + column];
     if (!dots->done) {
-        dots->b = dot(ref, ref->a + row * d->k, ref->b + column * d->k);
+        const float *a = ref->a + (d->stride_a ? row : row % d->m) * d->k;
+        const int64_t weights = ((d->stride_b ? product * d->n : 0) + column) * d->k;
+        dots->b = dot(ref, a, ref->b + weights);
         if (ref->gate)
-            dots->gate = dot(ref, ref->a + row * d->k, ref->gate + column * d->k);
+            dots->gate = dot(ref, a, ref->gate + weights);
         dots->done = true;
     }
 
-    const estimate plain = scale(dots->b, alpha);
-    const double bias = ref->bias ? ref->bias[column] : 0;
-    estimate y;
-    if (ref->gate) {
-        const estimate gate = activate(d->activation, scale(dots->gate, alpha));
-        y = (estimate){gate.value * plain.value,
-                       gate.error * fabs(plain.value) + plain.error * fabs(gate.value)};
-    } else {
-        y = activate(d->activation,
-                     (estimate){plain.value + bias, plain.error + 0x1p-23 * fabs(bias)});
-    }
-    const double added = beta * (double)ref->residual[row * d->n + column];
+    const double bias = bias_at(ref, product, column, false);
+    const estimate plain = scale_and_add(dots->b, alpha, bias);
+    const estimate y =
+        ref->gate
+            ? apply_gate(d, scale_and_add(dots->gate, alpha, bias_at(ref, product, column, true)),
+                         plain)
+            : activate(d->activation, plain);
+    const double added =
+        beta * (double)ref->residual[(d->stride_r ? row : row % d->m) * d->n + column];
     const double value = y.value + added;
     const double error = y.error + 0x1p-22 * (fabs(y.value) + fabs(added));
 

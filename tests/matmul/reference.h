@@ -5,8 +5,10 @@
 
 typedef struct reference {
     lathe_matmul_desc desc; /* with its defaults filled in */
-    /* Packed, and exact in their types. The weights have a row for each output in either layout. */
+    /* Packed, and exact in their types. The weights have a row for each output in either layout.
+     * A batch or a bank has its matrices one after another, or just one if they share it. */
     float *a, *b, *gate, *bias, *residual;
+    int32_t *groups;            /* of each row, in a grouped product */
     bool rounds_weights;        /* a kernel may round each one to A's type, as tensor cores need */
     struct dot_products *known; /* for each element of C, once it was asked for */
 } reference;
@@ -14,9 +16,16 @@ typedef struct reference {
 void reference_create(const lathe_matmul_desc *desc, uint64_t seed, reference *ref);
 void reference_release(reference *ref);
 
+/* How many matrices an operand with that stride has. */
+int64_t reference_matrices(const reference *ref, int64_t stride);
+
+/* Call it when `groups` has changed. */
+void reference_forget(reference *ref);
+
 /* Once A is uploaded, replaces it by its quantised values, if the description asks for that. */
 void reference_quantise_a(reference *ref);
 
-/* The tolerance is what f32 sums in any order and one rounding into C can account for. */
+/* The tolerance is what f32 sums in any order and one rounding into C can account for. A batch's
+ * rows are counted through, with the plan's largest M for each product. */
 expectation reference_expect(reference *ref, int64_t row, int64_t column, float alpha, float beta,
                              bool vendor);

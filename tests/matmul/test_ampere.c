@@ -66,7 +66,7 @@ static void run_on_weights(const fixture *f, lathe_matmul_desc desc, const char 
 
     operands ops;
     operands_create(f, &desc, seed, &ops);
-    operands_expect_weights(&ops, b.values, gated ? gate.values : NULL);
+    operands_expect_weights(&ops, b.values, gated ? gate.values : NULL, 0);
     const contenders pinned = {.list = {contender_of(plan, "pinned")}, .count = 1};
     assert_int_equal(run_contenders(&ops, &pinned, &seed), 0);
 

@@ -174,9 +174,10 @@ static void bad_descriptions_are_refused(void **state) {
     REFUSED_WITH(dtype, LATHE_DTYPE_DEFAULT, "dtype is 0");
     REFUSED_WITH(out_dtype, LATHE_F16, "out_dtype is f16");
     REFUSED_WITH(b_layout, (lathe_layout)2, "b_layout is 2");
-    REFUSED_WITH(activation, (lathe_activation)5, "activation is 5");
+    REFUSED_WITH(activation, (lathe_activation)6, "activation is 6");
     REFUSED_WITH(flags, UINT64_C(1) << 40, "unknown bits");
-    REFUSED_WITH(flags, LATHE_MATMUL_BIAS | LATHE_MATMUL_GATED, "cannot go with a bias");
+    REFUSED_WITH(flags, LATHE_MATMUL_BIAS | LATHE_MATMUL_INTERLEAVED_BIAS,
+                 "a gated plan with a bias");
     REFUSED_WITH(lda, K - 1, "lda is 39");
     REFUSED_WITH(ldb, K - 1, "ldb is 39");
     REFUSED_WITH(ldc, N - 1, "ldc is 23");

@@ -3,14 +3,10 @@
  * The text "activations" keeps the problems that quantise A.
  */
 #include "base/util.h"
-#include "matmul/conformance.h"
-#include "support/random_weights.h"
-#include "weights/weights.h"
+#include "matmul/on_weights.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-typedef enum fusion { PLAIN, BIAS, STACKED, INTERLEAVED, APART } fusion;
 
 typedef struct packed_style {
     const char *variant;
@@ -62,37 +58,7 @@ static const packed_style styles[] = {
     {"fp8-row", LATHE_F32, RAGGED, BIAS, PACKED, LATHE_MATMUL_FP8_PER_128},
     {"fp8-block-64", LATHE_F16, EIGHTS, PLAIN, PACKED, LATHE_MATMUL_FP8_PER_128},
 };
-enum { SMALL_STYLES = 14, MATRICES = 2 };
-
-/* B is the second matrix of a bank; a stack's two parts have their own scales. */
-typedef struct drawn_weights {
-    weights_sample b, gate;
-    const double *b_values, *gate_values;
-} drawn_weights;
-
-static drawn_weights add_weights(const fixture *f, const packed_style *s, uint64_t *seed,
-                                 lathe_matmul_desc *desc) {
-    weights_variant kind = *weights_variant_named(s->variant);
-    const bool interleaved = s->fusion == INTERLEAVED;
-    const int64_t n = desc->n, k = desc->k, rows = n << interleaved;
-    kind.flags |= interleaved ? LATHE_WEIGHTS_INTERLEAVED : 0;
-    drawn_weights it = {.b = weights_sample_draw(&kind, rows, k, MATRICES, seed)};
-    it.b_values = it.b.values + (MATRICES * rows - n) * k;
-    it.gate_values = interleaved ? it.b_values - n * k : NULL;
-    if (s->fusion == STACKED || s->fusion == APART) {
-        it.gate = weights_sample_draw(&kind, n, k, MATRICES, seed);
-        it.gate_values = it.gate.values + (MATRICES - 1) * n * k;
-    }
-    /* In CUDA's order, an OpenCL device runs the very code of CUDA's plain kernel. */
-    const int order = kind.format == LATHE_WEIGHTS_Q4_K ? ORDER_MMA : weights_order(f->device);
-    const lathe_weights_desc *parts[] = {&it.gate.desc, &it.b.desc};
-    const size_t stacked = s->fusion == STACKED;
-    assert_ok(weights_pack(f->stream, parts + !stacked, 1 + stacked, 1, order, s->variant,
-                           &desc->weights));
-    if (s->fusion == APART)
-        assert_ok(weights_pack(f->stream, parts, 1, 1, order, s->variant, &desc->gate_weights));
-    return it;
-}
+enum { SMALL_STYLES = 14 };
 
 static lathe_matmul_desc draw_problem(size_t index, suite_part part, test_scale scale,
                                       uint64_t *seed) {
@@ -110,10 +76,7 @@ static lathe_matmul_desc draw_problem(size_t index, suite_part part, test_scale 
                          .most_n = scale == SCALE_LARGE ? 2500 : 0};
     lathe_matmul_desc desc =
         random_problem(seed, &dense, scale, part, scale == SCALE_LARGE ? turn : turn / 2);
-    const int64_t more = weights_fit_k(weights_variant_named(s->variant), desc.k) - desc.k;
-    desc.k += more;
-    desc.lda = s->strides == PACKED ? desc.k : desc.lda + ROUND_UP(more, 8);
-    desc.ldb = 0;
+    fit_to_variant(&desc, s->variant);
     desc.flags |= s->flags;
     return desc;
 }
@@ -123,29 +86,11 @@ static size_t run_style(const fixture *f, size_t index, suite_part part, size_t 
     const test_scale scale = scale_of(f);
     uint64_t seed = test_seed() * 1000 + index * PART_COUNT + part;
     lathe_matmul_desc desc = draw_problem(index, part, scale, &seed);
-    drawn_weights drawn = add_weights(f, &styles[index], &seed, &desc);
-    contenders all;
-    contenders_create(f, &desc,
-                      (lineup){.best_only = scale != SCALE_LARGE && index != 2,
-                               .settings = scale == SCALE_LARGE,
-                               .rotation = index},
-                      &all);
-    size_t failures = all.failures;
-    if (all.count) {
-        operands ops;
-        operands_create(f, &desc, seed, &ops);
-        ops.matrix = MATRICES - 1;
-        operands_expect_weights(&ops, drawn.b_values, drawn.gate_values);
-        *plans += all.count;
-        failures += run_contenders(&ops, &all, &seed);
-        operands_release(&ops);
-    }
-    contenders_release(&all);
-    lathe_weights_release(desc.weights);
-    lathe_weights_release(desc.gate_weights);
-    weights_sample_free(&drawn.b);
-    weights_sample_free(&drawn.gate);
-    return failures;
+    const lineup wanted = {.best_only = scale != SCALE_LARGE && index != 2,
+                           .settings = scale == SCALE_LARGE,
+                           .rotation = index};
+    return run_on_weights(f, &desc, styles[index].variant, styles[index].fusion, wanted, &seed,
+                          plans);
 }
 
 static bool is_wanted(const packed_style *s) {

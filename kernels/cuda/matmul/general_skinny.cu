@@ -2,7 +2,7 @@
 // Its threads form 8 groups of 4 columns by 32 shares of K, laid out so that a warp reads along B's
 // rows, and the shares are added up in shared memory.
 #include "arch/vector.cuh"
-#include "matmul/epilogue.cuh"
+#include "matmul/general_block.cuh"
 
 constexpr int groups = 8, shares = 32, width = 4;
 static_assert(TILE_N == groups * width, "a column for each lane");
@@ -45,10 +45,13 @@ INLINE void add_step(Sums &sums, const input *a, const input *const (&weights)[2
 }
 
 extern "C" __global__ void __launch_bounds__(groups *shares)
-    matmul(const input *a, const input *b, const input *gate, Epilogue epilogue, int m) {
-    const u32 row_blocks = ceil_div<u32>(m, TILE_M);
-    const int first_row = blockIdx.x % row_blocks * TILE_M, rows = min(m - first_row, TILE_M);
-    const i64 first_column = i64(blockIdx.x / row_blocks) * TILE_N;
+    matmul(const input *a, const input *b, const input *gate, Epilogue epilogue, int m,
+           const int *counts) {
+    const row_tile tile = enter_product(a, b, gate, epilogue, m, counts);
+    if (GROUP_COUNT && tile.first == tile.end)
+        return;
+    const int first_row = tile.first, rows = min(tile.end - first_row, TILE_M);
+    const i64 first_column = block_first_column();
     const int group = B_KN ? threadIdx.x % groups : threadIdx.x / shares;
     const int share = B_KN ? threadIdx.x / groups : threadIdx.x % shares;
     const i64 column = first_column + group * width;

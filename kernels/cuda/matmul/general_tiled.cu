@@ -3,7 +3,7 @@
 // threads holds 4 by 4 sums for every pair of slabs. The next 16 of K wait in registers while the
 // current ones are multiplied from shared memory.
 #include "arch/vector.cuh"
-#include "matmul/epilogue.cuh"
+#include "matmul/general_block.cuh"
 
 constexpr int slab = 64, depth = 16, threads = 256;
 constexpr int a_slabs = TILE_M / slab, c_slabs = TILE_N / slab, b_slabs = c_slabs << GATED;
@@ -48,18 +48,20 @@ __device__ __noinline__ void store_quad(Epilogue epilogue, i64 row, i64 column, 
 }
 
 extern "C" __global__ void __launch_bounds__(threads, 2)
-    matmul(const input *a, const input *b, const input *gate, Epilogue epilogue, int m) {
+    matmul(const input *a, const input *b, const input *gate, Epilogue epilogue, int m,
+           const int *counts) {
     __shared__ Slab stages[2][a_slabs + b_slabs];
-    const u32 row_blocks = ceil_div<u32>(m, TILE_M);
-    const i64 first_row = i64(blockIdx.x % row_blocks) * TILE_M;
-    const i64 first_column = i64(blockIdx.x / row_blocks) * TILE_N;
+    const row_tile tile = enter_product(a, b, gate, epilogue, m, counts);
+    if (GROUP_COUNT && tile.first == tile.end)
+        return;
+    const i64 first_row = tile.first, first_column = block_first_column();
     const int y = threadIdx.x / 16, x = threadIdx.x % 16;
 
     Quad next[a_slabs + b_slabs];
     const auto fetch = [&](i64 k) {
 #pragma unroll
         for (int s = 0; s < a_slabs; s++)
-            next[s] = Slab::fetch<false>(a, LDA, first_row + s * slab, m, k);
+            next[s] = Slab::fetch<false>(a, LDA, first_row + s * slab, tile.end, k);
 #pragma unroll
         for (int s = 0; s < b_slabs; s++)
             next[a_slabs + s] = Slab::fetch<B_KN>(s < c_slabs ? b : gate, LDB,
@@ -99,7 +101,7 @@ extern "C" __global__ void __launch_bounds__(threads, 2)
         const i64 row = first_row + i / 4 * slab + y * 4 + i % 4;
 #pragma unroll
         for (int s = 0; s < c_slabs; s++)
-            if (row < m)
+            if (row < tile.end)
                 store_quad(epilogue, row, first_column + s * slab + x * 4, sums[i][s],
                            sums[i][s + GATED * c_slabs]);
     }

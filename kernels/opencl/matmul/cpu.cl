@@ -131,10 +131,10 @@ INLINE void multiply(total totals[TILE_M][TILE_N], const vector_lanes rows[][TIL
 }
 
 __kernel __attribute__((reqd_work_group_size(1, 1, 1))) void matmul(MATMUL_PARAMETERS) {
-    MATMUL_OPERANDS;
-    const long first_row = get_group_id(0) * BLOCK_M;
+    MATMUL_OPERANDS(get_group_id(0), BLOCK_M);
+    const long first_row = tile.first;
     const long first_column = get_group_id(1) * (BLOCK_PANELS * PANEL_N);
-    const int rows = m - first_row < BLOCK_M ? m - first_row : BLOCK_M;
+    const int rows = min(tile.end - tile.first, BLOCK_M);
     const int columns =
         N - first_column < BLOCK_PANELS * PANEL_N ? N - first_column : BLOCK_PANELS * PANEL_N;
     const int tiles = CEIL_DIV(rows, TILE_M), panels = CEIL_DIV(columns, PANEL_N);

@@ -146,10 +146,10 @@ INLINE void reduce(float sums[TILE_M][SIDES][EACH], __local float *partials,
 
 __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void matmul(MATMUL_PARAMETERS) {
     __local float4 scratch[LOCAL_QUADS]; // two slabs of A, and later the sums
-    MATMUL_OPERANDS;
     // Groups that read the same columns of B are neighbours, so they share them in the cache.
-    const uint row_tiles = CEIL_DIV((uint)m, TILE_M), group = get_group_id(0);
-    Operands in = {a, {b}, group % row_tiles * TILE_M, m, group / row_tiles * COLUMNS};
+    const uint row_tiles = row_tile_count(COLUMNS), group = get_group_id(0);
+    MATMUL_OPERANDS(group % row_tiles, TILE_M);
+    Operands in = {a, {b}, tile.first, tile.end, group / row_tiles * COLUMNS};
 #if GATED
     in.b[1] = gate;
 #endif

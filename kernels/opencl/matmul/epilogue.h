@@ -1,7 +1,8 @@
 // A matmul kernel's parameters, and the way from f32 sums to elements of C.
 //
 //   __kernel void matmul(MATMUL_PARAMETERS) {
-//       MATMUL_OPERANDS;    // declares a, b, gate and epilogue; m is a parameter
+//       MATMUL_OPERANDS(index, height);    // of a tile of rows; declares tile, a, b, gate,
+//       epilogue
 //       ...
 //       store_result(&epilogue, row, column, sum, gate_sum);
 //   }
@@ -9,24 +10,49 @@
 #define EPILOGUE_H
 
 #include "matmul/element.h"
+#include "matmul/row_tiles.h"
+
+// Every argument costs the host time, so only the mode that needs these has them.
+#if GROUP_COUNT
+#define MODE_PARAMETERS , const __global char *counts_buffer, ulong counts_offset
+#define COUNTS ((const __global int *)(counts_buffer + counts_offset))
+#define RESIDUAL_STRIDE 0
+#elif BATCH_COUNT
+#define MODE_PARAMETERS , long stride_r
+#define COUNTS 0
+#define RESIDUAL_STRIDE stride_r
+#else
+#define MODE_PARAMETERS
+#define COUNTS 0
+#define RESIDUAL_STRIDE 0
+#endif
 
 // The host's side is encode_opencl_operands(). Offsets are in bytes, and unused buffers are null.
 #define MATMUL_PARAMETERS                                                                          \
     const __global char *a_buffer, ulong a_offset, const __global char *b_buffer, ulong b_offset,  \
         const __global char *gate_buffer, ulong gate_offset, const __global char *bias_buffer,     \
         ulong bias_offset, const __global char *residual_buffer, ulong residual_offset,            \
-        __global char *c_buffer, ulong c_offset, long ldr, int m, float alpha, float beta
+        __global char *c_buffer, ulong c_offset, long ldr, int m, float alpha,                     \
+        float beta MODE_PARAMETERS
+
+#define OF_PRODUCT(type, name, stride)                                                             \
+    ((type *)(name##_buffer + name##_offset) + tile.product * (long)(stride))
+#define WEIGHTS_OF_PRODUCT(name)                                                                   \
+    (const __global input *)OF_PRODUCT(const __global char, name,                                  \
+                                       STRIDE_B *(W_CODES ? 1 : sizeof(input)))
 
 // A launch without C is a rehearsal, which only makes the driver compile.
-#define MATMUL_OPERANDS                                                                            \
+#define MATMUL_OPERANDS(index, height)                                                             \
     if (!c_buffer)                                                                                 \
         return;                                                                                    \
-    const __global input *const a = (const __global input *)(a_buffer + a_offset);                 \
-    const __global input *const b = (const __global input *)(b_buffer + b_offset);                 \
-    const __global input *const gate = (const __global input *)(gate_buffer + gate_offset);        \
-    const Epilogue epilogue = {(__global output *)(c_buffer + c_offset),                           \
-                               (const __global output *)(residual_buffer + residual_offset),       \
-                               (const __global input *)(bias_buffer + bias_offset),                \
+    const row_tile tile = find_row_tile(index, height, m, COUNTS);                                 \
+    if (GROUP_COUNT && tile.first == tile.end)                                                     \
+        return;                                                                                    \
+    const __global input *const a = OF_PRODUCT(const __global input, a, STRIDE_A);                 \
+    const __global input *const b = WEIGHTS_OF_PRODUCT(b), *const gate = WEIGHTS_OF_PRODUCT(gate); \
+    const Epilogue epilogue = {OF_PRODUCT(__global output, c, STRIDE_C),                           \
+                               OF_PRODUCT(const __global output, residual, RESIDUAL_STRIDE),       \
+                               OF_PRODUCT(const __global input, bias, STRIDE_BIAS),                \
                                ldr,                                                                \
                                alpha,                                                              \
                                beta}

@@ -178,10 +178,10 @@ INLINE void widen_run(float to[RUN], const __global input *a, long first, long c
 }
 
 __kernel __attribute__((reqd_work_group_size(1, 1, 1))) void matmul(PACKED_PARAMETERS) {
-    MATMUL_OPERANDS;
+    MATMUL_OPERANDS(get_group_id(0), TILE_M);
     const packed_operand matrices[2] = {PACKED_OPERAND(b), PACKED_OPERAND(gate)};
-    const long first_row = get_group_id(0) * TILE_M, first_strip = get_group_id(1) * BLOCK_STRIPS;
-    const int rows = min(m - first_row, (long)TILE_M);
+    const long first_row = tile.first, first_strip = get_group_id(1) * BLOCK_STRIPS;
+    const int rows = min(tile.end - tile.first, TILE_M);
     const int columns = min(N - first_strip * STRIP_ROWS, (long)BLOCK_STRIPS * STRIP_ROWS);
     const int strips = CEIL_DIV(columns, STRIP_ROWS);
 

@@ -9,4 +9,5 @@
 // After MATMUL_OPERANDS, for `b` or `gate`.
 #define PACKED_OPERAND(name)                                                                       \
     ((packed_operand){(global_bytes)name,                                                          \
-                      (const __global float *)(name##_buffer + name##_scales_offset)})
+                      (const __global float *)(name##_buffer + name##_scales_offset) +             \
+                          tile.product * (long)STRIDE_ROW_SCALES})

@@ -156,12 +156,12 @@ INLINE void finish(const Epilogue *epilogue, const Operands *in,
 
 __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void matmul(MATMUL_PARAMETERS) {
     __local float4 scratch[LOCAL_QUADS]; // two sets of slices, and later the sums
-    MATMUL_OPERANDS;
     const uint block_groups = BLOCK_TILES * CEIL_DIV((uint)N, TILE_N);
     const uint first_tile = (uint)get_group_id(0) / block_groups * BLOCK_TILES;
     const uint place = (uint)get_group_id(0) % block_groups;
-    const uint height = min((uint)BLOCK_TILES, CEIL_DIV((uint)m, TILE_M) - first_tile);
-    Operands in = {a, {b}, (first_tile + place % height) * TILE_M, m, place / height * TILE_N};
+    const uint height = min((uint)BLOCK_TILES, row_tile_count(TILE_N) - first_tile);
+    MATMUL_OPERANDS(first_tile + place % height, TILE_M);
+    Operands in = {a, {b}, tile.first, tile.end, place / height * TILE_N};
 #if GATED
     in.b[1] = gate;
 #endif

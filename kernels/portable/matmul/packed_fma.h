@@ -7,6 +7,7 @@
 #pragma once
 
 #include "matmul/packed.h"
+#include "matmul/row_tiles.h"
 
 #define BLOCK_COLUMNS (STRIPS * STRIP_ROWS)
 #define BLOCK_THREADS (8 * SHARES * STRIPS * (1 + GATED))
@@ -85,12 +86,18 @@ LATHE_FUNCTION float add_shares(const LATHE_LOCAL float *shared, unsigned matrix
     return total;
 }
 
-// `shared` has SHARED_FLOATS.
+LATHE_FUNCTION unsigned block_row_tile(void) {
+    return lathe_group_id(0) % row_tile_count(BLOCK_COLUMNS);
+}
+
+// The operands are those of the tile's product. `shared` has SHARED_FLOATS.
 LATHE_FUNCTION void multiply_block(global_bytes a, packed_operand b, packed_operand gate,
-                                   const Epilogue *epilogue, int m, LATHE_LOCAL float *shared) {
-    const unsigned row_blocks = ((unsigned)m + TILE_M - 1) / TILE_M, thread = lathe_local_id(0);
-    const int64_t first_row = lathe_group_id(0) % row_blocks * TILE_M;
-    const int64_t first_strip = (int64_t)(lathe_group_id(0) / row_blocks) * STRIPS;
+                                   const Epilogue *epilogue, row_tile tile,
+                                   LATHE_LOCAL float *shared) {
+    const unsigned thread = lathe_local_id(0);
+    const int64_t first_row = tile.first;
+    const int64_t first_strip =
+        (int64_t)(lathe_group_id(0) / row_tile_count(BLOCK_COLUMNS)) * STRIPS;
     const unsigned g = thread % 8, share = thread / 8 % SHARES;
     const unsigned strip = thread / (8 * SHARES) % STRIPS;
     const unsigned matrix = GATED ? thread / (8 * SHARES * STRIPS) : 0;
@@ -106,7 +113,7 @@ LATHE_FUNCTION void multiply_block(global_bytes a, packed_operand b, packed_oper
             const int64_t row = first_row + i / (SHARES * PIECE_DEPTH);
             const unsigned k = first * PIECE_DEPTH + i % (SHARES * PIECE_DEPTH);
             shared[i / PIECE_DEPTH * A_PITCH + i % PIECE_DEPTH] =
-                row < m && k < K ? load_float(A_TYPE, a, row * LDA + k) : 0;
+                row < tile.end && k < K ? load_float(A_TYPE, a, row * LDA + k) : 0;
         }
         lathe_barrier();
         if (first + share < pieces)
@@ -123,7 +130,7 @@ LATHE_FUNCTION void multiply_block(global_bytes a, packed_operand b, packed_oper
     for (unsigned i = thread; i < TILE_M * BLOCK_COLUMNS; i += BLOCK_THREADS) {
         const int64_t row = first_row + i / BLOCK_COLUMNS;
         const int64_t column = first_strip * STRIP_ROWS + i % BLOCK_COLUMNS;
-        if (row < m && column < N)
+        if (row < tile.end && column < N)
             store_result(epilogue, row, column, row_scaled(b, column, add_shares(shared, 0, i)),
                          GATED ? row_scaled(gate, column, add_shares(shared, 1, i)) : 0);
     }

@@ -1,5 +1,6 @@
 /* The matmul's tables. */
 #include "base/util.h"
+#include "ops/matmul/modes.h"
 #include "ops/matmul/packed/operands.h"
 #include "ops/matmul/packed/quantise.h"
 #include "ops/matmul/plan.h"
@@ -60,12 +61,17 @@ static void describe(const void *problem, int64_t m, char *out, size_t size) {
     char form[FORM_NAME_SIZE] = "";
     if (p->form.codes)
         form_describe(p->form, is_act_order(p), form);
-    snprintf(out, size, "%lldx%lldx%lld in %s%s%s%s", (long long)m, (long long)p->n,
-             (long long)p->k, lathe_dtype_name(p->dtype), p->a_scales ? " quantised to fp8" : "",
-             *form ? " with weights of the form " : "", form);
+    char mode[48] = "";
+    if (p->groups || p->batch)
+        snprintf(mode, sizeof mode, p->groups ? ", as %lld groups," : ", as a batch of %lld,",
+                 (long long)product_count(p));
+    snprintf(out, size, "%lldx%lldx%lld%s in %s%s%s%s", (long long)m, (long long)p->n,
+             (long long)p->k, mode, lathe_dtype_name(p->dtype),
+             p->a_scales ? " quantised to fp8" : "", *form ? " with weights of the form " : "",
+             form);
 }
 
-enum { A, B, C, GATE, BIAS, RESIDUAL };
+enum { A, B, C, GATE, BIAS, RESIDUAL, COUNTS };
 
 #define AT(member) OPERAND_AT(lathe_matmul_args, matmul_call, member)
 
@@ -76,7 +82,17 @@ static const operand_spec operands[MATMUL_OPERANDS] = {
     [GATE] = {"the gate", OPERAND_WEIGHTS, AT(gate), .option = "LATHE_MATMUL_GATED"},
     [BIAS] = {"the bias", OPERAND_READ, AT(bias), .option = "LATHE_MATMUL_BIAS"},
     [RESIDUAL] = {"the residual", OPERAND_READ, AT(residual), .in_place = &operands[C]},
+    [COUNTS] = {"the counts", OPERAND_READ, AT(counts), .option = "groups"},
 };
+
+/* All the products' matrices as one row, with whatever lies between them. */
+static void span_products(operand_shape *shape, const matmul_problem *p, int64_t stride) {
+    if (!stride)
+        return;
+    const int64_t extent =
+        (product_count(p) - 1) * stride + (shape->rows - 1) * shape->stride + shape->columns;
+    *shape = (operand_shape){1, extent, extent, shape->element};
+}
 
 void matmul_shapes(const matmul_problem *p, int64_t m, bool has_residual,
                    operand_shape shapes[MATMUL_OPERANDS]) {
@@ -86,9 +102,16 @@ void matmul_shapes(const matmul_problem *p, int64_t m, bool has_residual,
     shapes[A] = (operand_shape){m, p->k, p->gather_lda ? p->gather_lda : p->lda, in};
     shapes[B] = p->form.codes ? weights_shape(p) : (operand_shape){b_rows, b_columns, p->ldb, in};
     shapes[C] = (operand_shape){m, p->n, p->ldc, out};
-    shapes[GATE] = p->gated ? shapes[B] : (operand_shape){0};
-    shapes[BIAS] = (operand_shape){1, p->n, p->n, p->bias ? in : 0};
+    const int64_t biases = p->n * weight_matrices(p);
+    shapes[BIAS] = (operand_shape){1, biases, biases, p->bias ? in : 0};
     shapes[RESIDUAL] = (operand_shape){m, p->n, p->ldr, has_residual ? out : 0};
+    shapes[COUNTS] = (operand_shape){1, p->groups, p->groups, p->groups ? sizeof(int32_t) : 0};
+    span_products(&shapes[A], p, p->stride_a);
+    span_products(&shapes[B], p, p->stride_b);
+    span_products(&shapes[C], p, p->stride_c);
+    span_products(&shapes[BIAS], p, p->stride_bias);
+    span_products(&shapes[RESIDUAL], p, p->stride_r);
+    shapes[GATE] = p->gated ? shapes[B] : (operand_shape){0};
 }
 
 static const prologue_spec *prologue(const void *problem) {

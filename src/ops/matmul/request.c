@@ -1,15 +1,18 @@
 /* A caller's description of a matmul, checked. */
 #include "core/device/device.h"
+#include "ops/matmul/modes.h"
 #include "ops/matmul/packed/operands.h"
 #include "ops/matmul/packed/quantise.h"
 #include "ops/matmul/plan.h"
+
+#include <string.h>
 
 #define REFUSE(format, ...) FAIL(LATHE_ERROR_INVALID, "lathe_matmul_create: " format, __VA_ARGS__)
 
 enum {
     KNOWN_FLAGS = LATHE_MATMUL_BIAS | LATHE_MATMUL_GATED | LATHE_MATMUL_OWN_KERNELS |
                   LATHE_MATMUL_TUNE | LATHE_MATMUL_UNTUNED | LATHE_MATMUL_FP8_PER_ROW |
-                  LATHE_MATMUL_FP8_PER_128
+                  LATHE_MATMUL_FP8_PER_128 | LATHE_MATMUL_INTERLEAVED_BIAS
 };
 
 static lathe_status check_size(const char *name, int64_t value, int64_t most) {
@@ -39,13 +42,34 @@ static lathe_status check_options(const lathe_matmul_desc *desc) {
     if ((unsigned)desc->b_layout > LATHE_LAYOUT_KN)
         return REFUSE("b_layout is %d, but must be LATHE_LAYOUT_NK or LATHE_LAYOUT_KN",
                       desc->b_layout);
-    if ((unsigned)desc->activation > LATHE_ACTIVATION_SILU)
+    if ((unsigned)desc->activation > LATHE_ACTIVATION_SWIGLU_CLAMPED)
         return REFUSE("activation is %d, which is no LATHE_ACTIVATION_*", desc->activation);
     if (desc->flags & ~(uint64_t)KNOWN_FLAGS)
         return REFUSE("flags has unknown bits, 0x%llx",
                       (unsigned long long)(desc->flags & ~(uint64_t)KNOWN_FLAGS));
-    if (desc->flags & LATHE_MATMUL_BIAS && desc->flags & LATHE_MATMUL_GATED)
-        return REFUSE("%s", "the gated form cannot go with a bias");
+    if (desc->flags & LATHE_MATMUL_INTERLEAVED_BIAS &&
+        !(desc->flags & LATHE_MATMUL_BIAS && desc->flags & LATHE_MATMUL_GATED))
+        return REFUSE("%s", "an interleaved bias is for a gated plan with a bias");
+    return LATHE_OK;
+}
+
+static lathe_status read_swiglu(const lathe_matmul_desc *desc, matmul_problem *problem) {
+    if (desc->activation != LATHE_ACTIVATION_SWIGLU_CLAMPED) {
+        if (desc->swiglu_alpha != 0 || desc->swiglu_limit != 0)
+            return REFUSE("%s", "swiglu_alpha and swiglu_limit are for "
+                                "LATHE_ACTIVATION_SWIGLU_CLAMPED");
+        return LATHE_OK;
+    }
+    if (!problem->gated)
+        return REFUSE("%s", "LATHE_ACTIVATION_SWIGLU_CLAMPED needs LATHE_MATMUL_GATED");
+    const float alpha = desc->swiglu_alpha != 0 ? desc->swiglu_alpha : 1.702F;
+    const float limit = desc->swiglu_limit != 0 ? desc->swiglu_limit : 7;
+    if (!(alpha > 0 && __builtin_isfinite(alpha) && limit > 0))
+        return REFUSE("swiglu_alpha is %g and swiglu_limit %g, but both must be positive, and the "
+                      "first finite",
+                      alpha, limit);
+    memcpy(&problem->swiglu_alpha, &alpha, sizeof alpha);
+    memcpy(&problem->swiglu_limit, &limit, sizeof limit);
     return LATHE_OK;
 }
 
@@ -60,7 +84,9 @@ static lathe_status read_problem(const lathe_matmul_desc *desc, matmul_problem *
                                 .b_layout = desc->b_layout,
                                 .activation = desc->activation,
                                 .bias = desc->flags & LATHE_MATMUL_BIAS,
-                                .gated = desc->flags & LATHE_MATMUL_GATED};
+                                .gated = desc->flags & LATHE_MATMUL_GATED,
+                                .bias_interleaved = desc->flags & LATHE_MATMUL_INTERLEAVED_BIAS};
+    TRY(read_swiglu(desc, problem));
     const int64_t b_row = desc->b_layout == LATHE_LAYOUT_KN ? desc->n : desc->k;
     TRY(read_stride("lda", desc->lda, desc->k, desc->k, &problem->lda));
     TRY(read_stride("ldb", desc->ldb, b_row, b_row, &problem->ldb));
@@ -91,8 +117,13 @@ lathe_status matmul_read_request(lathe_device *device, const lathe_matmul_desc *
     lathe_matmul_desc shaped = *desc;
     weights_default_shape(&shaped);
     TRY(read_problem(&shaped, problem));
+    TRY(modes_into_problem(desc, problem));
     TRY(weights_into_problem(device, desc, problem));
     TRY(quantising_into_problem(desc, problem));
+    if (problem->batch && problem->gather_lda)
+        return FAIL(LATHE_ERROR_UNSUPPORTED,
+                    "lathe_matmul_create: a batch cannot go with %s; groups can",
+                    problem->a_scales ? "fp8 activations" : "act-order weights");
     *request = (plan_request){.caller = "lathe_matmul_create",
                               .device = device,
                               .task = matmul_task(device->info, problem, range),

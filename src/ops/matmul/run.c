@@ -31,6 +31,10 @@ static lathe_status prepare(matmul_run *run, lathe_matmul *plan, const lathe_mat
     call->stride_r = has_residual ? problem->stride_r : problem->stride_c;
     call->alpha = alpha, call->beta = beta;
     TRY(run_place(&run->base, &args, shapes, call));
+    if (problem->batch && has_residual && call->residual.handle == call->c.handle &&
+        call->residual.offset == call->c.offset && problem->stride_r != problem->stride_c)
+        return FAIL(LATHE_ERROR_INVALID, "%s: the residual is C, but stride_r is not stride_c",
+                    caller);
     weights_into_call(problem, &args, call);
     if (!has_residual && beta != 0)
         call->residual = call->c;

@@ -58,6 +58,10 @@ static int fake_lt_layout_init(lt_layout *layout, size_t size, int type, uint64_
     return outcome(__func__);
 }
 
+static int fake_lt_layout_set(lt_layout *layout, int attribute, const void *value, size_t size) {
+    return outcome(__func__);
+}
+
 static int fake_lt_preference_init(lt_preference *preference, size_t size) {
     return outcome(__func__);
 }

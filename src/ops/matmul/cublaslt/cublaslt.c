@@ -18,7 +18,7 @@ static const setting named_settings[] = {
 };
 
 /* What a run's operands can change about the algorithm that they need. */
-enum { MISALIGNED = 1, OTHER_LDR = 2, VARIANTS = 4 };
+enum { MISALIGNED = 1, OTHER_RESIDUAL = 2, VARIANTS = 4 };
 
 typedef struct cublaslt_kernel {
     plan_kernel base;
@@ -51,7 +51,19 @@ static lathe_status describe_matrix(lt_layout *layout, lathe_dtype dtype, int64_
                           "cublasLtMatrixLayoutInit");
 }
 
-static lathe_status describe(const matmul_problem *p, int64_t m, int64_t ldr, uint64_t bias,
+static lathe_status describe_batch(const matmul_problem *p, int64_t stride_r, descriptors *d) {
+    lt_layout *const layouts[] = {&d->weights, &d->a, &d->residual, &d->c};
+    const int64_t strides[] = {p->stride_b, p->stride_a, stride_r, p->stride_c};
+    for (size_t i = 0; i < COUNT_OF(layouts); i++) {
+        TRY(SET(layout, layouts[i], LT_LAYOUT_BATCH, int32_t, (int32_t)p->batch));
+        TRY(SET(layout, layouts[i], LT_LAYOUT_STRIDE, int64_t, strides[i]));
+    }
+    return p->bias
+               ? SET(operation, &d->operation, LT_OPERATION_BIAS_STRIDE, int64_t, p->stride_bias)
+               : LATHE_OK;
+}
+
+static lathe_status describe(const matmul_problem *p, int64_t m, unsigned variant, uint64_t bias,
                              descriptors *d) {
     const bool kn = p->b_layout == LATHE_LAYOUT_KN;
     TRY(cublaslt_check(
@@ -65,8 +77,10 @@ static lathe_status describe(const matmul_problem *p, int64_t m, int64_t ldr, ui
     }
     TRY(describe_matrix(&d->weights, p->dtype, kn ? p->k : p->n, kn ? p->n : p->k, p->ldb));
     TRY(describe_matrix(&d->a, p->dtype, m, p->k, p->lda));
-    TRY(describe_matrix(&d->residual, p->out_dtype, m, p->n, ldr));
-    return describe_matrix(&d->c, p->out_dtype, m, p->n, p->ldc);
+    const bool other = variant & OTHER_RESIDUAL;
+    TRY(describe_matrix(&d->residual, p->out_dtype, m, p->n, other ? p->ldr : p->ldc));
+    TRY(describe_matrix(&d->c, p->out_dtype, m, p->n, p->ldc));
+    return p->batch ? describe_batch(p, other ? p->stride_r : p->stride_c, d) : LATHE_OK;
 }
 
 static uint32_t alignment_of(unsigned variant, lathe_dtype dtype) {
@@ -102,6 +116,11 @@ static lathe_status check(const plan_task *task) {
     const matmul_problem *problem = task->problem;
     if (problem->bias && problem->out_dtype != problem->dtype)
         return FAIL(LATHE_ERROR_UNSUPPORTED, "its bias has the output's type, not the inputs'");
+    if ((problem->stride_a | problem->stride_b | problem->stride_c | problem->stride_r |
+         problem->stride_bias) *
+        (int64_t)lathe_dtype_size(problem->dtype) % FAST_ALIGNMENT)
+        return FAIL(LATHE_ERROR_UNSUPPORTED, "its batches need strides in multiples of %d bytes",
+                    FAST_ALIGNMENT);
     return LATHE_OK;
 }
 
@@ -117,10 +136,11 @@ static lathe_status choose_algorithms(cublaslt_kernel *kernel, const lathe_devic
     const matmul_problem *p = kernel->base.task.problem;
     const size_t allowed = (size_t)(device->info->compute_capability >= 90 ? 32 : 4) << 20;
     TRY(cublaslt_open(device, &kernel->handle));
-    for (unsigned variant = 0; variant < (p->ldr == p->ldc ? OTHER_LDR : VARIANTS); variant++) {
+    const bool like_c = p->ldr == p->ldc && p->stride_r == p->stride_c;
+    for (unsigned variant = 0; variant < (like_c ? OTHER_RESIDUAL : VARIANTS); variant++) {
         descriptors d;
         const uint64_t bias_so_aligned = 256 + alignment_of(variant, p->dtype);
-        TRY(describe(p, m, variant & OTHER_LDR ? p->ldr : p->ldc, bias_so_aligned, &d));
+        TRY(describe(p, m, variant, bias_so_aligned, &d));
         lt_candidate candidates[RANKS];
         int found;
         const lathe_status status = suggest(kernel, &d, variant, allowed, candidates, &found);
@@ -171,10 +191,11 @@ static lathe_status enqueue_in_scope(const cublaslt_work *work, void *stream) {
     const uint64_t addresses = cuda_address(call->a) | cuda_address(call->b) |
                                cuda_address(call->c) | cuda_address(call->bias) |
                                cuda_address(call->residual);
+    const bool other = call->ldr != p->ldc || call->stride_r != p->stride_c;
     const unsigned variant =
-        (addresses % FAST_ALIGNMENT ? MISALIGNED : 0) | (call->ldr != p->ldc ? OTHER_LDR : 0);
+        (addresses % FAST_ALIGNMENT ? MISALIGNED : 0) | (other ? OTHER_RESIDUAL : 0);
     descriptors d;
-    TRY(describe(p, call->m, call->ldr, cuda_address(call->bias), &d));
+    TRY(describe(p, call->m, variant, cuda_address(call->bias), &d));
     int status = multiply(work, &d, &kernel->algorithms[variant], stream);
     if (status == LT_NOT_SUPPORTED) {
         /* The algorithm was chosen for the band's largest M, with the residual in place. */
@@ -214,7 +235,8 @@ const plan_family cublaslt_family = {.name = "cublaslt",
                                      .supports = {[MATMUL_DTYPE] = SUPPORTS_FLOATS,
                                                   [MATMUL_OUT_DTYPE] = SUPPORTS_FLOATS,
                                                   [MATMUL_B_LAYOUT] = SUPPORTS_NK_AND_KN,
-                                                  [MATMUL_BIAS] = SUPPORTS_EITHER},
+                                                  [MATMUL_BIAS] = SUPPORTS_EITHER,
+                                                  [MATMUL_BATCH] = SUPPORTS_ANY},
                                      .vendor = true,
                                      .locate = cublaslt_locate,
                                      .check = check,

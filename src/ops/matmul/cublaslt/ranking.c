@@ -98,7 +98,7 @@ static double expected_cycles(const plan_task *task, const lt_algorithm *algorit
 void cublaslt_rerank(const plan_task *task, lt_candidate *candidates, int count) {
     const matmul_problem *problem = task->problem;
     if (count < 2 || task->device->compute_capability != 90 || problem->dtype == LATHE_F32 ||
-        !cublaslt.algorithm_get)
+        problem->batch || !cublaslt.algorithm_get)
         return;
     int best = 0;
     double to_beat = expected_cycles(task, &candidates->algorithm) / CHALLENGER_HANDICAP;

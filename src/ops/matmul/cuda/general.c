@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "ops/matmul/cuda/epilogue.h"
+#include "ops/matmul/modes.h"
 
 enum { ROWS, COLUMNS, SETTING_COUNT };
 enum { THREADS = 256, SKINNY_ROWS = 8, SKINNY_COLUMNS = 32, SLAB = 64 };
@@ -15,7 +16,7 @@ static const setting named_settings[SETTING_COUNT] = {
 };
 
 static int64_t block_count(const matmul_problem *problem, int64_t m, const int32_t *s) {
-    return CEIL_DIV(m, s[ROWS]) * CEIL_DIV(problem->n, s[COLUMNS]);
+    return row_tile_count(problem, m, s[ROWS]) * CEIL_DIV(problem->n, s[COLUMNS]);
 }
 
 static bool preferred(const plan_task *task) {
@@ -25,19 +26,19 @@ static bool preferred(const plan_task *task) {
 
 static void propose(const plan_task *task, proposal_list *list) {
     const matmul_problem *problem = task->problem;
-    const plan_band band = task->band;
-    const int32_t few = band.max_m == 1 ? 1 : band.max_m <= 4 ? 4 : SKINNY_ROWS;
+    const int64_t m = usual_rows(task);
+    const int32_t few = m == 1 ? 1 : m <= 4 ? 4 : SKINNY_ROWS;
     const plan_settings skinny = {{few, SKINNY_COLUMNS}}, small = {{SLAB, SLAB}};
     const plan_settings large = {{2 * SLAB, problem->gated ? SLAB : 2 * SLAB}};
-    if (band.max_m <= 32)
+    if (m <= 32)
         proposals_add(list, skinny);
-    else if (block_count(problem, band.max_m, large.values) >=
+    else if (block_count(problem, task->band.max_m, large.values) >=
                  task->device->compute_units * 3 / 4 &&
-             band.max_m > SLAB)
+             m > SLAB)
         proposals_add(list, large);
-    if (band.max_m > SKINNY_ROWS) {
+    if (m > SKINNY_ROWS) {
         proposals_add(list, small);
-        proposals_add(list, band.max_m > SLAB ? large : skinny);
+        proposals_add(list, m > SLAB ? large : skinny);
     }
 }
 
@@ -63,6 +64,7 @@ static lathe_status encode(const plan_kernel *kernel, const void *context, encod
     const int64_t blocks = block_count(kernel->task.problem, call->m, kernel->settings.values);
     encode_launch(out, kernel->programs->entry, (uint32_t)blocks, 1, THREADS);
     encode_cuda_operands(out, call);
+    encode_memory(out, call->counts);
     return LATHE_OK;
 }
 
@@ -72,7 +74,8 @@ const plan_family cuda_general_family = {.name = "cuda-general",
                                          .settings = SETTING_TABLE(named_settings),
                                          .supports = {[MATMUL_DTYPE] = SUPPORTS_FLOATS,
                                                       [MATMUL_B_LAYOUT] = SUPPORTS_NK_AND_KN,
-                                                      MATMUL_FUSED_EPILOGUE},
+                                                      MATMUL_FUSED_EPILOGUE,
+                                                      MATMUL_GROUPS_AND_BATCHES},
                                          .preferred = preferred,
                                          .propose = propose,
                                          .sources = sources,

@@ -39,15 +39,15 @@ static lathe_status check(const plan_task *task) {
 }
 
 /* Up to `block_m` rows, `block_n` columns and `block_k` of the depth for each work-item. */
-static plan_settings fit(const lathe_device_info *device, const matmul_problem *problem,
-                         plan_band band, int32_t block_m, int32_t block_n, int32_t block_k) {
+static plan_settings fit(const lathe_device_info *device, const matmul_problem *problem, int64_t m,
+                         int32_t block_m, int32_t block_n, int32_t block_k) {
     plan_settings settings = {0};
     int32_t *s = settings.values;
     s[LANES] = device->float_lanes >= 16 ? 16 : device->float_lanes >= 8 ? 8 : 4;
     /* The sums, a vector for each slot and one of A fill 32 registers, or 16. */
-    s[TILE_M] = band.max_m == 1 ? 1 : 4;
+    s[TILE_M] = m == 1 ? 1 : 4;
     s[TILE_N] = s[LANES] == 16 || s[TILE_M] == 1 ? 6 : problem->gated ? 2 : 3;
-    s[BLOCK_M] = band.max_m <= 4 ? s[TILE_M] : band.max_m <= 16 ? 16 : block_m;
+    s[BLOCK_M] = m <= 4 ? s[TILE_M] : m <= 16 ? 16 : block_m;
     s[BLOCK_K] = (int32_t)MIN(block_k, ROUND_UP(problem->k, 16));
 
     /* Equal shares of the columns, in a number that the cores divide. */
@@ -64,10 +64,11 @@ static void propose(const plan_task *task, proposal_list *list) {
     static const int32_t blocks[][3][3] = {
         [LATHE_LAYOUT_NK] = {{64, 512, 1024}, {128, 256, 512}, {32, 1024, 2048}},
         [LATHE_LAYOUT_KN] = {{32, 2048, 32}, {64, 512, 64}, {128, 256, 128}}};
-    const size_t best = problem->b_layout == LATHE_LAYOUT_KN && task->band.max_m > 16;
+    const size_t best = problem->b_layout == LATHE_LAYOUT_KN && usual_rows(task) > 16;
     for (size_t i = 0; i < COUNT_OF(blocks[0]); i++) {
         const int32_t *block = blocks[problem->b_layout][(best + i) % COUNT_OF(blocks[0])];
-        proposals_add(list, fit(task->device, problem, task->band, block[0], block[1], block[2]));
+        proposals_add(list,
+                      fit(task->device, problem, usual_rows(task), block[0], block[1], block[2]));
     }
 }
 
@@ -94,9 +95,10 @@ static lathe_status encode(const plan_kernel *kernel, const void *context, encod
     const matmul_problem *problem = kernel->task.problem;
     const int32_t *s = kernel->settings.values;
     const int64_t block_n = s[BLOCK_PANELS] * panel_columns(problem, s);
-    encode_launch(out, kernel->programs->entry, (uint32_t)CEIL_DIV(call->m, s[BLOCK_M]),
+    encode_launch(out, kernel->programs->entry,
+                  (uint32_t)row_tile_count(problem, call->m, s[BLOCK_M]),
                   (uint32_t)CEIL_DIV(problem->n, block_n), 1);
-    encode_opencl_operands(out, call);
+    encode_opencl_operands(out, problem, call);
     return LATHE_OK;
 }
 
@@ -106,7 +108,8 @@ const plan_family opencl_cpu_family = {.name = "opencl-cpu",
                                        .settings = SETTING_TABLE(named_settings),
                                        .supports = {[MATMUL_DTYPE] = SUPPORTS_FLOATS,
                                                     [MATMUL_B_LAYOUT] = SUPPORTS_NK_AND_KN,
-                                                    MATMUL_FUSED_EPILOGUE},
+                                                    MATMUL_FUSED_EPILOGUE,
+                                                    MATMUL_GROUPS_AND_BATCHES},
                                        .check = check,
                                        .propose = propose,
                                        .sources = sources,

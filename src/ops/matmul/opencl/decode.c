@@ -54,12 +54,11 @@ static bool fits(const lathe_device_info *device, const matmul_problem *problem,
 /* The columns a thread that end soonest, when a group has a compute unit to itself and spends
  * about as long on A as on a column and a half. */
 static int32_t balanced_each(const lathe_device_info *device, const matmul_problem *problem,
-                             plan_band band, int32_t teams) {
+                             int64_t m, int32_t teams) {
     int32_t best = 1;
     int64_t least = INT64_MAX;
     for (int32_t each = 1; each <= 4 >> problem->gated; each++) {
-        const int64_t groups =
-            CEIL_DIV(problem->n, teams * each) * CEIL_DIV(band.max_m, MAX_TILE_M);
+        const int64_t groups = CEIL_DIV(problem->n, teams * each) * CEIL_DIV(m, MAX_TILE_M);
         const int64_t cost =
             CEIL_DIV(groups, MAX(device->compute_units, 1)) * ((2 * each << problem->gated) + 3);
         if (cost <= least) {
@@ -71,16 +70,16 @@ static int32_t balanced_each(const lathe_device_info *device, const matmul_probl
 }
 
 static plan_settings expected_best(const lathe_device_info *device, const matmul_problem *problem,
-                                   plan_band band) {
+                                   int64_t m) {
     plan_settings settings = {{[TILE_M] = 1, [LANES] = 32, [TEAMS] = 8, [QUADS] = 2, [DEPTH] = 2}};
     int32_t *s = settings.values;
-    while (s[TILE_M] < MIN(band.max_m, MAX_TILE_M))
+    while (s[TILE_M] < MIN(m, MAX_TILE_M))
         s[TILE_M] *= 2;
     if (problem->b_layout == LATHE_LAYOUT_KN) {
         s[EACH] = 4;
         s[QUADS] = s[TILE_M] == MAX_TILE_M && problem->gated ? 1 : 2;
     } else if (s[TILE_M] > 4) {
-        s[EACH] = balanced_each(device, problem, band, s[TEAMS]);
+        s[EACH] = balanced_each(device, problem, m, s[TEAMS]);
     } else {
         /* A costs little here, so many small groups spread the work evenly. */
         s[TEAMS] = s[TILE_M] == 4 ? 8 : 4;
@@ -99,16 +98,16 @@ static plan_settings expected_best(const lathe_device_info *device, const matmul
 
 static lathe_status check(const plan_task *task) {
     const lathe_device_info *device = task->device;
-    if (task->band.max_m > MAX_M)
+    if (usual_rows(task) > MAX_M)
         return FAIL(LATHE_ERROR_UNSUPPORTED, "it takes M up to %d", MAX_M);
-    if (!fits(device, task->problem, expected_best(device, task->problem, task->band).values))
+    if (!fits(device, task->problem, expected_best(device, task->problem, usual_rows(task)).values))
         return FAIL(LATHE_ERROR_UNSUPPORTED, "the work-groups of %s are too small",
                     device->selector);
     return LATHE_OK;
 }
 
 static bool preferred(const plan_task *task) {
-    return task->device->kind != LATHE_KIND_CPU && task->band.max_m <= PREFERRED_M;
+    return task->device->kind != LATHE_KIND_CPU && usual_rows(task) <= PREFERRED_M;
 }
 
 static void propose(const plan_task *task, proposal_list *list) {
@@ -119,7 +118,7 @@ static void propose(const plan_task *task, proposal_list *list) {
         {32, 8, 2, 2, 1}, {32, 16, 2, 2, 1}, {64, 4, 8, 1, 1}, {64, 8, 4, 1, 1}, {16, 8, 4, 2, 2},
         {32, 8, 8, 1, 1}, {32, 8, 1, 4, 2},  {32, 4, 2, 4, 1}, {32, 8, 4, 4, 1}, {64, 2, 2, 4, 2},
     };
-    const plan_settings best = expected_best(task->device, problem, task->band);
+    const plan_settings best = expected_best(task->device, problem, usual_rows(task));
     for (size_t i = 0; i < COUNT_OF(changes); i++) {
         plan_settings settings = best;
         for (int which = LANES; which < SETTING_COUNT; which++)
@@ -162,7 +161,8 @@ const plan_family opencl_decode_family = {.name = "opencl-decode",
                                           .settings = SETTING_TABLE(named_settings),
                                           .supports = {[MATMUL_DTYPE] = SUPPORTS_FLOATS,
                                                        [MATMUL_B_LAYOUT] = SUPPORTS_NK_AND_KN,
-                                                       MATMUL_FUSED_EPILOGUE},
+                                                       MATMUL_FUSED_EPILOGUE,
+                                                       MATMUL_GROUPS_AND_BATCHES},
                                           .for_gpus = true,
                                           .check = check,
                                           .preferred = preferred,

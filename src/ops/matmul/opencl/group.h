@@ -34,11 +34,11 @@ static inline lathe_status encode_groups(encoding *out, const plan_kernel *kerne
                                          const matmul_call *call, int64_t tile_m, int64_t tile_n,
                                          int64_t threads) {
     const matmul_problem *problem = kernel->task.problem;
-    const int64_t groups = CEIL_DIV(call->m, tile_m) * CEIL_DIV(problem->n, tile_n);
+    const int64_t groups = row_tile_count(problem, call->m, tile_m) * CEIL_DIV(problem->n, tile_n);
     if (groups > INT32_MAX)
         return FAIL(LATHE_ERROR_UNSUPPORTED, "C has %lld tiles, and a launch takes up to %d",
                     (long long)groups, INT32_MAX);
     encode_launch(out, kernel->programs->entry, (uint32_t)groups, 1, (uint32_t)threads);
-    encode_opencl_operands(out, call);
+    encode_opencl_operands(out, problem, call);
     return LATHE_OK;
 }

@@ -43,8 +43,8 @@ static bool adapt(const lathe_device_info *device, const matmul_problem *problem
 }
 
 /* The largest tile that M fills and that leaves few compute units idle. False if none fits. */
-static bool expected_best(const lathe_device_info *device, const matmul_problem *problem,
-                          plan_band band, plan_settings *best) {
+static bool expected_best(const lathe_device_info *device, const matmul_problem *problem, int64_t m,
+                          plan_settings *best) {
     bool found = false;
     for (size_t i = 0; i < SIZES; i++) {
         plan_settings tile = tiles[i];
@@ -53,15 +53,16 @@ static bool expected_best(const lathe_device_info *device, const matmul_problem 
             continue;
         *best = tile;
         found = true;
-        const int64_t groups = CEIL_DIV(band.max_m, s[TILE_M]) * CEIL_DIV(problem->n, s[TILE_N]);
-        if (4 * groups >= 3 * (int64_t)device->compute_units && 2 * band.max_m > s[TILE_M])
+        const int64_t groups =
+            product_count(problem) * CEIL_DIV(m, s[TILE_M]) * CEIL_DIV(problem->n, s[TILE_N]);
+        if (4 * groups >= 3 * (int64_t)device->compute_units && 2 * m > s[TILE_M])
             break;
     }
     return found;
 }
 
 static lathe_status check(const plan_task *task) {
-    if (!expected_best(task->device, task->problem, task->band, &(plan_settings){0}))
+    if (!expected_best(task->device, task->problem, usual_rows(task), &(plan_settings){0}))
         return FAIL(LATHE_ERROR_UNSUPPORTED, "the work-groups of %s are too small",
                     task->device->selector);
     return LATHE_OK;
@@ -73,11 +74,11 @@ static bool preferred(const plan_task *task) {
 
 static void propose(const plan_task *task, proposal_list *list) {
     plan_settings best = {0};
-    expected_best(task->device, task->problem, task->band, &best);
+    expected_best(task->device, task->problem, usual_rows(task), &best);
     proposals_add(list, best);
     for (size_t i = 0; i < COUNT_OF(tiles); i++) {
         plan_settings tile = tiles[i];
-        if (tile.values[TILE_M] < 2 * task->band.max_m &&
+        if (tile.values[TILE_M] < 2 * usual_rows(task) &&
             adapt(task->device, task->problem, tile.values))
             proposals_add(list, tile);
     }
@@ -111,7 +112,8 @@ const plan_family opencl_tiled_family = {.name = "opencl-tiled",
                                          .settings = SETTING_TABLE(named_settings),
                                          .supports = {[MATMUL_DTYPE] = SUPPORTS_FLOATS,
                                                       [MATMUL_B_LAYOUT] = SUPPORTS_NK_AND_KN,
-                                                      MATMUL_FUSED_EPILOGUE},
+                                                      MATMUL_FUSED_EPILOGUE,
+                                                      MATMUL_GROUPS_AND_BATCHES},
                                          .for_gpus = true,
                                          .check = check,
                                          .preferred = preferred,

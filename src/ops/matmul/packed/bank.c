@@ -1,6 +1,6 @@
 #include "ops/matmul/packed/bank.h"
 
-#include "base/util.h"
+#include "ops/matmul/modes.h"
 
 enum { ALIGNMENT = 256 };
 
@@ -36,9 +36,11 @@ static lathe_status repeat(lathe_stream *stream, const lathe_weights *from, lath
 
 lathe_status bank_make(testbed *bed, const lathe_matmul_desc *desc, size_t row_count,
                        tuning_bank *bank) {
-    *bank = (tuning_bank){.originals = {desc->weights, desc->gate_weights}};
+    const matmul_problem *problem = bed->task.problem;
+    *bank = (tuning_bank){.originals = {desc->weights, desc->gate_weights},
+                          .matrices = problem->stride_b ? (uint64_t)product_count(problem) : 1};
     const size_t count = desc->gate_weights ? 2 : 1;
-    const lathe_weights one = resized(desc->weights, 1);
+    const lathe_weights one = resized(desc->weights, bank->matrices);
     const size_t each = ROUND_UP(weights_bytes(&one), ALIGNMENT);
     TRY(testbed_allocate(bed, row_count * sizeof(int32_t), &bank->row_numbers));
     TRY(testbed_allocate(bed, row_count * (size_t)one.info.k * sizeof(float), &bank->rows));
@@ -46,7 +48,7 @@ lathe_status bank_make(testbed *bed, const lathe_matmul_desc *desc, size_t row_c
     TRY(testbed_allocate_copies(bed, count * each, &memory));
     for (size_t i = 0; i < count; i++) {
         lathe_weights *copies = &bank->copies[i];
-        *copies = resized(bank->originals[i], bed->copies);
+        *copies = resized(bank->originals[i], bed->copies * bank->matrices);
         TRY(lathe_buffer_view(memory, i * bed->copies * each, bed->copies * each, &copies->buffer));
         TRY(repeat(bed->stream, bank->originals[i], copies));
     }
@@ -61,7 +63,7 @@ void bank_release(tuning_bank *bank) {
 void bank_set_args(const tuning_bank *bank, uint64_t copy, lathe_matmul_args *args) {
     args->weights = (lathe_weights *)&bank->copies[0];
     args->gate_weights = bank->originals[1] ? (lathe_weights *)&bank->copies[1] : NULL;
-    args->matrix = (int64_t)copy;
+    args->matrix = (int64_t)(copy * bank->matrices);
 }
 
 lathe_status bank_read_rows(const testbed *bed, const tuning_bank *bank, bool gate,

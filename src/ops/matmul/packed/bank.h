@@ -6,7 +6,9 @@
 
 typedef struct tuning_bank {
     lathe_weights *originals[2]; /* B, and the gate if it is apart */
-    lathe_weights copies[2];     /* with a matrix for each of the testbed's copies */
+    lathe_weights
+        copies[2];     /* for all of the testbed's copies; each matrix is the caller's first */
+    uint64_t matrices; /* in one copy */
     lathe_buffer *row_numbers, *rows;
 } tuning_bank;
 

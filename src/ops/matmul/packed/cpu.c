@@ -22,7 +22,7 @@ static lathe_status check(const plan_task *task) {
 /* The copy of A has up to `floats`. */
 static plan_settings fit(const plan_task *task, int32_t most_rows, int32_t floats) {
     const matmul_problem *problem = task->problem;
-    const int64_t m = task->band.max_m;
+    const int64_t m = usual_rows(task);
     plan_settings settings = {0};
     int32_t *s = settings.values;
     s[TILE_M] = MIN(m == 1 ? 1 : m <= 4 ? 4 : m <= 8 ? 8 : 16, most_rows);
@@ -58,9 +58,10 @@ static lathe_status encode(const plan_kernel *kernel, const void *context, encod
     const matmul_call *call = context;
     const matmul_problem *problem = kernel->task.problem;
     const int32_t *s = kernel->settings.values;
-    encode_launch(out, kernel->programs->entry, (uint32_t)CEIL_DIV(call->m, s[TILE_M]),
+    encode_launch(out, kernel->programs->entry,
+                  (uint32_t)row_tile_count(problem, call->m, s[TILE_M]),
                   (uint32_t)CEIL_DIV(problem->n, s[BLOCK_STRIPS] * STRIP_ROWS), 1);
-    encode_opencl_packed(out, call);
+    encode_opencl_packed(out, problem, call);
     return LATHE_OK;
 }
 
@@ -72,7 +73,8 @@ const plan_family opencl_packed_cpu_family = {.name = "opencl-packed-cpu",
                                                            [MATMUL_CODES] = SUPPORTS_QUANTISED,
                                                            [MATMUL_ORDER] = SUPPORTS(ORDER_ROWS),
                                                            MATMUL_EVERY_SCALE,
-                                                           MATMUL_FUSED_EPILOGUE},
+                                                           MATMUL_FUSED_EPILOGUE,
+                                                           MATMUL_GROUPS_AND_BATCHES},
                                               .check = check,
                                               .propose = propose,
                                               .sources = sources,

@@ -26,7 +26,7 @@ static int64_t shared_bytes(const matmul_problem *problem, const int32_t *s) {
 }
 
 static int64_t block_count(const matmul_problem *problem, int64_t m, const int32_t *s) {
-    return CEIL_DIV(m, s[TILE_M]) * CEIL_DIV(problem->n, s[STRIPS] * STRIP_ROWS);
+    return row_tile_count(problem, m, s[TILE_M]) * CEIL_DIV(problem->n, s[STRIPS] * STRIP_ROWS);
 }
 
 static bool fits(const plan_task *task, const int32_t *s) {
@@ -44,14 +44,14 @@ static bool preferred(const plan_task *task) {
 /* More strips share the cost of widening A, and more shares give a small C enough threads. */
 static plan_settings fit(const plan_task *task, int32_t threads, int32_t blocks_a_unit) {
     const matmul_problem *problem = task->problem;
-    const int64_t m = task->band.max_m;
+    const int64_t m = usual_rows(task);
     plan_settings settings = {{m == 1   ? 1
                                : m <= 4 ? 4
                                         : 8,
                                1, threads / 8 / weight_matrices(problem)}};
     int32_t *s = settings.values;
-    while (s[STRIPS] > 1 &&
-           block_count(problem, m, s) < (int64_t)blocks_a_unit * task->device->compute_units) {
+    while (s[STRIPS] > 1 && block_count(problem, task->band.max_m, s) <
+                                (int64_t)blocks_a_unit * task->device->compute_units) {
         s[STRIPS] /= 2;
         if ((int64_t)s[SHARES] * PIECE_DEPTH < problem->k)
             s[SHARES] *= 2;
@@ -93,12 +93,13 @@ static lathe_status encode(const plan_kernel *kernel, const void *context, encod
                   (uint32_t)block_count(kernel->task.problem, call->m, s), 1,
                   (uint32_t)thread_count(kernel->task.problem, s));
     if (kernel->family->backend == LATHE_BACKEND_OPENCL) {
-        encode_opencl_packed(out, call);
+        encode_opencl_packed(out, kernel->task.problem, call);
         return LATHE_OK;
     }
     encode_cuda_operands(out, call);
     encode_memory(out, call->b_row_scales);
     encode_memory(out, call->gate_row_scales);
+    encode_memory(out, call->counts);
     return LATHE_OK;
 }
 
@@ -109,7 +110,8 @@ static lathe_status encode(const plan_kernel *kernel, const void *context, encod
                  [MATMUL_ORDER] = SUPPORTS(ORDER_MMA) | SUPPORTS(ORDER_ROWS),                      \
                  [MATMUL_UP_SHIFT] = SUPPORTS_ANY,                                                 \
                  MATMUL_EVERY_SCALE,                                                               \
-                 MATMUL_FUSED_EPILOGUE},                                                           \
+                 MATMUL_FUSED_EPILOGUE,                                                            \
+                 MATMUL_GROUPS_AND_BATCHES},                                                       \
     .preferred = preferred, .propose = propose, .sources = sources, .encode = encode
 
 const plan_family cuda_packed_fma_family = {

@@ -2,6 +2,7 @@
 
 #include "base/util.h"
 #include "core/device/device.h"
+#include "ops/matmul/modes.h"
 
 #include <string.h>
 
@@ -27,6 +28,31 @@ static int64_t first_row_of_b(const matmul_problem *problem, matmul_weights weig
 
 static int32_t up_shift(const matmul_problem *problem, matmul_weights weights) {
     return is_dense(weights.b->form) ? 0 : (int32_t)(first_row_of_b(problem, weights) % STRIP_ROWS);
+}
+
+/* From one matrix of the bank to the next, in the units of the problem's stride_b. */
+static int64_t bank_stride(const matmul_problem *problem, const lathe_weights *weights) {
+    const int64_t bytes = weights_matrix(weights, 1).strips_at;
+    return problem->form.codes ? bytes : bytes / (int64_t)lathe_dtype_size(problem->dtype);
+}
+
+static lathe_status check_bank(const matmul_problem *problem, const lathe_weights *weights,
+                               int64_t first, const char *caller) {
+    TRY(weights_check_matrix(weights, first, caller));
+    if (!problem->stride_b)
+        return LATHE_OK;
+    if (product_count(problem) > weights->info.matrices - first)
+        return FAIL(
+            LATHE_ERROR_INVALID,
+            "%s: the plan takes %lld matrices from number %lld on, but the weights hold %lld",
+            caller, (long long)product_count(problem), (long long)first,
+            (long long)weights->info.matrices);
+    if (bank_stride(problem, weights) != problem->stride_b)
+        return FAIL(LATHE_ERROR_INVALID,
+                    "%s: the plan was made for another distance between a bank's matrices; a stack "
+                    "and a gate that is apart each need their own plan",
+                    caller);
+    return LATHE_OK;
 }
 
 static lathe_status check_one(const matmul_problem *problem, const lathe_weights *weights,
@@ -91,6 +117,11 @@ lathe_status weights_into_problem(const lathe_device *device, const lathe_matmul
         TRY(device_check_same(device, lathe_weights_device(weights.b), "weights", caller));
         problem->form = form_in(problem, weights.b);
         problem->up_shift = up_shift(problem, weights);
+        if (problem->stride_b) {
+            problem->stride_b = bank_stride(problem, weights.b);
+            problem->stride_row_scales =
+                problem->form.row_scales ? ROUND_UP(weights.b->info.n, STRIP_ROWS) : 0;
+        }
         if (weights.b->act_order) {
             problem->gather_lda = problem->lda;
             problem->lda = problem->k;
@@ -98,7 +129,9 @@ lathe_status weights_into_problem(const lathe_device *device, const lathe_matmul
     }
     if (weights.gate)
         TRY(device_check_same(device, lathe_weights_device(weights.gate), "gate_weights", caller));
-    return check_weights(problem, weights, caller);
+    TRY(check_weights(problem, weights, caller));
+    TRY(check_bank(problem, weights.b, 0, caller));
+    return weights.gate ? check_bank(problem, weights.gate, 0, caller) : LATHE_OK;
 }
 
 /* Of the strip that holds the row, or of a dense row. */
@@ -132,12 +165,12 @@ lathe_status weights_into_args(const matmul_problem *problem, lathe_matmul_args 
         return FAIL(LATHE_ERROR_INVALID,
                     "%s: give weights, or b and gate with their offsets; not both", caller);
     TRY(check_weights(problem, weights, caller));
-    TRY(weights_check_matrix(weights.b, args->matrix, caller));
+    TRY(check_bank(problem, weights.b, args->matrix, caller));
     args->b = weights.b->buffer;
     args->b_offset = offset_of(weights.b, args->matrix, first_row_of_b(problem, weights));
     if (problem->gated) {
         const lathe_weights *gate = weights.gate ? weights.gate : weights.b;
-        TRY(weights_check_matrix(gate, args->matrix, caller));
+        TRY(check_bank(problem, gate, args->matrix, caller));
         args->gate = gate->buffer;
         args->gate_offset = offset_of(gate, args->matrix, 0);
     }

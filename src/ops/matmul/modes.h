@@ -1,0 +1,27 @@
+/* Batches and groups: a matmul that is several products, each with its own matrices. */
+#pragma once
+
+#include "base/util.h"
+#include "ops/matmul/matmul.h"
+
+enum { MATMUL_MAX_GROUPS = 1024 };
+
+/* Adds the mode and its strides to a problem that has its shape, but not yet its weights. */
+lathe_status modes_into_problem(const lathe_matmul_desc *desc, matmul_problem *problem);
+
+static inline int64_t product_count(const matmul_problem *problem) {
+    return MAX(problem->groups + problem->batch, 1);
+}
+
+/* The rows to choose a tile for: a little over a group's share, since groups are uneven. */
+static inline int64_t usual_rows(const plan_task *task) {
+    const int64_t m = task->band.max_m, groups = ((const matmul_problem *)task->problem)->groups;
+    return !groups ? m : 4 * m <= groups ? 1 : MIN(m / groups + 2, m);
+}
+
+/* The most tiles of that height that all products' rows can need, however they are grouped. The
+ * kernels' side is matmul/row_tiles.h. */
+static inline int64_t row_tile_count(const matmul_problem *problem, int64_t m, int64_t height) {
+    return problem->groups ? (m + MIN(problem->groups, m) * (height - 1)) / height
+                           : CEIL_DIV(m, height) * product_count(problem);
+}
