@@ -83,7 +83,7 @@ TESTS_OF_KERNEL = {
     "cuda-packed-fma": QUANTISED_TESTS,
 }
 # These choose their own kernels.
-SANITIZED_WHOLE = ("matmul/hopper", "matmul/ampere", "weights/formats")
+SANITIZED_WHOLE = ("matmul/hopper", "matmul/ampere", "weights/formats", "rows/norm", "rows/sampler")
 
 
 @dataclass

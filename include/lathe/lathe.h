@@ -16,6 +16,7 @@
 #include <lathe/measure.h>
 #include <lathe/plan.h>
 #include <lathe/program.h>
+#include <lathe/rows.h>
 #include <lathe/status.h>
 #include <lathe/stream.h>
 #include <lathe/weights.h>
