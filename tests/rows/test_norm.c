@@ -130,7 +130,8 @@ static void check_norm(const fixture *f, lathe_norm_desc d, float centre, uint64
     who.plan = plan;
     guarded_output output;
     output_create(f, &(host_matrix){NULL, d.m, d.n, MAX(d.ldy, d.ldr), LATHE_F32, false}, &output);
-    norm_trial it = {{f, &who, .output = &output, .spacing = 1, submit, expect, print_problem},
+    norm_trial it = {{f, &who, .output = &output, .spacing = 1, .submit = submit, .expect = expect,
+                      .print_problem = print_problem},
                      .desc = d};
     const lathe_dtype dtypes[] = {d.dtype, d.residual_dtype, d.weight_dtype, d.weight_dtype};
     for (int i = 0; i < INPUT_COUNT; i++) {
