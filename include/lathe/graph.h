@@ -7,6 +7,7 @@
 #define LATHE_GRAPH_H
 
 #include <lathe/launch.h>
+#include <lathe/stream.h>
 
 /* Names a node in its graph and in every executable made from it. Never 0. */
 typedef uint64_t lathe_node;
@@ -66,6 +67,11 @@ LATHE_API lathe_status lathe_graph_add_fill(lathe_graph *graph, const lathe_afte
                                             lathe_buffer *buffer, size_t offset, size_t size,
                                             const void *pattern, size_t pattern_size,
                                             lathe_node *node);
+
+/* Takes what lathe_stream_enqueue_callback takes. */
+LATHE_API lathe_status lathe_graph_add_callback(lathe_graph *graph, const lathe_after *after,
+                                                lathe_callback *function, void *user,
+                                                lathe_node *node);
 
 /* Draws the graph in Graphviz DOT. Like snprintf, it writes at most `capacity` bytes, the NUL
  * included, and gives the length of the whole text; `text` may be NULL if `capacity` is 0. */

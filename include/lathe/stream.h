@@ -29,6 +29,15 @@ LATHE_API lathe_status lathe_stream_query(lathe_stream *stream);
 /* Later commands wait for the event's latest record, if it has one. The host does not wait. */
 LATHE_API lathe_status lathe_stream_wait(lathe_stream *stream, lathe_event *event);
 
+/* Runs on another thread, once the stream's earlier commands have ended, and holds its later ones
+ * back until it returns. It must not call Lathe or a driver. On CUDA the callbacks of all streams
+ * may share one thread, so one must not wait for another. None is called after a kernel's fault. */
+typedef void lathe_callback(void *user);
+
+/* Can be captured, and is then called at each launch. */
+LATHE_API lathe_status lathe_stream_enqueue_callback(lathe_stream *stream, lathe_callback *function,
+                                                     void *user);
+
 enum { LATHE_EVENT_TIMING = 1 << 0 };
 
 typedef struct lathe_event_desc {

@@ -16,6 +16,7 @@ typedef struct backend_gate backend_gate;
 /* Parts of the table that have their own headers. */
 typedef struct program_backend program_backend;
 typedef struct graph_backend graph_backend;
+typedef struct peer_backend peer_backend;
 
 /* A device as the driver lists it. The core adds the index and the strings that follow from `id`.
  */
@@ -87,6 +88,7 @@ typedef struct backend {
 
     const program_backend *programs;
     const graph_backend *graphs;
+    const peer_backend *peers;
 } backend;
 
 /* In order of preference; ends with NULL. */

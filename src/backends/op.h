@@ -56,12 +56,19 @@ typedef struct op_native {
     size_t state_size;
 } op_native;
 
+/* A function that runs on the host, and holds later work back until it returns. */
+typedef struct op_host {
+    void (*function)(void *user);
+    void *user;
+} op_host;
+
 typedef struct op {
-    enum { OP_LAUNCH, OP_COPY, OP_FILL, OP_NATIVE } kind;
+    enum { OP_LAUNCH, OP_COPY, OP_FILL, OP_NATIVE, OP_HOST } kind;
     union {
         op_launch launch;
         op_copy copy;
         op_fill fill;
         op_native native;
+        op_host host;
     };
 } op;

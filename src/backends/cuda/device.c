@@ -25,12 +25,16 @@ void cuda_enter_to_release(const backend_device *device, cuda_scope *scope) {
 }
 
 lathe_status cuda_device_open(const backend_entry *entry, void *context, backend_device **device) {
+    static _Atomic uint64_t serials;
     if (context)
         return FAIL(LATHE_ERROR_UNSUPPORTED, "on CUDA, Lathe works only in the primary context");
     backend_device *opened = malloc(sizeof *opened);
     if (!opened)
         return FAIL_NO_HOST_MEMORY();
-    *opened = (backend_device){.native = (CUdevice)(intptr_t)entry->native, .entry = entry};
+    *opened = (backend_device){.native = (CUdevice)(intptr_t)entry->native,
+                               .entry = entry,
+                               .serial = ++serials,
+                               .lock = PTHREAD_MUTEX_INITIALIZER};
 
     cuda_scope scope = {0};
     lathe_status status = cuda_check(relax(&scope), "cuThreadExchangeStreamCaptureMode");
@@ -46,6 +50,7 @@ lathe_status cuda_device_open(const backend_entry *entry, void *context, backend
 }
 
 void cuda_device_close(backend_device *device) {
+    cuda_turnstiles_free(device);
     cuda_scope scope = {0};
     relax(&scope);
     cuda.cuDevicePrimaryCtxRelease(device->native);

@@ -21,6 +21,9 @@
     X(REQUIRED, CUresult, cuDevicePrimaryCtxRetain, "cuDevicePrimaryCtxRetain",                    \
       (CUcontext *, CUdevice))                                                                     \
     X(REQUIRED, CUresult, cuDevicePrimaryCtxRelease, "cuDevicePrimaryCtxRelease_v2", (CUdevice))   \
+    X(REQUIRED, CUresult, cuDeviceCanAccessPeer, "cuDeviceCanAccessPeer",                          \
+      (int *, CUdevice, CUdevice))                                                                 \
+    X(REQUIRED, CUresult, cuCtxEnablePeerAccess, "cuCtxEnablePeerAccess", (CUcontext, unsigned))   \
     X(REQUIRED, CUresult, cuCtxGetCurrent, "cuCtxGetCurrent", (CUcontext *))                       \
     X(REQUIRED, CUresult, cuCtxSetCurrent, "cuCtxSetCurrent", (CUcontext))                         \
     X(REQUIRED, CUresult, cuCtxGetStreamPriorityRange, "cuCtxGetStreamPriorityRange",              \
@@ -32,6 +35,13 @@
     X(REQUIRED, CUresult, cuStreamSynchronize, "cuStreamSynchronize", (CUstream))                  \
     X(REQUIRED, CUresult, cuStreamQuery, "cuStreamQuery", (CUstream))                              \
     X(REQUIRED, CUresult, cuStreamWaitEvent, "cuStreamWaitEvent", (CUstream, CUevent, unsigned))   \
+    X(REQUIRED, CUresult, cuStreamWaitValue32, "cuStreamWaitValue32_v2",                           \
+      (CUstream, CUdeviceptr, uint32_t, unsigned))                                                 \
+    X(REQUIRED, CUresult, cuStreamWriteValue32, "cuStreamWriteValue32_v2",                         \
+      (CUstream, CUdeviceptr, uint32_t, unsigned))                                                 \
+    X(REQUIRED, CUresult, cuStreamAddCallback, "cuStreamAddCallback",                              \
+      (CUstream, CUstreamCallback, void *, unsigned))                                              \
+    X(REQUIRED, CUresult, cuLaunchHostFunc, "cuLaunchHostFunc", (CUstream, CUhostFn, void *))      \
     X(REQUIRED, CUresult, cuEventCreate, "cuEventCreate", (CUevent *, unsigned))                   \
     X(REQUIRED, CUresult, cuEventDestroy, "cuEventDestroy_v2", (CUevent))                          \
     X(REQUIRED, CUresult, cuEventRecord, "cuEventRecord", (CUevent, CUstream))                     \

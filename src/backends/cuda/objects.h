@@ -4,10 +4,18 @@
 #include "backends/backend.h"
 #include "backends/cuda/driver.h"
 
+#include <pthread.h>
+
+typedef struct cuda_turnstile cuda_turnstile;
+
 struct backend_device {
     CUcontext context; /* the primary one */
     CUdevice native;
     const backend_entry *entry;
+    uint64_t serial;            /* tells it from every other open of the process */
+    _Atomic uint64_t peers[16]; /* the serials of some devices whose memory it has access to */
+    pthread_mutex_t lock;       /* for the next */
+    cuda_turnstile *spare_turnstiles;
 };
 
 typedef struct cuda_per_thread cuda_per_thread;
@@ -17,6 +25,7 @@ struct backend_stream {
     backend_device *device;
     bool wrapped;                /* the caller's own, which the caller may be capturing */
     cuda_per_thread *per_thread; /* for CU_STREAM_PER_THREAD alone */
+    cuda_turnstile *turnstile;   /* once it has been held */
 };
 
 struct backend_event {
@@ -33,6 +42,7 @@ struct backend_kernel {
 extern const backend cuda_backend;
 extern const program_backend cuda_programs;
 extern const graph_backend cuda_graphs;
+extern const peer_backend cuda_peers;
 
 /* Driver calls are made between an enter and cuda_leave(), which puts back the thread's context and
  * capture mode. Scopes nest. After a failed enter there is nothing to leave. */
@@ -93,6 +103,10 @@ lathe_status cuda_per_thread_begin(backend_stream *stream);
 lathe_status cuda_per_thread_end(backend_stream *stream, lathe_status status);
 lathe_status cuda_per_thread_record(backend_stream *stream, CUevent event);
 CUevent cuda_per_thread_tail(const backend_stream *stream);
+
+/* For a stream that is destroyed, and for a device that closes. */
+void cuda_turnstile_give_back(backend_device *device, cuda_turnstile *turnstile);
+void cuda_turnstiles_free(backend_device *device);
 
 /* The status of a call that enqueues on the native handle of a stream. Use it inside a scope. */
 #define CUDA_IN_ORDER(stream, call)                                                                \

@@ -64,6 +64,8 @@ lathe_status cuda_stream_wrap(backend_device *device, void *native, backend_stre
 }
 
 void cuda_stream_destroy(backend_stream *stream) {
+    if (stream->turnstile)
+        cuda_turnstile_give_back(stream->device, stream->turnstile);
     if (stream->per_thread)
         cuda_per_thread_destroy(stream);
     if (!stream->wrapped)

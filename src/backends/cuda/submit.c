@@ -137,6 +137,7 @@ lathe_status cuda_enqueue(const backend_device *device, CUstream stream, const o
     case OP_LAUNCH: return enqueue_launch(device, stream, &work->launch);
     case OP_COPY: return enqueue_copy(stream, &work->copy);
     case OP_FILL: return enqueue_fill(stream, &work->fill);
+    case OP_HOST: return CUDA_CALL(cuLaunchHostFunc, stream, work->host.function, work->host.user);
     case OP_NATIVE: return work->native.enqueue(stream, work->native.state);
     }
     __builtin_unreachable();

@@ -32,4 +32,5 @@ const backend cuda_backend = {
     .memory_is_addressed = true,
     .programs = &cuda_programs,
     .graphs = &cuda_graphs,
+    .peers = &cuda_peers,
 };

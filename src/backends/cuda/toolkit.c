@@ -15,6 +15,7 @@ typedef struct search {
     toolkit_library *found;
     int newest; /* the latest major version that will do */
     text looked, passed_over;
+    int only; /* if not 0, the one major version to look for */
 } search;
 
 static bool try_file(search *state, const char *path, int major) {
@@ -32,11 +33,14 @@ static bool try_file(search *state, const char *path, int major) {
 static bool try_folder(search *state, const char *folder) {
     if (!is_folder(folder))
         return false;
+    char path[PATH_MAX];
+    if (state->only)
+        return path_format(path, "%s/lib%s.so.%d", folder, state->query->library, state->only) &&
+               try_file(state, path, state->only);
     /* Downwards from the newest that will do; then the newer ones, only to report them. */
     for (int step = 0; step <= NEWEST_MAJOR - OLDEST_MAJOR; step++) {
         const int older = state->newest - step;
         const int major = older >= OLDEST_MAJOR ? older : OLDEST_MAJOR + step;
-        char path[PATH_MAX];
         if (path_format(path, "%s/lib%s.so.%d", folder, state->query->library, major) &&
             try_file(state, path, major))
             return true;
@@ -171,13 +175,17 @@ static bool try_chosen(search *state, const char *chosen) {
     return try_file(state, chosen, major);
 }
 
-lathe_status toolkit_find(const toolkit_query *query, toolkit_library *found) {
+lathe_status toolkit_find_major(const toolkit_query *query, int major, toolkit_library *found) {
     const int driver_major = query->driver_version / 1000;
     search state = {query, found, driver_major ? MIN(driver_major, NEWEST_MAJOR) : NEWEST_MAJOR,
-                    .looked = {0}};
+                    .only = major};
     const char *chosen = environment_value(query->variable);
     const bool present = chosen ? try_chosen(&state, chosen) : try_everywhere(&state);
     lathe_status status = text_status(&state.looked);
+    if (!present && status == LATHE_OK && major)
+        status = FAIL(LATHE_ERROR_UNSUPPORTED,
+                      "no lib%s.so.%d was found. Looked in %s. Install it, or set %s to its path",
+                      query->library, major, text_string(&state.looked), query->variable);
     if (!present && status == LATHE_OK)
         status = FAIL(LATHE_ERROR_UNSUPPORTED,
                       "no usable lib%s was found%s. Looked in %s. Install a CUDA toolkit of "
@@ -188,6 +196,10 @@ lathe_status toolkit_find(const toolkit_query *query, toolkit_library *found) {
     text_free(&state.looked);
     text_free(&state.passed_over);
     return status;
+}
+
+lathe_status toolkit_find(const toolkit_query *query, toolkit_library *found) {
+    return toolkit_find_major(query, 0, found);
 }
 
 bool toolkit_find_beside(const toolkit_query *query, const char *neighbour,

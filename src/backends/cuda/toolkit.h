@@ -21,6 +21,9 @@ typedef struct toolkit_library {
  * LATHE_ERROR_UNSUPPORTED lists where it looked and what it passed over. */
 lathe_status toolkit_find(const toolkit_query *query, toolkit_library *found);
 
+/* The same for one major version of a library that is not numbered as CUDA is. */
+lathe_status toolkit_find_major(const toolkit_query *query, int major, toolkit_library *found);
+
 /* Looks only in the installation of another library, for the same major version. It finds nothing
  * if the query's variable is set. */
 bool toolkit_find_beside(const toolkit_query *query, const char *neighbour, toolkit_library *found);

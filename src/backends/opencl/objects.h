@@ -3,6 +3,7 @@
 
 #include "backends/backend.h"
 #include "backends/opencl/driver.h"
+#include "backends/relay.h"
 #include "base/list.h"
 
 #include <pthread.h>
@@ -27,8 +28,9 @@ struct backend_stream {
     pthread_mutex_t lock; /* for the rest */
     uint64_t finished, marked;
     cl_event marker; /* stands behind the first `marked` pieces of work */
-    cl_event pacer;  /* these two belong to whoever is enqueuing */
+    cl_event pacer;  /* these three belong to whoever is enqueuing */
     uint32_t since_pacer;
+    relay relay;
 };
 
 /* Each record is a new marker. */
@@ -47,6 +49,7 @@ struct backend_kernel {
 extern const backend opencl_backend;
 extern const program_backend opencl_programs;
 extern const graph_backend opencl_graphs;
+extern const peer_backend opencl_peers;
 
 /* Takes over the reference to `native`, which opencl_kernel_destroy() releases. */
 void opencl_kernel_init(backend_kernel *kernel, cl_kernel native);
@@ -57,6 +60,7 @@ lathe_status opencl_pace(backend_stream *stream);
 
 /* Enqueues without flushing. Follow any number of these, failed or not, with opencl_flush(). */
 lathe_status opencl_enqueue(backend_stream *stream, const op *work);
+lathe_status opencl_enqueue_host(backend_stream *stream, op_host work);
 
 /* Starts what was enqueued on the stream's queue, and makes it count for stream queries. */
 lathe_status opencl_flush(backend_stream *stream);

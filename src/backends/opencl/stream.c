@@ -61,6 +61,7 @@ lathe_status opencl_stream_wrap(backend_device *device, void *native, backend_st
 
 void opencl_stream_destroy(backend_stream *stream) {
     opencl_exit_forget(stream);
+    relay_stop(&stream->relay);
     if (stream->marker)
         opencl.clReleaseEvent(stream->marker);
     if (stream->pacer)

@@ -133,6 +133,7 @@ lathe_status opencl_enqueue(backend_stream *stream, const op *work) {
     case OP_LAUNCH: return enqueue_launch(stream->native, &work->launch);
     case OP_COPY: return enqueue_copy(stream->native, &work->copy);
     case OP_FILL: return enqueue_fill(stream->native, &work->fill);
+    case OP_HOST: return opencl_enqueue_host(stream, work->host);
     case OP_NATIVE: return work->native.enqueue(stream->native, work->native.state);
     }
     __builtin_unreachable();

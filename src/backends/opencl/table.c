@@ -35,4 +35,5 @@ const backend opencl_backend = {
     .pinned_free = opencl_pinned_free,
     .programs = &opencl_programs,
     .graphs = &opencl_graphs,
+    .peers = &opencl_peers,
 };

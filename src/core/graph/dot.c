@@ -58,6 +58,7 @@ static void put_details(writer *out, const op *op) {
                                  : "");
         break;
     case OP_FILL: put(out, "\\n%zu bytes", op->fill.size); break;
+    case OP_HOST:
     case OP_NATIVE: break;
     }
 }
