@@ -73,6 +73,20 @@ LATHE_API lathe_status lathe_kernel_launch(lathe_kernel *kernel, lathe_stream *s
                                            const lathe_shape *shape, const lathe_arg *args,
                                            size_t arg_count);
 
+/* What the program reveals of a kernel's parameter, for a binding whose numbers have no type. */
+typedef struct lathe_parameter_info {
+    size_t struct_size;
+    const char *declaration; /* "float* x", or ""; borrowed from the program */
+    /* The kind of argument that suits it; LATHE_ARG_BYTES where nothing more is known. CUDA does
+     * not tell a pointer from an integer, so there both are LATHE_ARG_INTEGER. */
+    lathe_arg_kind kind;
+    uint32_t size; /* in bytes; 0 where unknown */
+} lathe_parameter_info;
+
+/* The parameters in turn, from 0. Past the last, if that is known, LATHE_ERROR_NOT_FOUND. */
+LATHE_API lathe_status lathe_kernel_get_parameter(const lathe_kernel *kernel, size_t index,
+                                                  lathe_parameter_info *info);
+
 /* A size past 32 bits stays too large for any kernel. */
 static inline lathe_arg lathe_arg_blank(lathe_arg_kind kind, size_t size) {
     const lathe_arg arg = {

@@ -59,6 +59,9 @@ enum {
     LATHE_WEIGHTS_INTERLEAVED = 1 << 0,
     /* global_scale divides, as compressed-tensors stores it. ModelOpt's multiplies. */
     LATHE_WEIGHTS_GLOBAL_DIVIDES = 1 << 1,
+    /* For fp8, int8 and int4: `values` is dense, [N,K] of `dtype`, and there is no other tensor.
+     * Lathe gives each group of each row a scale, and rounds each weight to the nearest code. */
+    LATHE_WEIGHTS_ROUND = 1 << 2,
 };
 
 /* N and K are each 1 to 2³¹ − 1. A tensor whose size disagrees with them is refused by name. */
@@ -74,7 +77,7 @@ typedef struct lathe_weights_desc {
     /* fp8 and int8: how many rows share a scale; default: 1. With the default group, `n` gives one
      * scale for the tensor. */
     int64_t group_rows;
-    uint64_t flags; /* LATHE_WEIGHTS_INTERLEAVED, LATHE_WEIGHTS_GLOBAL_DIVIDES */
+    uint64_t flags; /* LATHE_WEIGHTS_INTERLEAVED and the others above */
     lathe_weights_tensor values, scales, zeros;
     lathe_weights_tensor group_index;  /* GPTQ's g_idx: i32 [K], scattered under act-order */
     lathe_weights_tensor global_scale; /* NVFP4: one f32, or one for each matrix */

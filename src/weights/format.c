@@ -80,6 +80,19 @@ static lathe_status read_groups(weights_part *part, const char *caller) {
     return LATHE_OK;
 }
 
+static lathe_status check_rounding(const weights_part *part, const char *caller) {
+    const lathe_weights_desc *desc = &part->desc;
+    if (desc->format != LATHE_WEIGHTS_FP8 && desc->format != LATHE_WEIGHTS_INT8 &&
+        desc->format != LATHE_WEIGHTS_INT4)
+        return FAIL(LATHE_ERROR_UNSUPPORTED, "%s: Lathe rounds to fp8, int8 and int4, not to %s",
+                    caller, part->format->name);
+    if (desc->group_rows > 1)
+        return FAIL(LATHE_ERROR_UNSUPPORTED,
+                    "%s: group_rows is %" PRId64 ", but rounding gives each row its own scales",
+                    caller, desc->group_rows);
+    return LATHE_OK;
+}
+
 static lathe_status read_options(weights_part *part, const char *caller) {
     lathe_weights_desc *desc = &part->desc;
     if (!lathe_weights_format_name(desc->format))
@@ -96,8 +109,11 @@ static lathe_status read_options(weights_part *part, const char *caller) {
     else if (!lathe_dtype_size(desc->dtype))
         return FAIL(LATHE_ERROR_INVALID, "%s: dtype is %d; the %s of %s are f32, f16 or bf16",
                     caller, desc->dtype, part->format->codes ? "scales" : "values", name);
-    if (desc->flags & ~(uint64_t)(LATHE_WEIGHTS_INTERLEAVED | LATHE_WEIGHTS_GLOBAL_DIVIDES))
+    if (desc->flags &
+        ~(uint64_t)(LATHE_WEIGHTS_INTERLEAVED | LATHE_WEIGHTS_GLOBAL_DIVIDES | LATHE_WEIGHTS_ROUND))
         return FAIL(LATHE_ERROR_INVALID, "%s: unknown flags %#" PRIx64, caller, desc->flags);
+    if (part_is_rounded(part))
+        TRY(check_rounding(part, caller));
     if (desc->flags & LATHE_WEIGHTS_GLOBAL_DIVIDES && desc->format != LATHE_WEIGHTS_NVFP4)
         return FAIL(LATHE_ERROR_INVALID,
                     "%s: LATHE_WEIGHTS_GLOBAL_DIVIDES is set, but %s has no global scale", caller,
@@ -137,6 +153,10 @@ static tensor_shape shape_of(const weights_part *part, tensor_role role) {
     const lathe_weights_desc *desc = &part->desc;
     const bool by_rows = format->arrangement == FILE_ROWS;
     const tensor_shape none = {0};
+    if (part_is_rounded(part))
+        return role == TENSOR_VALUES
+                   ? (tensor_shape){desc->n, desc->k, lathe_dtype_size(desc->dtype), false}
+                   : none;
     if (role == TENSOR_VALUES)
         return shape_of_values(part);
     if (!format->codes || format->arrangement == FILE_GGUF)
@@ -160,7 +180,8 @@ static tensor_shape shape_of(const weights_part *part, tensor_role role) {
 static lathe_status check_tensor(const weights_part *part, tensor_role role, const char *caller) {
     const lathe_weights_tensor *tensor = &part->tensors[role];
     const lathe_weights_desc *desc = &part->desc;
-    const char *name = tensor_names[role], *format = part->format->name;
+    const char *name = tensor_names[role];
+    const char *format = part_is_rounded(part) ? "a matrix to round" : part->format->name;
     const tensor_shape shape = shape_of(part, role);
     if (!tensor->data && !tensor->buffer && !tensor->size) {
         if (shape.rows && !shape.optional)

@@ -39,6 +39,11 @@ typedef struct weights_part {
     lathe_weights_tensor tensors[TENSOR_COUNT]; /* those that are absent have a size of 0 */
 } weights_part;
 
+/* Whether its values are dense, and Lathe works out the codes and the scales. */
+static inline bool part_is_rounded(const weights_part *part) {
+    return part->desc.flags & LATHE_WEIGHTS_ROUND;
+}
+
 /* `caller` starts each message. */
 lathe_status part_read(const lathe_weights_desc *desc, const char *caller, weights_part *part);
 

@@ -30,6 +30,27 @@ static pack_job job_for(const weights_part *part, packed_matrix to, int64_t firs
                       .interleaved = !!(desc->flags & LATHE_WEIGHTS_INTERLEAVED)};
 }
 
+/* Rounds the dense values that a launch of PACK names into a new buffer, as a file would hold the
+ * codes and the scales, and makes the launch read those. */
+static lathe_status round_values(lathe_stream *stream, const packer *shared, packer_launch *pack,
+                                 pack_job *job, lathe_buffer **rounded) {
+    const int64_t scales_at = ROUND_UP(job->n * job->row_bytes, (int64_t)sizeof(float));
+    const int64_t groups = job->n * job->groups;
+    TRY(lathe_buffer_create(
+        stream, LATHE_BUFFER_DESC(.size = (size_t)scales_at + (size_t)groups * sizeof(float)),
+        rounded));
+    job->scales_at = scales_at;
+    TRY(packer_submit(shared, stream,
+                      &(packer_launch){.kernel = ROUND,
+                                       .blocks = CEIL_DIV(groups, ROW_THREADS),
+                                       .buffers = {*rounded, pack->buffers[1 + TENSOR_VALUES]},
+                                       .job = job,
+                                       .job_size = sizeof *job}));
+    job->values_at = 0;
+    pack->buffers[1 + TENSOR_VALUES] = pack->buffers[1 + TENSOR_SCALES] = *rounded;
+    return LATHE_OK;
+}
+
 static lathe_status pack_part(lathe_stream *stream, const lathe_weights *weights,
                               const weights_part *part, int64_t matrix, int64_t first_row) {
     pack_job job = job_for(part, weights_matrix(weights, matrix), first_row);
@@ -53,6 +74,8 @@ static lathe_status pack_part(lathe_stream *stream, const lathe_weights *weights
         launch.buffers[1 + role] = tensor.data ? copies[role] : tensor.buffer;
         *positions[role] = packer_position(tensor.buffer, tensor.offset);
     }
+    if (status == LATHE_OK && part_is_rounded(part))
+        status = round_values(stream, weights->packer, &launch, &job, &copies[TENSOR_SCALES]);
     if (status == LATHE_OK)
         status = packer_submit(weights->packer, stream, &launch);
     for (size_t role = 0; role < KERNEL_TENSORS; role++)

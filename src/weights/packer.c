@@ -15,7 +15,8 @@ static const struct {
     uint32_t threads, flags;
 } kernels[PACKER_KERNELS] = {[PACK] = {"pack", 5, PACK_THREADS, 0},
                              [PACK_DENSE] = {"pack_dense", 2, ROW_THREADS, 0},
-                             [EXPAND] = {"expand", 3, ROW_THREADS, LATHE_LAUNCH_DEPENDENT}};
+                             [EXPAND] = {"expand", 3, ROW_THREADS, LATHE_LAUNCH_DEPENDENT},
+                             [ROUND] = {"round_to_codes", 2, ROW_THREADS, 0}};
 
 struct packer {
     lathe_device *device;

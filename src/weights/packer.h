@@ -5,7 +5,7 @@
 
 typedef struct packer packer;
 
-typedef enum packer_kernel { PACK, PACK_DENSE, EXPAND, PACKER_KERNELS } packer_kernel;
+typedef enum packer_kernel { PACK, PACK_DENSE, EXPAND, ROUND, PACKER_KERNELS } packer_kernel;
 
 /* Builds them unless live weights of the device already have them. */
 lathe_status packer_acquire(lathe_device *device, packer **shared);

@@ -101,7 +101,7 @@ static void a_description_that_breaks_a_rule_is_refused(void **state) {
     assert_refused(gptq, desc.group = -1, "group is negative");
     assert_refused(gptq, desc.group = 64, "5 groups a row");
     assert_refused(gptq, desc.group_rows = 2, "no rows share");
-    assert_refused(gptq, desc.flags = 4, "unknown flags");
+    assert_refused(gptq, desc.flags = 8, "unknown flags");
     assert_refused(gptq, desc.flags = LATHE_WEIGHTS_INTERLEAVED, "in pairs");
     assert_refused(gptq, desc.flags = LATHE_WEIGHTS_GLOBAL_DIVIDES, "no global scale");
     assert_refused(gptq, desc.scales = (lathe_weights_tensor){0}, "scales is missing");

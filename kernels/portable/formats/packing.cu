@@ -1,6 +1,7 @@
 // Packing and expanding, on CUDA and OpenCL. Formats and shapes are arguments, so one build serves
 // every layer of every model.
 #include "formats/file.h"
+#include "formats/rounding.h"
 
 // Sixteen groups of f32 scales and zero points, then codes of 8 bits.
 #define MAX_RECORD_WORDS ((STRIP_ROWS * 16 * 5 + STRIP_ROWS * RECORD_DEPTH) / 4)

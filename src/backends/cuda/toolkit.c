@@ -3,6 +3,7 @@
 #include "base/system/file.h"
 #include "base/util.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <glob.h>
 #include <stdlib.h>
@@ -143,6 +144,16 @@ static bool try_running_program(search *state) {
            try_beside_programs(state, folder);
 }
 
+/* pip installs the library in site-packages/lathe/lib. The interpreter would not lead there, since
+ * that of a virtual environment is a link to the system's. */
+static bool try_own_package(search *state) {
+    static const char inside_the_library = 0;
+    Dl_info library;
+    char folder[PATH_MAX];
+    return dladdr(&inside_the_library, &library) && path_folder(folder, library.dli_fname) &&
+           try_wheels(state, folder, "/../..");
+}
+
 static bool try_everywhere(search *state) {
     if (try_variable(state, "CUDA_HOME", try_toolkit) ||
         try_variable(state, "CUDA_PATH", try_toolkit) ||
@@ -151,8 +162,8 @@ static bool try_everywhere(search *state) {
         return true;
     if (try_loader_cache(state) || try_usual_folders(state))
         return true;
-    text_add(&state->looked, "then for pip's packages under ");
-    return try_variable(state, "VIRTUAL_ENV", try_python) ||
+    text_add(&state->looked, "then for pip's packages beside Lathe's, under ");
+    return try_own_package(state) || try_variable(state, "VIRTUAL_ENV", try_python) ||
            try_variable(state, "CONDA_PREFIX", try_python) ||
            try_variable(state, "PYTHONPATH", try_packages) ||
            try_variable(state, "HOME", try_home) ||
