@@ -12,15 +12,8 @@ lathe_status lathe_attention_create(lathe_device *device, const lathe_attention_
     lathe_attention_desc options;
     TRY(SIZED_READ(&options, desc));
     attention_problem problem;
-    plan_band range;
-    TRY(attention_read_problem(&options, &problem, &range));
-    /* What is fastest depends on the lengths, which a plan never sees, so nothing is tuned. */
-    plan_request request = {.caller = __func__,
-                            .device = device,
-                            .task = attention_task(device->info, &problem, range),
-                            .families = attention_families,
-                            .untuned = true};
-    TRY(request_pin(&request, options.kernel));
+    plan_request request;
+    TRY(attention_read_request(device, &options, &problem, &request));
     operator_plan *made;
     TRY(plan_create(&request, &made));
     *plan = (lathe_attention *)made;

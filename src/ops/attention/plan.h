@@ -13,6 +13,10 @@ static inline operator_plan *attention_plan(const lathe_attention *handle) {
 lathe_status attention_read_problem(const lathe_attention_desc *desc, attention_problem *problem,
                                     plan_band *range);
 
+/* The same for a device, with the pin. The request points to `problem`. */
+lathe_status attention_read_request(lathe_device *device, const lathe_attention_desc *desc,
+                                    attention_problem *problem, plan_request *request);
+
 enum { CACHE_AXES = 3 };
 
 typedef struct cache_axis {

@@ -1,5 +1,6 @@
 /* A caller's description of attention, checked. */
 #include "base/util.h"
+#include "core/device/device.h"
 #include "ops/attention/plan.h"
 
 #include <float.h>
@@ -162,4 +163,17 @@ lathe_status attention_read_problem(const lathe_attention_desc *desc, attention_
     TRY(read_positive("scale", desc->scale, inverse_root(problem->head_size), &problem->scale));
     TRY(read_positive("soft_cap", desc->soft_cap, 0, &problem->soft_cap));
     return read_positive("epsilon", desc->epsilon, 1e-6F, &problem->epsilon);
+}
+
+lathe_status attention_read_request(lathe_device *device, const lathe_attention_desc *desc,
+                                    attention_problem *problem, plan_request *request) {
+    plan_band range;
+    TRY(attention_read_problem(desc, problem, &range));
+    /* What is fastest depends on the lengths, which a plan never sees, so nothing is tuned. */
+    *request = (plan_request){.caller = "lathe_attention_create",
+                              .device = device,
+                              .task = attention_task(device->info, problem, range),
+                              .families = attention_families,
+                              .untuned = true};
+    return request_pin(request, desc->kernel);
 }
