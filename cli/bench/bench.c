@@ -1,3 +1,4 @@
+#include "attention/operator.h"
 #include "cases/selection.h"
 #include "harness/runner.h"
 #include "matmul/operator.h"
@@ -6,6 +7,7 @@
 
 typedef struct settings {
     selection chosen;
+    attention_selection attention;
     text_list kernels;
     conditions under;
     bool peer, energy, json;
@@ -15,6 +17,7 @@ typedef struct settings {
 
 static const option options[] = {
     {GROUP_OPTION(settings, chosen, selection_options)},
+    {GROUP_OPTION(settings, attention, attention_options)},
     {"kernel", 0, "NAME",
      "force a kernel, as NAME, NAME:tile_m=128,stages=4, NAME:1,2,3 or default; repeat it for a "
      "row each",
@@ -50,7 +53,8 @@ static int benchmark(runner *self, const settings *asked, const case_list *cases
         return fail_file();
     if (asked->svg && atomic_file_is_stdout(asked->svg))
         divert_stdout();
-    CHECK(runner_open(self, NEED_MATMUL, asked->peer, cases));
+    CHECK(runner_open(self, self->site.under.reads_cache ? NEED_COMPILER : NEED_MATMUL, asked->peer,
+                      cases));
     int status = runner_run(self, cases, !asked->json);
     if (!self->found.count)
         return status;
@@ -68,13 +72,21 @@ static int run(const void *given, text_list no_operands) {
     (void)no_operands;
     if (asked->kernels.count > MAX_KERNELS)
         return fail_usage("--kernel may be given up to %d times", MAX_KERNELS);
+    conditions under = asked->under;
+    under.reads_cache = asks_for_attention(&asked->attention);
+    if (under.reads_cache && (asked->peer || under.mutable_weights))
+        return fail_usage("attention has no %s",
+                          asked->peer ? "--peer here: benchmarks/attention_peers.py times cuDNN"
+                                      : "weights for --mutable-weights");
     case_list cases = {0};
     atomic_file picture = {0};
-    int status = select_cases(&asked->chosen, &cases);
-    runner self = {
-        .site = {.under = asked->under, .own_kernels = asked->chosen.own_kernels},
-        .seconds = asked->seconds,
-        .found = {.op = &matmul_operator, .energy = asked->energy, .kernels = asked->kernels}};
+    int status = under.reads_cache ? select_attention(&asked->attention, &asked->chosen, &cases)
+                                   : select_cases(&asked->chosen, &cases);
+    runner self = {.site = {.under = under, .own_kernels = asked->chosen.own_kernels},
+                   .seconds = asked->seconds,
+                   .found = {.op = under.reads_cache ? &attention_operator : &matmul_operator,
+                             .energy = asked->energy,
+                             .kernels = asked->kernels}};
     if (status == EXIT_OK)
         status = benchmark(&self, asked, &cases, &picture);
     atomic_file_discard(&picture);
@@ -85,18 +97,20 @@ static int run(const void *given, text_list no_operands) {
 
 const command bench_command = {
     .name = "bench",
-    .summary = "time matmuls, against the vendor's library if asked",
+    .summary = "time matmuls or attention, against the vendor's library if asked",
     .description =
         "Times matmuls on random data, with frozen weights rotated through at least four times the "
         "last-level cache, and checks the timed runs against f64. With no case given it runs "
         "gemma4-dense-pair, gemma4-dense-down, gemma4-query, gemma4-global-query, decode-bf16, "
         "prefill-bf16 and decode-f16. A kernel that is refused or wrong gets no row and makes the "
-        "exit status 1; the rest still run.",
+        "exit status 1; the rest still run. With --attention it times that instead, on shuffled "
+        "pages of 16 tokens that are rotated in the same way.",
     .examples = "lathe bench --peer\n"
                 "lathe bench --shape 16x4096x2816 --dtype f32 --peer --json\n"
                 "lathe bench --weights int4 --shape 1x4096x4096 --batch 1,16 --peer\n"
                 "lathe bench --model model.safetensors --batch 1,16 --svg model.svg\n"
-                "lathe bench --mlp 16x2816x2112 --peer --energy\n",
+                "lathe bench --mlp 16x2816x2112 --peer --energy\n"
+                "lathe bench --attention 32x8x128 --context 4096 --batch 1,16\n",
     .options = options,
     COMMAND_SETTINGS(settings, .seconds = 1),
     .run = run,

@@ -30,6 +30,8 @@
  *   - Slots past a sequence's length, or before the window of its first token in the run, may hold
  *     anything, even NaN. So may their entries of the page table.
  *
+ * In a graph, `m` and `sequences` may each be a LATHE_BATCH() (graph.h).
+ *
  * Making a plan compiles every kernel that it may need. It gives the same bits on every run with
  * the same M and the same data, and may run on several streams at once. */
 #ifndef LATHE_ATTENTION_H

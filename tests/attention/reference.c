@@ -157,7 +157,8 @@ static void attend(const reference *it, int64_t row, int64_t head, expectation *
         for (int64_t i = 0; i < d->head_size; i++)
             score += (double)q[i] * k[i];
         score *= d->scale * scale_of_cache(s, false);
-        const double weight = exp(d->soft_cap != 0 ? d->soft_cap * tanh(score / d->soft_cap) : score);
+        const double weight =
+            exp(d->soft_cap != 0 ? d->soft_cap * tanh(score / d->soft_cap) : score);
         total += weight;
         for (int64_t i = 0; i < d->head_size; i++)
             sums[i] += weight * v[i], squares[i] += weight * v[i] * weight * v[i];

@@ -10,10 +10,10 @@ static const float UNTOUCHED = 7;
 
 typedef struct reference {
     const scene *of;
-    unsigned char *cache;  /* after the run */
-    float *cached;         /* the same, as numbers without the scales */
-    expectation *results;  /* [m, heads, head_size] */
-    bool *known;           /* for each head of those */
+    unsigned char *cache; /* after the run */
+    float *cached;        /* the same, as numbers without the scales */
+    expectation *results; /* [m, heads, head_size] */
+    bool *known;          /* for each head of those */
 } reference;
 
 /* Takes the cache from the device. False, with the faults printed, unless the run appended the

@@ -174,9 +174,9 @@ static void fill_cache(scene *it, uint64_t *seed) {
 static void create_cache(scene *it, uint64_t *seed) {
     const lathe_attention_desc *d = &it->desc;
     const int64_t page = d->kv_heads * slots_of(d) * d->head_size, all = d->pages * page;
-    const int64_t to_values = d->page_stride == page                ? all + GUARD
+    const int64_t to_values = d->page_stride == page           ? all + GUARD
                               : d->head_stride == d->head_size ? page
-                                                                    : d->head_size;
+                                                               : d->head_size;
     it->args.k_cache_offset = GUARD;
     it->args.v_cache_offset = GUARD + (size_t)to_values * cached_size(d);
     it->cache_bytes = (size_t)(2 * all + GUARD) * cached_size(d) + 2 * GUARD;
@@ -206,7 +206,8 @@ static void upload_integers(const scene *it, const int32_t *numbers, int64_t cou
                             lathe_buffer **buffer, size_t *offset) {
     const size_t size = (size_t)count * sizeof *numbers;
     *offset = sizeof *numbers;
-    assert_ok(lathe_buffer_create(it->f->stream, LATHE_BUFFER_DESC(.size = *offset + size), buffer));
+    assert_ok(
+        lathe_buffer_create(it->f->stream, LATHE_BUFFER_DESC(.size = *offset + size), buffer));
     assert_ok(lathe_buffer_write(it->f->stream, *buffer, *offset, numbers, size));
 }
 
@@ -251,14 +252,15 @@ void scene_create(const fixture *f, const lathe_attention_desc *d, batch_kind ki
     const int64_t sequences = !ragged ? m
                               : full  ? d->sequences
                                       : random_between(&seed, (d->sequences + 1) / 2, d->sequences);
-    *it = (scene){.f = f,
-                  .desc = *d,
-                  .m = m,
-                  .sequences = sequences,
-                  .lengths = allocate_or_abort((size_t)sequences * sizeof(int32_t)),
-                  .starts = allocate_or_abort((size_t)(sequences + 1) * sizeof(int32_t)),
-                  .table = allocate_or_abort((size_t)(sequences * d->table_stride) * sizeof(int32_t)),
-                  .args = *LATHE_ATTENTION_ARGS(.m = m, .sequences = ragged ? sequences : 0)};
+    *it =
+        (scene){.f = f,
+                .desc = *d,
+                .m = m,
+                .sequences = sequences,
+                .lengths = allocate_or_abort((size_t)sequences * sizeof(int32_t)),
+                .starts = allocate_or_abort((size_t)(sequences + 1) * sizeof(int32_t)),
+                .table = allocate_or_abort((size_t)(sequences * d->table_stride) * sizeof(int32_t)),
+                .args = *LATHE_ATTENTION_ARGS(.m = m, .sequences = ragged ? sequences : 0)};
     choose_starts(it, kind, &seed);
     const int64_t chosen = random_between(&seed, 0, sequences - 1);
     for (int64_t i = 0; i < sequences; i++)
@@ -279,8 +281,9 @@ void scene_create(const fixture *f, const lathe_attention_desc *d, batch_kind ki
 
 void scene_release(scene *it) {
     const lathe_attention_args *a = &it->args;
-    lathe_buffer *const buffers[] = {a->q,           a->k_cache, a->lengths, a->starts, a->page_table,
-                                     a->frequencies, a->q_norm,  a->k_norm,  a->sinks};
+    lathe_buffer *const buffers[] = {a->q,      a->k_cache,    a->lengths,
+                                     a->starts, a->page_table, a->frequencies,
+                                     a->q_norm, a->k_norm,     a->sinks};
     void *const arrays[] = {it->lengths, it->starts, it->table, it->qkv,  it->frequencies,
                             it->q_norm,  it->k_norm, it->sinks, it->cache};
     for (size_t i = 0; i < COUNT_OF(buffers); i++)

@@ -16,6 +16,9 @@ typedef struct bench_case {
     bool gated, mlp;
     weights_kind weights;
     bool fp8_activations;
+
+    int64_t heads, kv_heads, head_size, sequences, context;
+    bool prefill;
 } bench_case;
 
 typedef struct case_list {

@@ -5,6 +5,7 @@
 
 typedef struct conditions {
     bool hot, mutable_weights, after_kernel;
+    bool reads_cache; /* attention's, which stands in for the weights */
 } conditions;
 
 typedef struct bench_site {

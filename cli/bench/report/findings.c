@@ -34,8 +34,11 @@ bool ran_cold(const findings *all, const result *row) {
 }
 
 const char *conditions_text(conditions under, char text[80]) {
-    snprintf(text, 80, "%s %s weights, %s", under.hot ? "hot" : "cold",
-             under.mutable_weights ? "mutable" : "frozen",
-             under.after_kernel ? "each call after a kernel that writes A" : "back to back");
+    const char *weights = under.mutable_weights ? "mutable weights" : "frozen weights";
+    const char *after = under.reads_cache ? "each call after a kernel that writes Q"
+                                          : "each call after a kernel that writes A";
+    snprintf(text, 80, "%s %s, %s", under.hot ? "hot" : "cold",
+             under.reads_cache ? "shuffled pages" : weights,
+             under.after_kernel ? after : "back to back");
     return text;
 }

@@ -16,9 +16,11 @@ static void propose(const plan_task *task, proposal_list *list) {
     const bool cpu = task->device->kind == LATHE_KIND_CPU;
     const int32_t threads = 1 << (31 - __builtin_clz(MIN(task->device->max_block_size, 128)));
     const int64_t wanted = (int64_t)task->device->compute_units * (cpu ? 1 : 4);
-    const int64_t keys = problem->window ? MIN(problem->window, problem->context) : problem->context;
+    const int64_t keys =
+        problem->window ? MIN(problem->window, problem->context) : problem->context;
     const int64_t most = MIN(CEIL_DIV(keys, 256), 64);
-    const int32_t parts = (int32_t)MIN(CEIL_DIV(wanted, task->band.max_m * pack_count(problem)), most);
+    const int32_t parts =
+        (int32_t)MIN(CEIL_DIV(wanted, task->band.max_m * pack_count(problem)), most);
     proposals_add(list, (plan_settings){{cpu ? 1 : threads, parts}});
     proposals_add(list, (plan_settings){{cpu ? MIN(threads, 16) : threads, parts > 1 ? 1 : 3}});
 }

@@ -24,19 +24,19 @@ static lathe_status read_scale(const attention_problem *problem, const char *nam
     return LATHE_OK;
 }
 
-static lathe_status read_sequences(const attention_problem *problem,
-                                   const lathe_attention_args *args, const char *caller,
-                                   int64_t *sequences) {
-    const int64_t most = problem->ragged ? problem->sequences : args->m;
-    if (!problem->ragged && args->sequences && args->sequences != most)
+static lathe_status read_sequences(attention_run *run, const attention_problem *problem,
+                                   int64_t given, const char *caller) {
+    if (!problem->ragged && given)
         return FAIL(LATHE_ERROR_INVALID,
-                    "%s: sequences is %lld and m is %lld, but without LATHE_ATTENTION_RAGGED each "
-                    "sequence has one token",
-                    caller, (long long)args->sequences, (long long)args->m);
-    if (args->sequences < 0 || args->sequences > most)
-        return FAIL(LATHE_ERROR_INVALID, "%s: sequences is %lld, but the plan covers 1 to %lld",
-                    caller, (long long)args->sequences, (long long)most);
-    *sequences = args->sequences ? args->sequences : most;
+                    "%s: sequences was given, but without LATHE_ATTENTION_RAGGED there is one for "
+                    "each of the M tokens",
+                    caller);
+    run_follow_batch(&run->base, &given, (plan_band){1, problem->sequences},
+                     offsetof(attention_call, sequences));
+    if (given < 0 || given > problem->sequences)
+        return FAIL(LATHE_ERROR_INVALID, "%s: sequences is %lld, but the plan covers 1 to %d",
+                    caller, (long long)given, problem->sequences);
+    run->call.sequences = given || !problem->ragged ? given : problem->sequences;
     return LATHE_OK;
 }
 
@@ -49,11 +49,11 @@ static lathe_status prepare(attention_run *run, lathe_attention *plan,
     const attention_problem *problem = attention_plan(plan)->task.problem;
     attention_call *call = &run->call;
     *call = (attention_call){.m = args.m};
-    TRY(read_sequences(problem, &args, caller, &call->sequences));
+    TRY(read_sequences(run, problem, args.sequences, caller));
     TRY(read_scale(problem, "k_scale", args.k_scale, caller, &call->k_scale));
     TRY(read_scale(problem, "v_scale", args.v_scale, caller, &call->v_scale));
     operand_shape shapes[ATTENTION_OPERAND_COUNT];
-    attention_shapes(problem, args.m, call->sequences, shapes);
+    attention_shapes(problem, args.m, problem->ragged ? call->sequences : args.m, shapes);
     TRY(run_place(&run->base, &args, shapes, call));
     return run_finish(&run->base, call);
 }
