@@ -22,6 +22,15 @@ template <int threads> INLINE void sync_first() {
     asm volatile("bar.sync 1, %0;" ::"n"(threads) : "memory");
 }
 
+// One of the block's 16 named barriers, for `threads` threads, of which only some need wait.
+template <int threads> INLINE void sync_at(int barrier) {
+    asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(threads) : "memory");
+}
+
+template <int threads> INLINE void arrive_at(int barrier) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(threads) : "memory");
+}
+
 // A warpgroup gives up registers, or waits for those that others give up. For sm_90a.
 template <int each> INLINE void shrink_registers() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(each));

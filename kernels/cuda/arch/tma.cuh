@@ -35,6 +35,26 @@ INLINE void tma_load(u32 to, const TensorMap &map, int column, int row, Mbarrier
 #undef TMA_LOAD
 }
 
+// The same from one layer of a map in three dimensions.
+template <bool multicast = false>
+INLINE void tma_load_layer(u32 to, const TensorMap &map, int column, int row, int layer,
+                           Mbarrier &barrier, u64 policy, u16 ranks = 0) {
+#define TMA_LOAD "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+    if (multicast)
+        asm volatile(
+            TMA_LOAD
+            ".multicast::cluster.L2::cache_hint [%0], [%1,{%2,%3,%4}], [%5], %6, %7;" ::"r"(to),
+            "l"(&map), "r"(column), "r"(row), "r"(layer), "r"(barrier.address()), "h"(ranks),
+            "l"(policy)
+            : "memory");
+    else
+        asm volatile(TMA_LOAD ".L2::cache_hint [%0], [%1,{%2,%3,%4}], [%5], %6;" ::"r"(to),
+                     "l"(&map), "r"(column), "r"(row), "r"(layer), "r"(barrier.address()),
+                     "l"(policy)
+                     : "memory");
+#undef TMA_LOAD
+}
+
 // Only as far as the L2; see prefetch_l2().
 INLINE void tma_prefetch(const TensorMap &map, int column, int row, u64 policy) {
     asm volatile(

@@ -12,6 +12,7 @@
 // Where there is programmatic dependent launch, the next kernel is launched LEAD stages before the
 // end, and its ring fills with frozen weights while this one runs.
 #include "arch/threads.cuh"
+#include "matmul/products.cuh"
 #include "matmul/quad_outputs.cuh"
 
 #if W_CODES
@@ -56,6 +57,10 @@ struct Share {
         left = i64(within / height) * WIDTH;
     }
 
+    INLINE Share(ProductTile tile)
+        : m(tile.product.rows), top(tile.top), left(i64(tile.across) * WIDTH) {
+    }
+
     INLINE i64 k_of(int step) const {
         return i64((PARTS > 1 ? first_step : 0) + step) * TILE_K;
     }
@@ -64,6 +69,12 @@ struct Share {
 struct Inputs {
     const input *a;
     const void *weights[2];
+
+    INLINE Inputs of_product(Product product) const {
+        const i64 bytes = i64(product.index) * STRIDE_B * (W_CODES ? 1 : sizeof(input));
+        return {a + i64(product.index) * STRIDE_A + i64(product.first_row) * LDA,
+                {(const char *)weights[0] + bytes, (const char *)weights[1] + bytes}};
+    }
 };
 
 // The copy of a step's A, its weights, or both, to a stage.
@@ -103,7 +114,7 @@ struct StageCopy {
     }
 };
 
-INLINE void run_pipeline(Products &products, const Inputs &inputs, const Share &share,
+INLINE void run_pipeline(Accumulators &accumulators, const Inputs &inputs, const Share &share,
                          bool frozen) {
     const Corner corner;
     if (LEAD > share.steps)
@@ -127,18 +138,18 @@ INLINE void run_pipeline(Products &products, const Inputs &inputs, const Share &
         const StageCopy copy(shared().ring[empty], inputs, share, step + STAGES - 1, true, true);
         cp_async_wait<STAGES - 2>();
         __syncthreads();
-        multiply(products, stage.a, stage.weights, corner, share.k_of(step), copy);
+        multiply(accumulators, stage.a, stage.weights, corner, share.k_of(step), copy);
         copy.finish();
         cp_async_commit();
         empty = full;
         full = full == STAGES - 1 ? 0 : full + 1;
     }
     launch_dependents();
-    products.finish();
+    accumulators.finish();
 }
 
 // In shared memory, the layers of warps can be added up, and neighbours can store neighbours.
-INLINE void leave_sums(const Products &products) {
+INLINE void leave_sums(const Accumulators &accumulators) {
     const Corner corner;
     const u32 lane = threadIdx.x % 32;
     __syncthreads(); // they take the ring's place
@@ -151,7 +162,7 @@ INLINE void leave_sums(const Products &products) {
             const u32 column = column_in((corner.strip + strip) * 16 + i / 2 % 2 * 8 + lane / 4);
             if (TILE_M >= 8 || slot < TILE_M)
                 shared().sums[corner.layer][slot][matrix * WIDTH + column] =
-                    products.sums[unit][i / 4][i % 4];
+                    accumulators.sums[unit][i / 4][i % 4];
         }
     __syncthreads();
 }
@@ -199,15 +210,29 @@ INLINE void store(const Share &share, const Epilogue &epilogue, const RowScales 
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     matmul(const input *a, const void *b, const void *gate, Epilogue epilogue, int m,
-           const float *b_scales, const float *gate_scales, float *partials, int frozen) {
-    const RowScales row_scales = {b_scales, gate_scales};
-    const Share share(m);
+           const float *b_scales, const float *gate_scales, float *partials, int frozen,
+           const int *counts) {
+    Inputs inputs = {a, {b, gate}};
+    Product product = {};
+    if (HAS_PRODUCTS) {
+        if (GROUP_COUNT)
+            grid_dependency_wait();
+        product = find_product<TILE_M>(counts, m, blockIdx.x / COLUMNS_OF_TILES);
+        if (!product.rows)
+            return;
+        inputs = inputs.of_product(product);
+        epilogue = epilogue.of_matrix(product.index).from_row(product.first_row);
+    }
+    const i64 first_scale = i64(product.index) * STRIDE_ROW_SCALES;
+    const RowScales row_scales = {b_scales + first_scale, gate_scales + first_scale};
+    const Share share =
+        HAS_PRODUCTS ? Share(tile_in<TILE_M, COLUMNS_OF_TILES>(product, blockIdx.x)) : Share(m);
     if (W_ROW_SCALES && threadIdx.x < WIDTH / 8 && share.left + threadIdx.x * 8 < N)
 #pragma unroll
         for (int i = 0; i < MATRICES; i++)
             prefetch_l2(row_scales.of[i] + share.left + threadIdx.x * 8);
-    Products products;
-    run_pipeline(products, {a, {b, gate}}, share, __CUDA_ARCH__ >= 900 && frozen);
-    leave_sums(products);
+    Accumulators accumulators;
+    run_pipeline(accumulators, inputs, share, __CUDA_ARCH__ >= 900 && frozen);
+    leave_sums(accumulators);
     store(share, epilogue, row_scales, partials);
 }

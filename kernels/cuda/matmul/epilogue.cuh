@@ -27,6 +27,14 @@ struct Epilogue {
         return moved;
     }
 
+    INLINE Epilogue from_row(i64 row) const {
+        Epilogue moved = *this;
+        moved.c += row * LDC;
+        if (residual)
+            moved.residual += row * ldr;
+        return moved;
+    }
+
     // Everything but the residual. `gate` is ignored unless GATED, and `biases` unless HAS_BIAS.
     // The roundings are spelled out, so that every path through a kernel gives the same bits.
     INLINE float activated(float sum, float gate, Biases biases) const {

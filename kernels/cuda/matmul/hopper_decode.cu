@@ -199,8 +199,8 @@ INLINE void add_warps(const Sums &sums, int warp, Outputs &outputs) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS + 32, BLOCKS_PER_SM)
-    matmul(const __grid_constant__ Maps<1> maps, Inputs inputs, Epilogue epilogue, int m,
-           int flags) {
+    matmul(const __grid_constant__ Maps<1> maps, Inputs inputs, Epilogue epilogue, int m, int flags,
+           const int * /* counts */) {
     const Share share = {};
     constexpr int FIRST_SLABS = CAN_MAP || AHEAD < 4 ? 4 : AHEAD < 32 ? AHEAD : 32;
     prefetch_weights_l2<ROWS, FIRST_SLABS, THREADS + 32>(inputs, share.first_row, share.k_of(0),

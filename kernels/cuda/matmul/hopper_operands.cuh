@@ -7,10 +7,10 @@
 // A slab is as much of K as fills one swizzled row of 128 bytes.
 constexpr int SLAB = A_CODES ? 128 : 64, K_SLABS = ceil_div<i64>(K, SLAB);
 
-enum { FROZEN = 1, INPUTS_MAPPED = 2 };
+enum { FROZEN = 1, INPUTS_MAPPED = 2, COUNTS_SETTLED = 4 };
 
 // TMA needs addresses and strides that are multiples of 16 bytes. Other inputs are gathered.
-constexpr bool CAN_MAP = LDA % 8 == 0 && (W_CODES || LDB % 8 == 0);
+constexpr bool CAN_MAP = (LDA | STRIDE_A) % 8 == 0 && (W_CODES || (LDB | STRIDE_B) % 8 == 0);
 
 INLINE bool are_mapped(int flags) {
     return A_CODES || (CAN_MAP && flags & INPUTS_MAPPED);
@@ -28,8 +28,23 @@ template <int boxes> struct Maps {
     }
 };
 
+// An operand with a stride from one product to the next has a layer of its map for each.
+template <i64 stride, bool multicast = false>
+INLINE void load_box(u32 to, const TensorMap &map, int column, int row, int product,
+                     Mbarrier &barrier, u64 policy, u16 ranks = 0) {
+    if (stride)
+        tma_load_layer<multicast>(to, map, column, row, product, barrier, policy, ranks);
+    else
+        tma_load<multicast>(to, map, column, row, barrier, policy, ranks);
+}
+
 struct Inputs {
     const input *a, *weights[2];
+
+    INLINE Inputs of_matrix(i64 index) const {
+        return {a + index * STRIDE_A,
+                {weights[0] + index * STRIDE_B, weights[1] + index * STRIDE_B}};
+    }
 };
 
 // Has a few slabs of the weights brought to the L2. Plain addresses let this come well before TMA

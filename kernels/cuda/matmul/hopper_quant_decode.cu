@@ -16,9 +16,11 @@
 //
 // Under programmatic dependent launch the next kernel is launched LEAD stages before the end. Its
 // producer keeps WINDOW stages on their way (0: all) while this one runs, then has AHEAD more
-// brought to the L2. M_ROWS is the largest M, rounded up to a power of two.
+// brought to the L2. M_ROWS is the largest M, rounded up to a power of two. A grouped or a batched
+// matmul has BLOCKS blocks for each M_ROWS rows of each product.
 #include "matmul/decode_outputs.cuh"
 #include "matmul/hopper_operands.cuh"
+#include "matmul/products.cuh"
 #include "matmul/quant_span.cuh"
 
 constexpr int SPAN = PIECES * PIECE_DEPTH;
@@ -58,9 +60,10 @@ struct Share {
         return block * (N_STRIPS / BLOCKS) + min(block, N_STRIPS % BLOCKS);
     }
 
+    u32 block; // of BLOCKS
     int rank = blockIdx.x % SPLIT;
-    int first_strip = first_strip_of(blockIdx.x / SPLIT);
-    int strips = N_STRIPS / BLOCKS + (int(blockIdx.x / SPLIT) < int(N_STRIPS % BLOCKS));
+    int first_strip = first_strip_of(block);
+    int strips = N_STRIPS / BLOCKS + (int(block) < int(N_STRIPS % BLOCKS));
     int first_record = K_RECORDS * rank / SPLIT;
     int records =
         K_RECORDS % SPLIT ? K_RECORDS * (rank + 1) / SPLIT - first_record : K_RECORDS / SPLIT;
@@ -240,8 +243,7 @@ INLINE void leave_sums(const Sums &sums, int warp) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS + 32, BLOCKS_PER_SM)
-    matmul(QuantInputs inputs, Epilogue epilogue, int m, int flags) {
-    const Share share = {};
+    matmul(QuantInputs inputs, Epilogue epilogue, int m, int flags, const int *counts) {
     const int warp = warp_index();
     if (warp == WARPS)
         init_barriers(shared().full, 1);
@@ -252,6 +254,20 @@ extern "C" __global__ void __launch_bounds__(THREADS + 32, BLOCKS_PER_SM)
         shared().delivered.init(1);
     }
     Mbarrier::fence_init();
+    u32 block = blockIdx.x / SPLIT;
+    if (HAS_PRODUCTS) {
+        if (GROUP_COUNT && !(flags & COUNTS_SETTLED))
+            grid_dependency_wait();
+        const Product product = find_product<M_ROWS>(counts, m, block / BLOCKS);
+        if (!product.rows)
+            return grid_dependency_wait(); // or this kernel could end before the previous one
+        const ProductTile tile = tile_in<M_ROWS, BLOCKS>(product, block);
+        block = tile.across, m = min(product.rows - tile.top, M_ROWS);
+        inputs = inputs.of_matrix(product.index);
+        inputs.a += i64(product.first_row + tile.top) * LDA;
+        epilogue = epilogue.of_matrix(product.index).from_row(product.first_row + tile.top);
+    }
+    const Share share = {block};
     __syncthreads();
     Outputs::join_cluster(share.rank, shared().delivered);
     if (warp == WARPS) {

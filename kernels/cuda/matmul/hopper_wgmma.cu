@@ -20,6 +20,9 @@
 // Quantised weights take the same way, with wgmma_quant.cuh in place of wgmma_dense.cuh, or
 // wgmma_fp8.cuh if A is quantised too.
 //
+// A grouped or a batched matmul has neither narrow tiles nor a split of K. A tile of a group loads
+// the rows that follow the group's too, and does not store their sums.
+//
 // Under programmatic dependent launch, AHEAD steps of frozen weights set out while the previous
 // kernel still runs. PRODUCERS is one warp's threads, or a whole warpgroup's where the consumers
 // need its registers.
@@ -34,23 +37,25 @@
 #endif
 
 // A scheduler has 512 registers a lane, and a block starts with an equal share for each warpgroup.
-constexpr int FIRST_REGISTERS = 512 / (GROUPS + 1) / 8 * 8;
-constexpr int CONSUMER_REGISTERS = (FIRST_REGISTERS * (GROUPS + 1) - 24) / GROUPS / 8 * 8;
-constexpr int PRODUCER_REGISTERS = FIRST_REGISTERS * (GROUPS + 1) - CONSUMER_REGISTERS * GROUPS;
+constexpr int FIRST_REGISTERS = 512 / (WARPGROUPS + 1) / 8 * 8;
+constexpr int CONSUMER_REGISTERS = (FIRST_REGISTERS * (WARPGROUPS + 1) - 24) / WARPGROUPS / 8 * 8;
+constexpr int PRODUCER_REGISTERS =
+    FIRST_REGISTERS * (WARPGROUPS + 1) - CONSUMER_REGISTERS * WARPGROUPS;
 constexpr int OWNED = MATRIX_ACROSS / SPLIT; // how far across this block finishes
 constexpr int STAGE_BYTES = A_BYTES + WEIGHT_BYTES;
 // One thread releases a stage for its warpgroup, unless warps read scales from it as they end.
 constexpr int RELEASERS = A_CODES ? 4 : 1;
 // A small tile's steps are so short that the loop's own instructions count.
 [[maybe_unused]] constexpr int UNROLLED_STEPS =
-    (W_CODES ? ACROSS * MATRICES > 64 : ACROSS *GROUPS > 256) ? 1 : 4;
+    (W_CODES ? ACROSS * MATRICES > 64 : ACROSS *WARPGROUPS > 256) ? 1 : 4;
 
 extern __shared__ __align__(1024) char ring[];
 
 struct Shared {
-    Staging stagings[GROUPS * 4];
+    Staging stagings[WARPGROUPS * 4];
     Mbarrier full[STAGES], empty[STAGES];
-    Mbarrier delivered[GROUPS * 4]; // the sums that other blocks send to each warp
+    Mbarrier delivered[WARPGROUPS * 4]; // the sums that other blocks send to each warp
+    Products products;                  // there only if the matmul is grouped
 };
 
 INLINE Shared &shared() {
@@ -76,8 +81,9 @@ INLINE void load_a(const StageMaps &maps, const StageInputs &inputs, const TileS
     u16 same_rows = 0;
     for (int i = 0; i < CLUSTER_N; i++)
         same_rows |= 1 << (tile.rank + (i - tile.rank_n) * CLUSTER_M);
-    tma_load<(CLUSTER_N > 1)>(stage_address(stage) + skipped * 128, maps.a, tile.k_of(step),
-                              tile.row + skipped, shared().full[stage], EVICT_NORMAL, same_rows);
+    load_box<STRIDE_A, (CLUSTER_N > 1)>(stage_address(stage) + skipped * 128, maps.a,
+                                        tile.k_of(step), tile.row + skipped, tile.product,
+                                        shared().full[stage], EVICT_NORMAL, same_rows);
 #if A_CODES
     load_a_scales(stage_address(stage) + A_BYTES, inputs, tile, step, shared().full[stage]);
 #endif
@@ -86,7 +92,7 @@ INLINE void load_a(const StageMaps &maps, const StageInputs &inputs, const TileS
 // Announces the whole stage's bytes.
 INLINE void load_weights(const StageMaps &maps, const TileScheduler &tile, int stage, int step) {
     // Weights that only one row of tiles reads should not push A out of the L2.
-    const u64 policy = tile.tiling.rows == 1 ? EVICT_FIRST : EVICT_NORMAL;
+    const u64 policy = tile.is_sole_reader ? EVICT_FIRST : EVICT_NORMAL;
     shared().full[stage].arrive_expecting(CLUSTER_N * part_of_a(tile) * 128 + weight_bytes(tile));
     tma_load_weights(stage_address(stage) + A_BYTES, maps, tile, tile.k_of(step),
                      shared().full[stage], policy);
@@ -126,23 +132,41 @@ INLINE void produce(const StageMaps &maps, const StageInputs &inputs, TileSchedu
             shared().empty[state.stage].wait(state.parity ^ 1);
 }
 
+INLINE void release(int stage, const TileScheduler &tile) {
+    const int thread = threadIdx.x % (128 / RELEASERS);
+    if (thread < PLANE)
+        PLANE == 1 ? shared().empty[stage].arrive()
+                   : arrive_in_block(shared().empty[stage], tile.rank_k * PLANE + thread);
+}
+
+// A group's last tile may have no rows for a warpgroup, which then leaves the tensor cores to the
+// others.
+INLINE bool sits_out(const TileScheduler &tile, int warp) {
+    const Span rows = tile.rows().past(TRANSPOSED ? 0 : warp / 4 * 64);
+    return GROUP_COUNT && !TRANSPOSED && WARPGROUPS > 1 && (rows.end <= 0 || rows.begin >= 64);
+}
+
+// No wgmma holds its warps together, and one that fell a whole ring behind would miss its phase.
+INLINE void pass_stages(const TileScheduler &tile, int warp, PipelineState<STAGES> &state) {
+#pragma unroll 1
+    for (int step = 0; step < tile.steps; step++, state.advance()) {
+        shared().full[state.stage].wait(state.parity);
+        sync_at<128>(2 + warp / 4);
+        release(state.stage, tile);
+    }
+}
+
 template <int across>
 INLINE void multiply_from_ring(Sums &sums, const TileScheduler &tile, int warp,
                                PipelineState<STAGES> &state, PendingStore<OWNED> &pending) {
-    auto release = [&](int stage) {
-        const int thread = threadIdx.x % (128 / RELEASERS);
-        if (thread < PLANE)
-            PLANE == 1 ? shared().empty[stage].arrive()
-                       : arrive_in_block(shared().empty[stage], tile.rank_k * PLANE + thread);
-    };
     // The warpgroups take turns, so that one of them is always multiplying.
     auto store_in_turn = [&](int step) {
-        if (DEFER && step % 4 == warp / 4 * (GROUPS == 2 ? 2 : 1) % 4 && !pending.is_empty())
+        if (DEFER && step % 4 == warp / 4 * (WARPGROUPS == 2 ? 2 : 1) % 4 && !pending.is_empty())
             pending.store_part();
     };
 #if A_CODES
     multiply_slabs(sums, tile, warp, ring, shared().full, state, [&](int stage, int step) {
-        release(stage);
+        release(stage, tile);
         store_in_turn(step);
     });
 #else
@@ -153,15 +177,15 @@ INLINE void multiply_from_ring(Sums &sums, const TileScheduler &tile, int warp,
         start_stage<across>(sums, warp, ring, state.stage * STAGE_BYTES, tile.k_of(step), step);
         wgmma_wait<OVERLAP>();
         if (!OVERLAP)
-            release(state.stage);
+            release(state.stage, tile);
         else if (step)
-            release(previous);
+            release(previous, tile);
         previous = state.stage;
         store_in_turn(step);
     }
     wgmma_wait<0>();
     if (OVERLAP)
-        release(previous);
+        release(previous, tile);
 #endif
 }
 
@@ -231,7 +255,7 @@ INLINE void reduce_scatter(Sums &sums, const TileScheduler &tile, int warp, bool
 // In the sums of a `narrow` multiplication, the gate's start sooner.
 INLINE void finish_tile(Sums &sums, const TileScheduler &tile, int warp, bool narrow,
                         PendingStore<OWNED> &pending) {
-    const Epilogue &epilogue = pending.epilogue;
+    const Epilogue epilogue = pending.epilogue.of_matrix(tile.product);
     Patch patch = {(TRANSPOSED ? tile.columns() : tile.rows()).past(warp * 16),
                    (TRANSPOSED ? tile.rows() : tile.columns()).past(tile.rank_k * OWNED)};
     const bool has_work = patch.down.begin < 16 && patch.down.end > 0;
@@ -252,7 +276,7 @@ INLINE void finish_tile(Sums &sums, const TileScheduler &tile, int warp, bool na
         sums[i] =
             epilogue.activated(sums[i], gate, biased ? epilogue.biases_at(column + at) : Biases{});
     }
-    pending.take(sums, patch);
+    pending.take(sums, patch, tile.product);
     if (!DEFER)
         pending.store_all();
 }
@@ -272,7 +296,9 @@ INLINE void consume(TileScheduler tile, int warp, const StageInputs &inputs,
 #else
         define_registers(sums);
         if (!mapped)
-            multiply_gathered(sums, tile, warp, inputs);
+            multiply_gathered(sums, tile, warp, inputs.of_matrix(tile.product));
+        else if (sits_out(tile, warp))
+            pass_stages(tile, warp, state);
         else if (tile.narrow)
             multiply_from_ring<WIDTHS == 1 ? ACROSS : NARROW_N>(sums, tile, warp, state, pending);
         else
@@ -281,7 +307,7 @@ INLINE void consume(TileScheduler tile, int warp, const StageInputs &inputs,
         fence_registers(sums);
         if (DEFER)
             pending.store_all();
-        scale_rows(sums, inputs, tile, warp);
+        scale_rows(sums, inputs.of_matrix(tile.product), tile, warp);
         finish_tile(sums, tile, warp, mapped && tile.narrow, pending);
     } while (tile.advance());
     if (DEFER)
@@ -290,7 +316,7 @@ INLINE void consume(TileScheduler tile, int warp, const StageInputs &inputs,
 
 extern "C" __global__ void __launch_bounds__(THREADS + PRODUCERS, 1)
     matmul(const __grid_constant__ StageMaps maps, StageInputs inputs, Epilogue epilogue, int m,
-           int flags, Tiling tiling) {
+           int flags, const int *counts, Tiling tiling) {
     const int warp = warp_index();
     const bool mapped = are_mapped(flags);
     if (threadIdx.x == THREADS && mapped)
@@ -298,19 +324,29 @@ extern "C" __global__ void __launch_bounds__(THREADS + PRODUCERS, 1)
     if (warp == 0)
         init_barriers(shared().full, 1);
     if (warp == 1)
-        init_barriers(shared().empty, GROUPS * RELEASERS * PLANE);
+        init_barriers(shared().empty, WARPGROUPS * RELEASERS * PLANE);
     if (SPLIT > 1 && warp == 2)
         init_barriers(shared().delivered, 1);
     Mbarrier::fence_init();
-    const TileScheduler tile(tiling, m, blockIdx.x);
+    if (GROUP_COUNT) {
+        if (!(flags & COUNTS_SETTLED))
+            grid_dependency_wait();
+        if (warp == 3)
+            shared().products.fill(counts, m);
+        __syncthreads();
+        tiling.tiles = shared().products.tile_rows() * COLUMNS_OF_TILES;
+        if (blockIdx.x / CLUSTER >= tiling.tiles)
+            return grid_dependency_wait(); // or this kernel could end before the previous one
+    }
+    const TileScheduler tile(tiling, shared().products, m, blockIdx.x);
     __syncthreads();
     if (PLANE > 1)
         cluster_sync();
 
-    if (warp >= GROUPS * 4) {
+    if (warp >= WARPGROUPS * 4) {
         if constexpr (PRODUCERS == 128)
             shrink_registers<PRODUCER_REGISTERS>();
-        if (warp == GROUPS * 4 && mapped && elect_one())
+        if (warp == WARPGROUPS * 4 && mapped && elect_one())
             produce(maps, inputs, tile, flags & FROZEN);
         __syncwarp();
         if (SPLIT > 1)
@@ -318,8 +354,9 @@ extern "C" __global__ void __launch_bounds__(THREADS + PRODUCERS, 1)
     } else {
         // Blocks start in order, as SMs come free. So the early ones prefetch for the late ones,
         // which decide when this kernel ends.
-        if (2 * blockIdx.x < gridDim.x)
-            prefetch_first_weights(inputs, TileScheduler(tiling, m, gridDim.x - 1 - blockIdx.x));
+        if (!HAS_PRODUCTS && 2 * blockIdx.x < gridDim.x)
+            prefetch_first_weights(
+                inputs, TileScheduler(tiling, tile.products, m, gridDim.x - 1 - blockIdx.x));
         if constexpr (PRODUCERS == 128)
             grow_registers<CONSUMER_REGISTERS>();
         consume(tile, warp, inputs, epilogue, mapped);

@@ -21,8 +21,8 @@ struct WeightCopy : TileCopy<WeightTile, THREADS> {
 
 // Calls between(i, count) for each i below a count of its own, spread over its work.
 template <class Between>
-INLINE void multiply(Products &products, const TileOfA &a, const WeightTile (&weights)[MATRICES],
-                     Corner corner, u32, Between between) {
+INLINE void multiply(Accumulators &accumulators, const TileOfA &a,
+                     const WeightTile (&weights)[MATRICES], Corner corner, u32, Between between) {
     constexpr int STEPS = WARP_K / 16;
 #pragma unroll
     for (int step = 0; step < STEPS; step++) {
@@ -37,7 +37,7 @@ INLINE void multiply(Products &products, const TileOfA &a, const WeightTile (&we
                 B_KN ? tile.slice<16>(k).four<ACROSS_FIRST>(0, first + further)
                      : tile.slice<WARP_STRIPS * 16>(first).four<DOWN_FIRST>(further, k);
         }
-        products.add(next);
+        accumulators.add(next);
         between(step, STEPS);
     }
 }

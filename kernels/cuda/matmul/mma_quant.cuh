@@ -113,8 +113,9 @@ struct SpanWeights {
 
 // Calls between(i, count) for each i below a count of its own, spread over its work.
 template <class Between>
-INLINE void multiply(Products &products, const TileOfA &a, const WeightTile (&tiles)[MATRICES],
-                     Corner corner, u32 stage_k, Between between) {
+INLINE void multiply(Accumulators &accumulators, const TileOfA &a,
+                     const WeightTile (&tiles)[MATRICES], Corner corner, u32 stage_k,
+                     Between between) {
 #pragma unroll
     for (int span = 0; span < SPANS; span++) {
         const u32 k = corner.k + span * SPAN;
@@ -133,7 +134,7 @@ INLINE void multiply(Products &products, const TileOfA &a, const WeightTile (&ti
             for (int unit = 0; unit < UNITS; unit++) {
                 load(unit);
                 between(span * UNITS + unit, SPANS * UNITS);
-                activations.multiply_span(products.sums[unit], weights[unit].codes,
+                activations.multiply_span(accumulators.sums[unit], weights[unit].codes,
                                           weights[unit].scales);
             }
         } else {
@@ -149,7 +150,7 @@ INLINE void multiply(Products &products, const TileOfA &a, const WeightTile (&ti
                     next.weights[unit] =
                         scaled_fragment(weights[unit].codes[0], step, weights[unit].scales,
                                         step * weights->scales.GROUPS / 4);
-                products.add(next);
+                accumulators.add(next);
                 between(span * 4 + step, SPANS * 4);
             }
         }

@@ -35,7 +35,7 @@ struct Fragments {
     }
 };
 
-struct Products {
+struct Accumulators {
     // Fragments wait a step for their turn. So after a barrier, the tensor cores have work while
     // the first loads come.
     static constexpr bool DELAYS = WARP_M > 16;

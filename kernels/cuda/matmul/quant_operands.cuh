@@ -14,4 +14,11 @@ struct QuantInputs {
     const input *a;
     const char *strips[2];
     const float *row_scales[2];
+
+    INLINE QuantInputs of_matrix(i64 index) const {
+        const i64 bytes = index * STRIDE_B, scales = index * STRIDE_ROW_SCALES;
+        return {a + index * STRIDE_A,
+                {strips[0] + bytes, strips[1] + bytes},
+                {row_scales[0] + scales, row_scales[1] + scales}};
+    }
 };

@@ -30,8 +30,8 @@ INLINE void tma_load_weights(u32 to, const StageMaps &maps, const TileScheduler 
         const TensorMap &map = maps.weights[tile.narrow * MATRICES + i];
         auto address = [&](int row) { return to + (i * tile.width() + row) * 128; };
         if (const int row = tile.rank_m * part; tile.shares_weights) {
-            tma_load<(CLUSTER_M > 1)>(address(row), map, k, tile.column + row, full, policy,
-                                      same_columns);
+            load_box<STRIDE_B, (CLUSTER_M > 1)>(address(row), map, k, tile.column + row,
+                                                tile.product, full, policy, same_columns);
         } else {
             tma_load(address(0), map, k, tile.column, full, policy);
             tma_load(address(part), map, k, tile.column + part, full, policy);

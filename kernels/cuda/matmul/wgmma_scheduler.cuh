@@ -6,10 +6,11 @@
 
 #include "matmul/fp8_layout.h"
 #include "matmul/hopper_operands.cuh"
+#include "matmul/products.cuh"
 
 constexpr int WIDTH = TILE_N / MATRICES, NARROW_WIDTH = NARROW_N / MATRICES; // in columns of C
-constexpr int GROUPS = ceil_div(TRANSPOSED ? WIDTH : TILE_M, 64);            // consumer warpgroups
-constexpr int THREADS = GROUPS * 128;
+constexpr int WARPGROUPS = ceil_div(TRANSPOSED ? WIDTH : TILE_M, 64);        // that multiply
+constexpr int THREADS = WARPGROUPS * 128;
 constexpr int MATRIX_ACROSS = TRANSPOSED ? TILE_M : WIDTH; // of a warpgroup's sums, for each matrix
 constexpr int A_BYTES = TILE_M * 128;                      // in a stage
 // Quantised weights come in whole strips.
@@ -31,6 +32,9 @@ struct Tiling {
     u32 inverse_height;         // 2³¹ over its rows, rounded up
 };
 
+// In a grouped or a batched matmul, products.cuh numbers the tiles instead.
+using Products = ProductTable<TILE_M * CLUSTER_M>;
+
 // Some rows or columns of C: those from `begin` to `end`, counted from `first`.
 struct Span {
     int first, begin, end;
@@ -47,17 +51,20 @@ struct Span {
 // A block's place in its cluster, and the tile that it is at.
 struct TileScheduler {
     Tiling tiling;
+    const Products &products;
     int m;
     int rank, rank_m, rank_n, rank_k;
     int first_step, steps;
     u32 index;
-    bool narrow, shares_weights;
+    bool narrow = false, shares_weights = true;
+    bool is_sole_reader; // of its weights: there is no other row of tiles
+    int product = 0, end_row;
     // TMA is three times slower past a matrix's edge, so a tile that would cross it
     // moves back, and leaves its first rows or columns to its neighbour.
     int row, column, rows_left_out, columns_left_out;
 
-    INLINE TileScheduler(Tiling tiling, int m, u32 block)
-        : tiling(tiling), m(m), rank(block % CLUSTER), rank_m(rank % CLUSTER_M),
+    INLINE TileScheduler(Tiling tiling, const Products &products, int m, u32 block)
+        : tiling(tiling), products(products), m(m), rank(block % CLUSTER), rank_m(rank % CLUSTER_M),
           rank_n(rank / CLUSTER_M % CLUSTER_N), rank_k(rank / PLANE),
           first_step(first_slab(rank_k)), steps(first_slab(rank_k + 1) - first_step),
           index(block / BLOCKS_A_TILE) {
@@ -92,7 +99,7 @@ struct TileScheduler {
     }
 
     INLINE Span rows() const {
-        return {row, rows_left_out, min(A_CODES ? m - row : m, TILE_M)};
+        return {row, rows_left_out, min(A_CODES || GROUP_COUNT ? end_row - row : m, TILE_M)};
     }
 
     INLINE Span columns() const {
@@ -112,6 +119,22 @@ struct TileScheduler {
     }
 
     INLINE void locate() {
+        const int2 own = HAS_PRODUCTS ? locate_in_products() : locate_in_stripes();
+        row = min(own.y, max(0, padded_m() - TILE_M)), rows_left_out = own.y - row;
+        column = min(own.x, max(0, WEIGHT_ROWS - width())), columns_left_out = own.x - column;
+    }
+
+    // These two give the tile's first column and row.
+    INLINE int2 locate_in_products() {
+        const Product found = products.find(m, index / COLUMNS_OF_TILES);
+        const ProductTile tile = tile_in<TILE_M * CLUSTER_M, COLUMNS_OF_TILES>(found, index);
+        product = found.index, end_row = found.first_row + found.rows;
+        is_sole_reader = STRIDE_B && found.rows <= TILE_M * CLUSTER_M;
+        return {int(tile.across * CLUSTER_N + rank_n) * WIDTH,
+                int(found.first_row + tile.top) + rank_m * TILE_M};
+    }
+
+    INLINE int2 locate_in_stripes() {
         const u32 bits = tiling.stripe_bits;
         const u32 top = min(index / COLUMNS_OF_TILES >> bits << bits, tiling.last_top);
         const bool last = top == tiling.last_top;
@@ -122,11 +145,8 @@ struct TileScheduler {
         const u32 wide = narrow ? tiling.wide_columns : across;
         const u32 down = within - across * height;
         shares_weights = !STRADDLE || (rank_m ? down > 0 : down + 1 < height);
-        const int own_row = ((top + down) * TILES_DOWN + rank_m % TILES_DOWN) * TILE_M;
-        const int own_column =
-            (wide * WIDTH + (across - wide) * NARROW_WIDTH) * CLUSTER_N + rank_n * width();
-        row = min(own_row, max(0, padded_m() - TILE_M)), rows_left_out = own_row - row;
-        column = min(own_column, max(0, WEIGHT_ROWS - width())),
-        columns_left_out = own_column - column;
+        is_sole_reader = tiling.rows == 1, end_row = m;
+        return {int((wide * WIDTH + (across - wide) * NARROW_WIDTH) * CLUSTER_N) + rank_n * width(),
+                int((top + down) * TILES_DOWN + rank_m % TILES_DOWN) * TILE_M};
     }
 };

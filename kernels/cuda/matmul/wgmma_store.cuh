@@ -180,12 +180,13 @@ template <int length> struct PendingStore {
     const Epilogue &epilogue;
     u64 policy;
     Patch patch = {};
+    int product = 0;
     int stored = 0;                       // across
     Pair pairs[ceil_div(length, 16) * 4]; // staged by fours
 
     template <int first = 0> INLINE void add_residual(float *values) {
         constexpr int count = length - first < STAGED ? length - first : STAGED;
-        staging.fetch(patch.past(first), epilogue.residual, epilogue.ldr);
+        staging.fetch(patch.past(first), epilogue.of_matrix(product).residual, epilogue.ldr);
 #pragma unroll
         for (int i = 0; i < count / 2; i += 2) {
             const float2 old = staging.read_pair(i);
@@ -196,8 +197,8 @@ template <int length> struct PendingStore {
             add_residual<first + STAGED>(values + STAGED / 2);
     }
 
-    INLINE void take(float *values, Patch where) {
-        patch = where, stored = 0;
+    INLINE void take(float *values, Patch where, int whose) {
+        patch = where, product = whose, stored = 0;
         if (epilogue.residual)
             add_residual(values);
 #pragma unroll
@@ -223,7 +224,7 @@ template <int length> struct PendingStore {
         __syncwarp();
         stage_part();
         __syncwarp();
-        staging.store(patch.past(stored), epilogue.c, policy);
+        staging.store(patch.past(stored), epilogue.of_matrix(product).c, policy);
         stored += STAGED;
     }
 

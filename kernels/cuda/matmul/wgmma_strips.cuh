@@ -53,13 +53,14 @@ INLINE void tma_load_weights(u32 to, const StageMaps &maps, const TileScheduler 
 #pragma unroll
         for (int turn = 0; turn < SLAB_PIECES / CLUSTER_M; turn++) {
             const int piece = turn + tile.rank_m; // two neighbours along M load one each
-            tma_load<(CLUSTER_M > 1)>(to + piece_in_stage(i, 0, piece), maps.weights[i],
-                                      piece_at(k) / 8 + piece * (Weights::PIECE_BYTES / 8), strip,
-                                      full, policy, 3 << (tile.rank - tile.rank_m));
+            load_box<STRIDE_B, (CLUSTER_M > 1)>(
+                to + piece_in_stage(i, 0, piece), maps.weights[i],
+                piece_at(k) / 8 + piece * (Weights::PIECE_BYTES / 8), strip, tile.product, full,
+                policy, 3 << (tile.rank - tile.rank_m));
         }
         if constexpr (Weights::HEADER_BYTES > 0)
-            tma_load(to + header_in_stage(i, 0), maps.weights[MATRICES + i], header_at(k) / 8,
-                     strip, full, policy);
+            load_box<STRIDE_B>(to + header_in_stage(i, 0), maps.weights[MATRICES + i],
+                               header_at(k) / 8, strip, tile.product, full, policy);
     }
 }
 

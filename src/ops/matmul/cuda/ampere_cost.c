@@ -83,7 +83,7 @@ static double memory_time(const plan_task *task, const int32_t *s) {
            (1 + SHORT_READS / read);
 }
 
-double ampere_cost(const plan_task *task, const int32_t *s) {
+static double plain_cost(const plan_task *task, const int32_t *s) {
     const matmul_problem *problem = task->problem;
     const int64_t m = task->band.max_m, units = task->device->compute_units;
     const int64_t blocks = CEIL_DIV(ampere_tiles(problem, m, s) * s[PARTS], units); /* an SM */
@@ -101,4 +101,14 @@ double ampere_cost(const plan_task *task, const int32_t *s) {
         (double)m * (double)problem->n * weight_matrices(problem) * s[PARTS];
     return first + SECOND_LAUNCH * (task->device->compute_capability >= 90 ? 1 : 2) +
            partial_sums / (double)units * PARTIAL_SUM;
+}
+
+double ampere_cost(const plan_task *task, const int32_t *s) {
+    if (!has_products(task->problem))
+        return plain_cost(task, s);
+    plan_task equivalent = *task;
+    const matmul_problem plain = side_by_side(task->problem, &equivalent.band.max_m, s[TILE_M],
+                                              s[TILE_N] / weight_matrices(task->problem));
+    equivalent.problem = &plain;
+    return plain_cost(&equivalent, s);
 }

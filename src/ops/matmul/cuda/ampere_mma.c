@@ -50,6 +50,7 @@ static lathe_status encode(const plan_kernel *kernel, const void *context, encod
     encode_memory(out, call->gate_row_scales);
     encode_memory(out, call->workspace);
     ENCODE(out, int32_t, out->loads_early);
+    encode_memory(out, call->counts);
     if (s[PARTS] > 1)
         split_k_encode(out, kernel, REDUCE, call);
     return LATHE_OK;
@@ -64,7 +65,8 @@ const plan_family ampere_mma_family = {
                  [MATMUL_B_LAYOUT] = SUPPORTS_NK_AND_KN,
                  MATMUL_FUSED_EPILOGUE,
                  [MATMUL_CODES] = SUPPORTS(0) | SUPPORTS_QUANTISED,
-                 MATMUL_EVERY_SCALE},
+                 MATMUL_EVERY_SCALE,
+                 MATMUL_GROUPS_AND_BATCHES},
     .check = check,
     .propose = ampere_propose,
     .sources = sources,

@@ -43,8 +43,9 @@ static void enter_parts(search *all, plan_settings settings) {
     int32_t *s = settings.values;
     const int64_t units = task->device->compute_units;
     const int64_t tiles = ampere_tiles(task->problem, task->band.max_m, s);
-    const int64_t most =
-        tiles > 2 * units ? 1 : MIN(CEIL_DIV(all->problem->k, s[TILE_K]), MOST_PARTS);
+    const int64_t most = tiles > 2 * units || has_products(all->problem)
+                             ? 1
+                             : MIN(CEIL_DIV(all->problem->k, s[TILE_K]), MOST_PARTS);
     const int64_t counts[] = {1, 2, 3, units / tiles, units * s[RESIDENT] / tiles};
     for (size_t i = 0; i < COUNT_OF(counts); i++) {
         const int64_t parts = MIN(counts[i], most);
@@ -99,7 +100,7 @@ static void enter_widths(search *all, plan_settings settings) {
 
 void ampere_propose(const plan_task *task, proposal_list *list) {
     const matmul_problem *problem = task->problem;
-    const int64_t m = task->band.max_m;
+    const int64_t m = likely_rows(problem, task->band.max_m);
     /* Each row of tiles reads the weights again, so only quantised ones get the shortest. */
     const int32_t lowest = m <= 128 && problem->form.codes ? 32 : 64;
     search all = {.task = task, .problem = problem};
@@ -107,7 +108,9 @@ void ampere_propose(const plan_task *task, proposal_list *list) {
         int32_t previous = 0;
         for (int32_t most = 128; most >= lowest; most -= 32) {
             const int32_t rows = (int32_t)CEIL_DIV(m, CEIL_DIV(m, most));
-            const int32_t tile_m = m <= 4 ? 1 << band_exponent(m) : ROUND_UP(rows, 8 * warps_m);
+            const int32_t tile_m = task->band.max_m <= 4 && m == task->band.max_m
+                                       ? 1 << band_exponent(m)
+                                       : ROUND_UP(rows, 8 * warps_m);
             if (tile_m != previous && (warps_m == 1 || tile_m > 48))
                 enter_widths(&all, (plan_settings){{[TILE_M] = tile_m, [WARPS_M] = warps_m}});
             previous = tile_m;

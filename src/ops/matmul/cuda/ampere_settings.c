@@ -24,7 +24,8 @@ const setting ampere_settings[SETTING_COUNT] = {
 };
 
 int64_t ampere_tiles(const matmul_problem *problem, int64_t m, const int32_t *s) {
-    return CEIL_DIV(m, s[TILE_M]) * CEIL_DIV(problem->n, s[TILE_N] / weight_matrices(problem));
+    return row_tile_count(problem, m, s[TILE_M]) *
+           CEIL_DIV(problem->n, s[TILE_N] / weight_matrices(problem));
 }
 
 /* As kernels/cuda/arch/tile.cuh lays it out. */
@@ -96,6 +97,8 @@ static lathe_status check_division(const plan_task *task, const int32_t *s) {
     if (problem->form.codes && s[TILE_K] % RECORD_DEPTH && RECORD_DEPTH % s[TILE_K])
         return FAIL(LATHE_ERROR_INVALID,
                     "with quantised weights, tile_k must be 64, 128 or a multiple of 256");
+    if (s[PARTS] > 1 && has_products(problem))
+        return FAIL(LATHE_ERROR_INVALID, "a grouped or a batched matmul cannot split K");
     if (s[PARTS] > CEIL_DIV(problem->k, s[TILE_K]))
         return FAIL(LATHE_ERROR_INVALID, "K = %lld is too short to split %d ways",
                     (long long)problem->k, s[PARTS]);

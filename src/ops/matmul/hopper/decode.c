@@ -148,7 +148,7 @@ static lathe_status sources(const plan_task *task, const int32_t *s, source_sink
                     shared_bytes(problem, band, s),
                     (unsigned long long)task->device->max_shared_bytes);
     const bool shares_sm =
-        hopper_can_map(problem) && shared_bytes(problem, band, s) <= HALF_SM_BYTES;
+        has_aligned_rows(problem) && shared_bytes(problem, band, s) <= HALF_SM_BYTES;
     return source_add(
         sink, &(plan_source){.path = "cuda/matmul/hopper_decode.cu",
                              .defines = SOURCE_DEFINES({"M_ROWS", a_rows(band)}, {"ROWS", s[ROWS]},
@@ -166,9 +166,9 @@ static lathe_status encode(const plan_kernel *kernel, const void *context, encod
      * each call hands that on to the next. So two fit on an SM only if early loads repay it. */
     const bool has_sm_alone = !call->weights_frozen && blocks <= kernel->task.device->compute_units;
     /* Gathered loads wait in the L1, which has what shared memory leaves. */
-    const int32_t least = !hopper_can_map(kernel->task.problem) ? 0
-                          : has_sm_alone                        ? HALF_SM_BYTES + 1024
-                                                                : THIRD_SM_BYTES + 1024;
+    const int32_t least = !has_aligned_rows(kernel->task.problem) ? 0
+                          : has_sm_alone                          ? HALF_SM_BYTES + 1024
+                                                                  : THIRD_SM_BYTES + 1024;
     const int32_t bytes = MAX(shared_bytes(kernel->task.problem, kernel->task.band, s), least);
     hopper_encode_launch(out, kernel->programs->entry,
                          (hopper_grid){(uint32_t)blocks, 1, s[SPLIT], (s[WARPS] + 1) * 32, bytes});

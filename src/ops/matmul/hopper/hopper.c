@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { FROZEN = 1, INPUTS_MAPPED = 2 };
+enum { FROZEN = 1, INPUTS_MAPPED = 2, COUNTS_SETTLED = 4 };
 enum { MAP_ALIGNMENT = 16 };
 
 /* TMA's coordinates are 32-bit, and the last tile reaches past the edge. */
@@ -34,11 +34,6 @@ lathe_status hopper_check(const plan_task *task) {
     return LATHE_OK;
 }
 
-bool hopper_can_map(const matmul_problem *problem) {
-    const int64_t elements = MAP_ALIGNMENT / sizeof(uint16_t);
-    return problem->lda % elements == 0 && (problem->form.codes || problem->ldb % elements == 0);
-}
-
 int64_t hopper_cluster_room(const lathe_device_info *device, int32_t cluster) {
     const int64_t units = device->compute_units;
     return MAX(1, (cluster > 2 ? units * 10 / 11 : units) / cluster);
@@ -50,18 +45,21 @@ typedef struct boxed_matrix {
     int64_t rows, columns, stride;
     int32_t box_rows, box_columns;
     int32_t element_bytes; /* 8 for packed weights; smaller ones are floats, which are swizzled */
+    int64_t layer_stride;  /* to the next product's matrix, or 0 */
 } boxed_matrix;
 
-static lathe_status map_matrix(void *to, boxed_matrix of, bool wide_fetches) {
-    const uint64_t extents[] = {(uint64_t)of.columns, (uint64_t)of.rows};
+static lathe_status map_matrix(void *to, boxed_matrix of, int64_t layers, bool wide_fetches) {
+    const uint64_t extents[] = {(uint64_t)of.columns, (uint64_t)of.rows, (uint64_t)layers};
     static const CUtensorMapDataType types[] = {[1] = CU_TENSOR_MAP_DATA_TYPE_UINT8,
                                                 [2] = CU_TENSOR_MAP_DATA_TYPE_UINT16,
                                                 [8] = CU_TENSOR_MAP_DATA_TYPE_UINT64};
-    const uint64_t row_bytes = (uint64_t)(of.stride * of.element_bytes);
-    const uint32_t box[] = {(uint32_t)of.box_columns, (uint32_t)of.box_rows}, steps[] = {1, 1};
+    const uint64_t strides[] = {(uint64_t)(of.stride * of.element_bytes),
+                                (uint64_t)(of.layer_stride * of.element_bytes)};
+    const uint32_t box[] = {(uint32_t)of.box_columns, (uint32_t)of.box_rows, 1},
+                   steps[] = {1, 1, 1};
     CUtensorMap map;
-    TRY(CUDA_CALL(cuTensorMapEncodeTiled, &map, types[of.element_bytes], 2,
-                  (void *)(uintptr_t)cuda_address(of.start), extents, &row_bytes, box, steps,
+    TRY(CUDA_CALL(cuTensorMapEncodeTiled, &map, types[of.element_bytes], of.layer_stride ? 3 : 2,
+                  (void *)(uintptr_t)cuda_address(of.start), extents, strides, box, steps,
                   CU_TENSOR_MAP_INTERLEAVE_NONE,
                   of.element_bytes == 8 ? CU_TENSOR_MAP_SWIZZLE_NONE : CU_TENSOR_MAP_SWIZZLE_128B,
                   wide_fetches ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B
@@ -75,7 +73,8 @@ static lathe_status map_matrix(void *to, boxed_matrix of, bool wide_fetches) {
 static boxed_matrix boxed_weights(const matmul_problem *p, op_memory start, hopper_boxes boxes,
                                   bool second) {
     if (!p->form.codes)
-        return (boxed_matrix){start, p->n, p->k, p->ldb, boxes.weight_rows[second], SLAB, 2};
+        return (boxed_matrix){start, p->n, p->k,       p->ldb, boxes.weight_rows[second],
+                              SLAB,  2,    p->stride_b};
     const int64_t words = strip_bytes(p->form, p->k) / 8;
     return (boxed_matrix){start,
                           CEIL_DIV(p->n, STRIP_ROWS),
@@ -83,14 +82,15 @@ static boxed_matrix boxed_weights(const matmul_problem *p, op_memory start, hopp
                           words,
                           boxes.weight_rows[0] / STRIP_ROWS,
                           (second ? header_bytes(p->form) : piece_bytes(p->form)) / 8,
-                          8};
+                          8,
+                          p->stride_b / 8};
 }
 
 static boxed_matrix boxed_a(const matmul_problem *p, const matmul_call *call, int32_t box_rows) {
     if (p->a_codes)
-        return (boxed_matrix){call->a, fp8_rows((int)call->m), p->lda, p->lda, box_rows, FP8_GROUP,
-                              1};
-    return (boxed_matrix){call->a, call->m, p->k, p->lda, box_rows, SLAB, 2};
+        return (boxed_matrix){
+            call->a, fp8_rows((int)call->m), p->lda, p->lda, box_rows, FP8_GROUP, 1, 0};
+    return (boxed_matrix){call->a, call->m, p->k, p->lda, box_rows, SLAB, 2, p->stride_a};
 }
 
 static lathe_status encode_maps(encoding *out, const matmul_problem *p, const matmul_call *call,
@@ -101,11 +101,12 @@ static lathe_status encode_maps(encoding *out, const matmul_problem *p, const ma
     char *maps = memset(encode_room(out, size, 64), 0, size);
     if (!mapped)
         return LATHE_OK;
-    TRY(map_matrix(maps, boxed_a(p, call, boxes.a_rows), boxes.wide_fetches));
+    const int64_t layers = MAX(p->groups, p->batch);
+    TRY(map_matrix(maps, boxed_a(p, call, boxes.a_rows), layers, boxes.wide_fetches));
     for (int32_t i = 0; i < weight_maps; i++)
         TRY(map_matrix(maps += sizeof(CUtensorMap),
                        boxed_weights(p, i % matrices ? call->gate : call->b, boxes, i >= matrices),
-                       boxes.wide_fetches));
+                       layers, boxes.wide_fetches));
     return LATHE_OK;
 }
 
@@ -122,7 +123,10 @@ void hopper_encode_pointers(encoding *out, const matmul_problem *problem, const 
     out->loads_early = mapped && call->weights_frozen;
     ENCODE(out, cuda_epilogue, cuda_epilogue_of(call));
     ENCODE(out, int32_t, (int32_t)call->m);
-    ENCODE(out, int32_t, (mapped ? INPUTS_MAPPED : 0) | (out->loads_early ? FROZEN : 0));
+    ENCODE(out, int32_t,
+           (mapped ? INPUTS_MAPPED : 0) | (out->loads_early ? FROZEN : 0) |
+               (call->counts_settled ? COUNTS_SETTLED : 0));
+    encode_memory(out, call->counts);
 }
 
 void hopper_encode_launch(encoding *out, backend_kernel *entry, hopper_grid grid) {
@@ -138,7 +142,7 @@ lathe_status hopper_encode_operands(encoding *out, const plan_kernel *kernel,
     const matmul_problem *problem = kernel->programs->problem;
     const uint64_t addresses =
         cuda_address(call->a) | cuda_address(call->b) | cuda_address(call->gate);
-    const bool mapped = hopper_can_map(problem) && addresses % MAP_ALIGNMENT == 0;
+    const bool mapped = has_aligned_rows(problem) && addresses % MAP_ALIGNMENT == 0;
     cuda_scope scope;
     TRY(cuda_enter(kernel->resource.device->handle, &scope));
     const lathe_status status = encode_maps(out, problem, call, boxes, mapped);

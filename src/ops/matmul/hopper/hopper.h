@@ -3,7 +3,8 @@
 #pragma once
 
 #include "base/util.h"
-#include "ops/matmul/matmul.h"
+#include "ops/matmul/cuda/products.h"
+#include "ops/matmul/cuda/unaligned.h"
 
 enum {
     SLAB = 64,                  /* elements of K that the kernels take at a time */
@@ -19,10 +20,6 @@ static inline int32_t hopper_slab(const matmul_problem *problem) {
 }
 
 lathe_status hopper_check(const plan_task *task);
-
-/* Whether TMA can step from row to row of the inputs. Otherwise the kernels gather them with plain
- * loads, and want other settings. */
-bool hopper_can_map(const matmul_problem *problem);
 
 /* Clusters that run at once, at a block an SM. Pairs use every SM, and larger ones ten in eleven.
  */
@@ -50,8 +47,8 @@ typedef struct hopper_boxes {
     bool wide_fetches;      /* a miss in the L2 brings the next slab of the row too */
 } hopper_boxes;
 
-/* The arguments that every kernel has: the inputs, the epilogue, M and the flags. `mapped` says
- * that TMA loads the weights. */
+/* The arguments that every kernel has: the inputs, the epilogue, M, the flags and the counts.
+ * `mapped` says that TMA loads the weights. */
 void hopper_encode_pointers(encoding *out, const matmul_problem *problem, const matmul_call *call,
                             bool mapped);
 

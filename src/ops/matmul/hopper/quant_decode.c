@@ -27,8 +27,18 @@ static const setting named_settings[SETTING_COUNT] = {
     [BATCH] = {"stage_strips", 1, 8, .help = "strips of 16 rows in a stage", .omitted = 1},
 };
 
-static int32_t a_rows(plan_band band) {
-    return 1 << band_exponent(band.max_m);
+static int32_t a_rows(const plan_task *task) {
+    return 1 << band_exponent(MIN(likely_rows(task->problem, task->band.max_m), LARGEST_M));
+}
+
+/* The clusters that each row of tiles can have in a single wave. It may be less than one. */
+static double cluster_share(const plan_task *task, int32_t split) {
+    return (double)hopper_cluster_room(task->device, split) /
+           likely_tile_rows(task->problem, task->band.max_m, a_rows(task));
+}
+
+static int64_t cluster_room(const plan_task *task, int32_t split) {
+    return MAX(1, (int64_t)cluster_share(task, split));
 }
 
 static int32_t stage_bytes(const matmul_problem *problem, const int32_t *s) {
@@ -36,7 +46,7 @@ static int32_t stage_bytes(const matmul_problem *problem, const int32_t *s) {
 }
 
 static int32_t shared_bytes(const plan_task *task, const int32_t *s) {
-    const int32_t matrices = weight_matrices(task->problem), rows = a_rows(task->band);
+    const int32_t matrices = weight_matrices(task->problem), rows = a_rows(task);
     const int32_t loads =
         s[STAGES] * stage_bytes(task->problem, s) + s[WARPS] * rows * (s[SPAN] + 8) * 2;
     const int32_t sums = s[WARPS] * rows * (matrices * s[TILE_N] + 4) * 4;
@@ -46,20 +56,28 @@ static int32_t shared_bytes(const plan_task *task, const int32_t *s) {
     return MAX(loads, sums) + (s[STAGES] + 1) * 16 + (s[SPLIT] - 1) * delivery;
 }
 
+/* For each row of tiles. */
 static int64_t cluster_count(const plan_task *task, const int32_t *s) {
     const matmul_problem *problem = task->problem;
     const int64_t fewest = CEIL_DIV(problem->n, s[TILE_N]);
-    const int64_t room =
-        MIN(hopper_cluster_room(task->device, s[SPLIT]), CEIL_DIV(problem->n, STRIP_ROWS));
+    const int64_t room = MIN(cluster_room(task, s[SPLIT]), CEIL_DIV(problem->n, STRIP_ROWS));
     return s[SPREAD] ? MAX(fewest, room) : fewest;
+}
+
+static int64_t block_count(const plan_task *task, int64_t m, const int32_t *s) {
+    return row_tile_count(task->problem, m, a_rows(task)) * cluster_count(task, s) * s[SPLIT];
 }
 
 static lathe_status check(const plan_task *task) {
     TRY(hopper_check(task));
-    if (task->band.max_m > LARGEST_M)
+    if (task->band.max_m > LARGEST_M && !has_products(task->problem))
         return FAIL(LATHE_ERROR_UNSUPPORTED, "it takes M up to %d, not %lld", LARGEST_M,
                     (long long)task->band.max_m);
     return LATHE_OK;
+}
+
+static bool preferred(const plan_task *task) {
+    return likely_rows(task->problem, task->band.max_m) <= LARGEST_M;
 }
 
 /* How a block goes through its strips. */
@@ -98,16 +116,15 @@ static block_shape best_shape(const plan_task *task, const int32_t *s) {
     const bool wide_codes = form.bits > 5, short_groups = form.group < 64;
     const bool k_quant = form.scales == SCALES_Q4_K || form.scales == SCALES_Q6_K;
     const int64_t depth = problem->k / s[SPLIT];
-    if (a_rows(task->band) > 8) {
+    if (a_rows(task) > 8) {
         const int32_t batch = form.bits == 8 ? 2 : 4;
-        if (cluster_count(task, s) * s[SPLIT] > task->device->compute_units)
+        if ((double)cluster_count(task, s) > cluster_share(task, s[SPLIT]))
             return (block_shape){4, 128, batch, HALF_SM_BYTES};
         if (depth >= LONG_DEPTH)
             return (block_shape){8, 128, batch, WHOLE_SM_BYTES};
         return (block_shape){units > 4 || k_quant ? 4 : 8, 128, 2, HALF_SM_BYTES};
     }
-    if (a_rows(task->band) <= 2 && units <= (short_groups || wide_codes ? 2 : 3) &&
-        depth >= 8 * 256)
+    if (a_rows(task) <= 2 && units <= (short_groups || wide_codes ? 2 : 3) && depth >= 8 * 256)
         return (block_shape){8, 256, short_groups && form.bits < 8 ? 2 : 1, HALF_SM_BYTES};
     if (form.scales == SCALES_Q4_K)
         return (block_shape){4, 256, 2, HALF_SM_BYTES};
@@ -117,8 +134,7 @@ static block_shape best_shape(const plan_task *task, const int32_t *s) {
 
 static plan_settings share_out(const plan_task *task, int32_t split) {
     const matmul_problem *problem = task->problem;
-    const int64_t strips =
-        CEIL_DIV(CEIL_DIV(problem->n, STRIP_ROWS), hopper_cluster_room(task->device, split));
+    const int64_t strips = CEIL_DIV(CEIL_DIV(problem->n, STRIP_ROWS), cluster_room(task, split));
     const int64_t waves = CEIL_DIV(strips, MOST_UNITS / weight_matrices(problem));
     return (plan_settings){
         {[TILE_N] = STRIP_ROWS * (int32_t)CEIL_DIV(strips, waves), [SPLIT] = split}};
@@ -133,9 +149,9 @@ static void propose(const plan_task *task, proposal_list *list) {
                                          {8, 128, 4, WHOLE_SM_BYTES}};
     const matmul_problem *problem = task->problem;
     const bool can_split = problem->k >= 2048;
-    const bool splits = can_split && (a_rows(task->band) >= 4 || problem->k >= 2 * LONG_DEPTH) &&
-                        CEIL_DIV(problem->n, STRIP_ROWS) * weight_matrices(problem) <=
-                            MOST_UNITS * hopper_cluster_room(task->device, 2);
+    const bool splits = can_split && (a_rows(task) >= 4 || problem->k >= 2 * LONG_DEPTH) &&
+                        (double)(CEIL_DIV(problem->n, STRIP_ROWS) * weight_matrices(problem)) <=
+                            MOST_UNITS * cluster_share(task, 2);
     for (int32_t other = 0; other <= can_split; other++) {
         const plan_settings settings = share_out(task, splits != other ? 2 : 1);
         propose_shape(task, settings, best_shape(task, settings.values), list);
@@ -146,8 +162,7 @@ static void propose(const plan_task *task, proposal_list *list) {
 
 static lathe_status sources(const plan_task *task, const int32_t *s, source_sink *sink) {
     const matmul_problem *problem = task->problem;
-    const int32_t sums =
-        weight_matrices(problem) * s[TILE_N] * ROUND_UP(a_rows(task->band), 8) / 32;
+    const int32_t sums = weight_matrices(problem) * s[TILE_N] * ROUND_UP(a_rows(task), 8) / 32;
     if (s[WARPS] * s[SPAN] % RECORD_DEPTH)
         return FAIL(LATHE_ERROR_INVALID, "warps times warp_k must be a multiple of %d",
                     RECORD_DEPTH);
@@ -160,6 +175,9 @@ static lathe_status sources(const plan_task *task, const int32_t *s, source_sink
     if (sums > MOST_SUMS)
         return FAIL(LATHE_ERROR_INVALID, "a thread would hold %d sums, and the limit is %d", sums,
                     MOST_SUMS);
+    if (block_count(task, task->band.max_m, s) > INT32_MAX)
+        return FAIL(LATHE_ERROR_UNSUPPORTED, "C needs %lld blocks, more than a launch can have",
+                    (long long)block_count(task, task->band.max_m, s));
     const int32_t bytes = shared_bytes(task, s);
     if ((uint64_t)bytes > task->device->max_shared_bytes)
         return FAIL(LATHE_ERROR_INVALID, "it needs %d bytes of shared memory, and a block has %llu",
@@ -167,7 +185,7 @@ static lathe_status sources(const plan_task *task, const int32_t *s, source_sink
     return source_add(
         sink, &(plan_source){.path = "cuda/matmul/hopper_quant_decode.cu",
                              .defines = SOURCE_DEFINES(
-                                 {"M_ROWS", a_rows(task->band)}, {"STRIPS", s[TILE_N] / STRIP_ROWS},
+                                 {"M_ROWS", a_rows(task)}, {"STRIPS", s[TILE_N] / STRIP_ROWS},
                                  {"BLOCKS", cluster_count(task, s)}, {"STAGES", s[STAGES]},
                                  {"WARPS", s[WARPS]}, {"PIECES", s[SPAN] / PIECE_DEPTH},
                                  {"SPLIT", s[SPLIT]}, {"BATCH", s[BATCH]}, {"LEAD", s[LEAD]},
@@ -176,12 +194,13 @@ static lathe_status sources(const plan_task *task, const int32_t *s, source_sink
 }
 
 static lathe_status encode(const plan_kernel *kernel, const void *context, encoding *out) {
+    const matmul_call *call = context;
     const int32_t *s = kernel->settings.values;
-    const int64_t blocks = cluster_count(&kernel->task, s) * s[SPLIT];
+    const int64_t blocks = block_count(&kernel->task, call->m, s);
     const int32_t bytes = MAX(shared_bytes(&kernel->task, s), THIRD_SM_BYTES + 1024);
     hopper_encode_launch(out, kernel->programs->entry,
                          (hopper_grid){(uint32_t)blocks, 1, s[SPLIT], (s[WARPS] + 1) * 32, bytes});
-    hopper_encode_pointers(out, kernel->task.problem, context, true);
+    hopper_encode_pointers(out, kernel->task.problem, call, true);
     return LATHE_OK;
 }
 
@@ -194,8 +213,10 @@ const plan_family hopper_quant_decode_family = {
                  [MATMUL_B_LAYOUT] = SUPPORTS(LATHE_LAYOUT_NK),
                  MATMUL_FUSED_EPILOGUE,
                  [MATMUL_CODES] = SUPPORTS_QUANTISED,
-                 MATMUL_EVERY_SCALE},
+                 MATMUL_EVERY_SCALE,
+                 MATMUL_GROUPS_AND_BATCHES},
     .check = check,
+    .preferred = preferred,
     .propose = propose,
     .sources = sources,
     .encode = encode};

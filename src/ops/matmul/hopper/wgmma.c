@@ -58,7 +58,7 @@ static hopper_boxes boxes_for(wgmma_work work, int32_t narrow_n) {
     return (hopper_boxes){
         .a_rows = CEIL_DIV((int32_t)MIN(work.m, s[TILE_M]), s[CLUSTER_N]),
         .weight_rows = {s[TILE_N] / parts, narrow_n < s[TILE_N] ? narrow_n / parts : 0},
-        .wide_fetches = work.m > s[TILE_M] || s[TRANSPOSED]};
+        .wide_fetches = likely_rows(work.problem, work.m) > s[TILE_M] || s[TRANSPOSED]};
 }
 
 lathe_status wgmma_encode(const plan_kernel *kernel, int32_t narrow_n, const matmul_call *call,
@@ -95,7 +95,8 @@ const plan_family hopper_wgmma_family = {
                  [MATMUL_B_LAYOUT] = SUPPORTS(LATHE_LAYOUT_NK),
                  MATMUL_FUSED_EPILOGUE,
                  [MATMUL_CODES] = SUPPORTS(0) | SUPPORTS_QUANTISED,
-                 MATMUL_EVERY_SCALE},
+                 MATMUL_EVERY_SCALE,
+                 MATMUL_GROUPS_AND_BATCHES},
     .check = hopper_check,
     .preferred = unless_unaligned_on_hopper,
     .propose = wgmma_propose,

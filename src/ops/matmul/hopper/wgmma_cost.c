@@ -106,7 +106,7 @@ static double step_cycles(wgmma_work work, int32_t tile_n, wave each) {
                          (wgmma_warpgroups(s) == 2 ? 1 : 1.023);
     if (quantised)
         multiplying = slower(multiplying, decoding_cycles(work));
-    if (!hopper_can_map(work.problem))
+    if (!has_aligned_rows(work.problem))
         return slower(multiplying, gather_cycles(work));
     const double rows_sent =
         (double)MIN(work.m, s[TILE_M]) * share_sent(s[CLUSTER_N], each.columns) +
@@ -156,12 +156,9 @@ static double memory_cycles(const matmul_problem *problem, wave each) {
     return bytes / MEMORY_BYTES_A_CYCLE * (1 + idle + (each.rows > 1 ? 0.56 : 0));
 }
 
-double wgmma_cost(wgmma_work work) {
+static double plain_cost(wgmma_work work, int32_t narrow_n) {
     const int32_t *s = work.settings;
     const int64_t tiles = wgmma_wide_tiles(work), room = wgmma_room(work);
-    if (tiles > WGMMA_MOST_TILES)
-        return INFINITY;
-    const int32_t narrow_n = wgmma_narrow_n(work);
     const double clusters =
         (double)MIN(wgmma_clusters(work, wgmma_tile(work, narrow_n)) << s[STRADDLE], room);
     const double rows = (double)wgmma_wave_height(work);
@@ -188,4 +185,17 @@ double wgmma_cost(wgmma_work work) {
     return running + (s[PARTS] > 1 ? last_store_cycles(work) : 0) +
            (each.busy > 0.5 ? START_UP : 0) - (starts_early ? EARLY_START : 0) +
            NEIGHBOUR * (s[CLUSTER_M] * s[CLUSTER_N] - 1);
+}
+
+double wgmma_cost(wgmma_work work) {
+    const int32_t *s = work.settings;
+    if (wgmma_wide_tiles(work) > WGMMA_MOST_TILES)
+        return INFINITY;
+    if (!has_products(work.problem))
+        return plain_cost(work, wgmma_narrow_n(work));
+    const int32_t width = s[TILE_N] / wgmma_matrices_across(work.problem, s) * s[CLUSTER_N];
+    const matmul_problem plain =
+        side_by_side(work.problem, &work.m, (int64_t)s[TILE_M] * s[CLUSTER_M], width);
+    work.problem = &plain;
+    return plain_cost(work, s[TILE_N]);
 }

@@ -36,20 +36,22 @@ static void enter(search *all, plan_settings settings, double cost) {
  * Plain tiles are stored faster, so they keep the heights 64 and 128. */
 static bool fits_m(wgmma_work work) {
     const int32_t *s = work.settings;
-    const int64_t rows = CEIL_DIV(work.m, s[TILE_M]);
+    const int64_t m = likely_rows(work.problem, work.m), rows = CEIL_DIV(m, s[TILE_M]);
     if (s[STRADDLE] ? rows % 2 == 0 || rows == 1 : rows % s[CLUSTER_M] != 0)
         return false;
     if (!s[TRANSPOSED])
         return true;
     const int32_t shorter = s[TILE_M] - wgmma_across_step(work.problem, s);
     const bool left_to_plain = !work.problem->form.codes && (s[TILE_M] == 64 || s[TILE_M] == 128);
-    return !left_to_plain && (shorter < WGMMA_LEAST_ACROSS || shorter * rows < work.m);
+    return !left_to_plain && (shorter < WGMMA_LEAST_ACROSS || shorter * rows < m);
 }
 
 /* With few rows the weights come from memory, and an early start pays; with more, a long one only
  * stands in the way of the first tile of A. */
 static int32_t stages_ahead(wgmma_work work, int32_t stages) {
-    return work.m <= 208 && hopper_can_map(work.problem) ? stages * 3 / 4 : 2;
+    return likely_rows(work.problem, work.m) <= 208 && has_aligned_rows(work.problem)
+               ? stages * 3 / 4
+               : 2;
 }
 
 static void enter_ring(search *all, plan_settings settings) {
@@ -77,7 +79,7 @@ static void enter_rings(search *all, plan_settings settings) {
     work.settings = s;
     int32_t deepest = wgmma_most_stages(work.problem, s, WGMMA_LEAST_STAGED);
     s[STAGES] = wgmma_most_stages(work.problem, s, wgmma_most_staged(work.problem, s));
-    if (!hopper_can_map(work.problem)) {
+    if (!has_aligned_rows(work.problem)) {
         for (s[STAGES] = 2; s[STAGES] < deepest && !wgmma_ring_holds_sums(work.problem, s);)
             s[STAGES]++;
         deepest = s[STAGES];
@@ -97,6 +99,8 @@ static void enter_parts(search *all, plan_settings settings) {
     wgmma_work work = all->work;
     work.settings = s;
     enter_rings(all, settings);
+    if (has_products(work.problem))
+        return;
     const int64_t slices = work.problem->k / SLAB / LEAST_STEPS_A_PART;
     const int64_t fitting = MIN(wgmma_room(work) / wgmma_wide_tiles(work), slices / s[SPLIT]);
     const int32_t most = (int32_t)MIN(fitting, wgmma_settings[PARTS].max);
@@ -124,7 +128,7 @@ static void enter_tiles(search *all, plan_settings settings) {
 }
 
 static void enter_cluster(search *all, plan_settings cluster) {
-    const int64_t m = all->work.m;
+    const int64_t m = likely_rows(all->work.problem, all->work.m);
     const bool quantised = all->work.problem->form.codes;
     pins_apply(all->pins, &cluster);
     for (int32_t down = 64; down <= WGMMA_MOST_DOWN; down += 64) {
@@ -142,7 +146,7 @@ static void enter_cluster(search *all, plan_settings cluster) {
 static bool may_share(const matmul_problem *problem, int32_t along_m, int32_t along_n) {
     if (along_m > 1 && along_n > 1 && problem->lda % SLAB == 0 && problem->ldb % SLAB == 0)
         return false;
-    return along_m * along_n == 1 || hopper_can_map(problem);
+    return along_m * along_n == 1 || has_aligned_rows(problem);
 }
 
 static void enter_clusters(search *all) {
@@ -152,8 +156,10 @@ static void enter_clusters(search *all) {
                     {1, 4, 1, 0}, {1, 1, 2, 0}, {2, 1, 2, 0}, {4, 1, 2, 0}, {1, 1, 4, 0},
                     {2, 1, 4, 0}, {1, 1, 8, 0}, {1, 2, 2, 0}, {1, 2, 4, 0}, {2, 2, 1, 0},
                     {4, 2, 1, 0}, {2, 4, 1, 0}};
+    const bool products = has_products(all->work.problem);
+    const int64_t most_split = products ? 1 : CEIL_DIV(all->work.problem->k, SLAB);
     for (size_t i = 0; i < COUNT_OF(clusters); i++)
-        if (clusters[i].split <= CEIL_DIV(all->work.problem->k, SLAB) &&
+        if (clusters[i].split <= most_split && !(products && clusters[i].straddle) &&
             may_share(all->work.problem, clusters[i].along_m, clusters[i].along_n))
             enter_cluster(all, (plan_settings){{[CLUSTER_M] = clusters[i].along_m,
                                                 [CLUSTER_N] = clusters[i].along_n,

@@ -33,7 +33,7 @@ bool wgmma_defers_stores(const matmul_problem *problem, const int32_t *s) {
     const int32_t groups = wgmma_warpgroups(s), across = wgmma_sums_across(problem, s);
     return !problem->a_codes && groups * across > 256 &&
            across <= (problem->form.codes ? quantised[groups - 1] : dense[groups - 1]) &&
-           wgmma_slices(s) == 1 && problem->out_dtype != LATHE_F32 && hopper_can_map(problem);
+           wgmma_slices(s) == 1 && problem->out_dtype != LATHE_F32 && has_aligned_rows(problem);
 }
 
 /* Only a whole warpgroup can give up registers, which the others need for large tiles, and to
@@ -76,8 +76,13 @@ static int32_t warp_bytes(const matmul_problem *problem, const int32_t *s, int32
            (elements * (problem->out_dtype == LATHE_F32 ? 4 : 2) + BARRIER_BYTES);
 }
 
+/* The kernel's ProductTable. */
+static int32_t table_bytes(const matmul_problem *problem) {
+    return problem->groups ? (int32_t)(problem->groups + 1) * 8 : 0;
+}
+
 int32_t wgmma_most_stages(const matmul_problem *problem, const int32_t *s, int32_t staged) {
-    const int32_t room = WHOLE_SM_BYTES - warp_bytes(problem, s, staged);
+    const int32_t room = WHOLE_SM_BYTES - warp_bytes(problem, s, staged) - table_bytes(problem);
     return MIN(room / (stage_bytes(problem, s) + 2 * BARRIER_BYTES), WGMMA_MOST_STAGES);
 }
 
@@ -96,7 +101,7 @@ int32_t wgmma_staged(const matmul_problem *problem, const int32_t *s) {
 
 int32_t wgmma_shared_bytes(const matmul_problem *problem, const int32_t *s) {
     return s[STAGES] * (stage_bytes(problem, s) + 2 * BARRIER_BYTES) +
-           warp_bytes(problem, s, wgmma_staged(problem, s));
+           warp_bytes(problem, s, wgmma_staged(problem, s)) + table_bytes(problem);
 }
 
 bool wgmma_ring_holds_sums(const matmul_problem *problem, const int32_t *s) {
@@ -142,6 +147,9 @@ lathe_status wgmma_check_settings(const lathe_device_info *device, const matmul_
     if (s[STRADDLE] && (s[CLUSTER_M] != 2 || s[CLUSTER_N] * wgmma_slices(s) != 1))
         return FAIL(LATHE_ERROR_INVALID,
                     "straddle needs cluster_m=2, cluster_n=1 and no split of K");
+    if (has_products(problem) && (s[STRADDLE] || wgmma_slices(s) > 1))
+        return FAIL(LATHE_ERROR_INVALID,
+                    "a grouped or a batched matmul can neither straddle nor split K");
     if (wgmma_slices(s) > CEIL_DIV(problem->k, hopper_slab(problem)))
         return FAIL(LATHE_ERROR_INVALID, "K = %lld is too short to split %d ways",
                     (long long)problem->k, wgmma_slices(s));

@@ -19,7 +19,7 @@ static int32_t tile_height(wgmma_work work) {
 }
 
 static int64_t tile_rows(wgmma_work work) {
-    return CEIL_DIV(work.m, (int64_t)tile_height(work));
+    return row_tile_count(work.problem, work.m, tile_height(work));
 }
 
 static int64_t tile_columns(wgmma_work work) {
@@ -77,7 +77,8 @@ static last_stripe find_last_stripe(wgmma_work work) {
     last.height = rows - last.top;
     const int64_t early_tiles = (waves - 1) * room - last.top * tile_columns(work);
     if (work.settings[TRANSPOSED] || work.problem->form.codes || wgmma_slices(work.settings) > 1 ||
-        !hopper_can_map(work.problem) || waves == 1 || early_tiles < 0)
+        !has_aligned_rows(work.problem) || has_products(work.problem) || waves == 1 ||
+        early_tiles < 0)
         return last;
     last.early_columns = early_tiles / last.height;
     last.late_columns = (early_tiles + room) / last.height - last.early_columns;
@@ -110,13 +111,14 @@ wgmma_tiling wgmma_tile(wgmma_work work, int32_t narrow_n) {
                           .inverse_height = (uint32_t)CEIL_DIV(INT64_C(1) << 31, last.height)};
 }
 
-/* With wide tiles alone, the fewest that need no more turns than the whole device would. */
+/* With a known count of wide tiles, the fewest that need no more turns than the whole device would.
+ */
 uint32_t wgmma_clusters(wgmma_work work, wgmma_tiling tiling) {
     const int32_t halving = work.settings[STRADDLE];
     const uint32_t room = (uint32_t)wgmma_room(work) >> halving, turns = tiling.tiles >> halving;
     if (wgmma_slices(work.settings) > 1)
         return turns;
-    if (tiling.wide_columns < tile_columns(work))
-        return room;
+    if (tiling.wide_columns < tile_columns(work) || work.problem->groups)
+        return MIN(room, turns);
     return CEIL_DIV(turns, CEIL_DIV(turns, room));
 }
