@@ -21,6 +21,14 @@ static inline double reference_exp(double x) {
     return series * scale;
 }
 
+/* Of a positive number, by Newton's method from above. */
+static inline double reference_sqrt(double x) {
+    double root = x > 1 ? x : 1;
+    while ((root + x / root) / 2 < root)
+        root = (root + x / root) / 2;
+    return root;
+}
+
 /* A power series near 0, and a continued fraction in the tails, where the series would cancel. */
 static inline double reference_normal_cdf(double x) {
     const double density = 0.3989422804014327 * reference_exp(-x * x / 2);

@@ -54,6 +54,9 @@ enum {
     LATHE_MATMUL_FP8_PER_128 = 1 << 6,
     /* In a gated plan's bias, the gate's elements and B's alternate, as in gpt-oss's files. */
     LATHE_MATMUL_INTERLEAVED_BIAS = 1 << 7,
+    /* The product takes A's rows as the RMS norm of rows.h gives them, rounded to `dtype`. With a
+     * few rows on Hopper this needs no launch of its own. It cannot go with a batch. */
+    LATHE_MATMUL_RMS_NORM = 1 << 8,
 };
 
 /* How one of the tuner's candidates fared. Valid during the callback. */
@@ -97,6 +100,7 @@ typedef struct lathe_matmul_desc {
      * to the next, and their default is packed. */
     int64_t stride_a, stride_b, stride_c, stride_r, stride_bias;
     float swiglu_alpha, swiglu_limit; /* defaults: 1.702 and 7 */
+    double epsilon;                   /* of the RMS norm; 0 is 0, not a default */
 } lathe_matmul_desc;
 #define LATHE_MATMUL_DESC(...) LATHE_DESC(lathe_matmul_desc, __VA_ARGS__)
 
@@ -117,6 +121,8 @@ typedef struct lathe_matmul_args {
      * count is 0, and counts are cut where their sum passes M. Later rows of C are not written. */
     lathe_buffer *counts;
     size_t counts_offset;
+    lathe_buffer *norm_weight; /* [K] of `dtype`, with LATHE_MATMUL_RMS_NORM */
+    size_t norm_weight_offset;
 } lathe_matmul_args;
 #define LATHE_MATMUL_ARGS(...) LATHE_DESC(lathe_matmul_args, __VA_ARGS__)
 

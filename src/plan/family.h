@@ -16,8 +16,7 @@ struct plan_family {
     const char *name; /* no other operator has one of the same name */
     lathe_backend backend;
     bool vendor;
-    bool for_gpus;       /* a CPU can run it, but so slowly that the tuner leaves it out there */
-    bool skips_prologue; /* its own operations do that work */
+    bool for_gpus; /* a CPU can run it, but so slowly that the tuner leaves it out there */
 
     /* From 1. Raising it makes the tuning results that chose this family stale. Do so when a
      * setting changes its meaning, or the kernel so much that other settings would now win. */
@@ -48,6 +47,9 @@ struct plan_family {
      * disk too. Each is in its range, and this checks the rest: LATHE_ERROR_INVALID with the rule.
      * NULL for a vendor's library. */
     lathe_status (*sources)(const plan_task *task, const int32_t *settings, source_sink *sink);
+
+    /* Whether its own operations do a prologue's work. NULL means never. */
+    bool (*replaces)(const prologue_spec *prologue, const int32_t *settings);
 
     /* Finishes a kernel once its programs are built: its workspace_bytes, and the family's own
      * fields. May be NULL. Neighbouring bands with equal settings are joined into one if `check`

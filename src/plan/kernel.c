@@ -11,8 +11,9 @@
 
 lathe_status source_build(const plan_source *source, const plan_task *task, lathe_device *device,
                           lathe_program **program, lathe_kernel **entry, lathe_build_log **log) {
+    const operator_spec *spec = source->spec ? source->spec : task->spec;
     text defines = {0}, pointers = {0};
-    problem_add_defines(task->spec, source->problem ? source->problem : task->problem, &defines);
+    problem_add_defines(spec, source->problem ? source->problem : task->problem, &defines);
     for (const source_define *it = source->defines; it && it->name; it++)
         text_add_item(&defines, "%s=%lld", it->name, (long long)it->value);
     lathe_status status = text_status(&defines);
@@ -28,15 +29,15 @@ lathe_status source_build(const plan_source *source, const plan_task *task, lath
             device,
             LATHE_PROGRAM_DESC(.path = source->path, .defines = (const void *)pointers.data,
                                .target = source->target),
-            source->entry ? source->entry : task->spec->name, program, entry, log);
+            source->entry ? source->entry : spec->name, program, entry, log);
     text_free(&defines);
     text_free(&pointers);
     return status;
 }
 
-static void *copy_problem(const plan_task *task, const void *problem) {
-    void *copy = malloc(task->spec->problem_size);
-    return copy ? memcpy(copy, problem ? problem : task->problem, task->spec->problem_size) : NULL;
+static void *copy_problem(const operator_spec *spec, const void *problem) {
+    void *copy = malloc(spec->problem_size);
+    return copy ? memcpy(copy, problem, spec->problem_size) : NULL;
 }
 
 typedef struct builder {
@@ -46,7 +47,8 @@ typedef struct builder {
 
 static lathe_status build_program(const plan_kernel *kernel, const plan_source *source,
                                   plan_program *added) {
-    added->problem = copy_problem(&kernel->task, source->problem);
+    added->problem = copy_problem(source->spec ? source->spec : kernel->task.spec,
+                                  source->problem ? source->problem : kernel->task.problem);
     if (!added->problem)
         return FAIL_NO_HOST_MEMORY();
     lathe_kernel *entry;
@@ -66,7 +68,7 @@ static lathe_status add_program(source_sink *sink, const plan_source *source) {
 
 static lathe_status add_prologue(source_sink *sink, const plan_source *source) {
     plan_kernel *kernel = CONTAINER_OF(sink, builder, sink)->kernel;
-    return build_program(kernel, source, &kernel->prologue_program);
+    return build_program(kernel, source, &kernel->prologue_programs[kernel->prologue_count++]);
 }
 
 static void free_program(plan_program *it) {
@@ -78,7 +80,8 @@ static void destroy(resource *self) {
     plan_kernel *kernel = CONTAINER_OF(self, plan_kernel, resource);
     for (size_t i = 0; i < PLAN_MAX_PROGRAMS; i++)
         free_program(&kernel->programs[i]);
-    free_program(&kernel->prologue_program);
+    for (size_t i = 0; i < kernel->prologue_count; i++)
+        free_program(&kernel->prologue_programs[i]);
     free((void *)kernel->task.problem);
     free(kernel);
 }
@@ -87,10 +90,14 @@ static lathe_status fill(plan_kernel *kernel) {
     const plan_family *family = kernel->family;
     if (!kernel->task.problem)
         return FAIL_NO_HOST_MEMORY();
-    if (kernel->task.spec->prologue && !family->skips_prologue)
-        kernel->prologue = kernel->task.spec->prologue(kernel->task.problem);
-    if (kernel->prologue)
-        TRY(kernel->prologue->source(&kernel->task, &(builder){{add_prologue}, kernel}.sink));
+    for (size_t i = 0; i < PLAN_MAX_PROLOGUES; i++) {
+        const prologue_spec *prologue = kernel->task.spec->prologues[i];
+        if (!prologue || !prologue->needed(kernel->task.problem) ||
+            (family->replaces && family->replaces(prologue, kernel->settings.values)))
+            continue;
+        kernel->prologues[kernel->prologue_count] = prologue;
+        TRY(prologue->source(&kernel->task, &(builder){{add_prologue}, kernel}.sink));
+    }
     builder build = {{add_program}, kernel};
     if (family->sources)
         TRY(family->sources(&kernel->task, kernel->settings.values, &build.sink));
@@ -108,7 +115,7 @@ lathe_status kernel_create(const plan_family *family, const plan_settings *setti
     resource_init(&kernel->resource, device, destroy);
     kernel->family = family;
     kernel->task = *task;
-    kernel->task.problem = copy_problem(task, NULL);
+    kernel->task.problem = copy_problem(task->spec, task->problem);
     kernel->settings = *settings;
     const lathe_status status = fill(kernel);
     if (status == LATHE_OK) {
@@ -122,7 +129,7 @@ lathe_status kernel_create(const plan_family *family, const plan_settings *setti
 }
 
 lathe_status kernel_encode(const plan_kernel *kernel, void *call, encoding *out) {
-    if (kernel->prologue)
-        kernel->prologue->encode(&kernel->task, kernel->prologue_program.entry, call, out);
+    for (size_t i = 0; i < kernel->prologue_count; i++)
+        kernel->prologues[i]->encode(&kernel->task, kernel->prologue_programs[i].entry, call, out);
     return kernel->family->encode(kernel, call, out);
 }

@@ -25,7 +25,8 @@ typedef struct plan_source {
     const char *path;    /* under kernels/; it may include any file of its language's folder */
     const char *entry;   /* the kernel's name; default: the operator's */
     const char *target;  /* "sm_90a"; default: the device's own */
-    const void *problem; /* one of the same operator, to compile it for; default: the task's */
+    const void *problem; /* to compile it for; default: the task's */
+    const operator_spec *spec; /* of that problem, if it is another operator's */
     const source_define *defines;
 } plan_source;
 
@@ -46,8 +47,9 @@ lathe_status source_build(const plan_source *source, const plan_task *task, lath
                           lathe_program **program, lathe_kernel **entry, lathe_build_log **log);
 
 /* A launch that some problems need ahead of any family's, such as a gather of an operand. It takes
- * the start of the workspace, and the family gets the rest. */
+ * the start of the workspace, and what follows gets the rest. */
 struct prologue_spec {
+    bool (*needed)(const void *problem);
     /* For up to `m` rows: a multiple of 256. */
     size_t (*workspace)(const plan_task *task, int64_t m);
     lathe_status (*source)(const plan_task *task, source_sink *sink); /* adds one */
@@ -68,15 +70,19 @@ typedef struct plan_kernel {
     plan_settings settings;
     size_t workspace_bytes; /* the most that any call of its band needs */
     plan_program programs[PLAN_MAX_PROGRAMS];
-    const prologue_spec *prologue; /* NULL if it runs none */
-    plan_program prologue_program;
+    size_t prologue_count; /* of those that it runs */
+    const prologue_spec *prologues[PLAN_MAX_PROLOGUES];
+    plan_program prologue_programs[PLAN_MAX_PROLOGUES];
 } plan_kernel;
 
 static inline size_t prologue_bytes(const plan_kernel *kernel, int64_t m) {
-    return kernel->prologue ? kernel->prologue->workspace(&kernel->task, m) : 0;
+    size_t bytes = 0;
+    for (size_t i = 0; i < kernel->prologue_count; i++)
+        bytes += kernel->prologues[i]->workspace(&kernel->task, m);
+    return bytes;
 }
 
-/* Appends the prologue, if there is one, and the family's operations. It may change the call. */
+/* Appends the prologues and the family's operations. It may change the call. */
 lathe_status kernel_encode(const plan_kernel *kernel, void *call, encoding *out);
 
 /* Checks the settings, and builds them. resource_release() frees the result. */

@@ -14,6 +14,8 @@
 
 #include <lathe/device.h>
 
+enum { PLAN_MAX_PROLOGUES = 3 };
+
 /* Making a plan refuses an operator that is past one of these. */
 enum { PLAN_MAX_FIELDS = 48, PLAN_MAX_OPERANDS = 24, PLAN_MAX_CALL_BYTES = 2048 };
 
@@ -73,8 +75,8 @@ typedef struct operator_spec {
     operand_spec workspace;
     size_t m_at; /* where the call has M, as an int64_t */
 
-    const plan_family *const *families; /* in order of preference; ends with NULL */
-    const prologue_spec *(*prologue)(const void *problem); /* may be NULL, or return it */
+    const plan_family *const *families;                 /* in order of preference; ends with NULL */
+    const prologue_spec *prologues[PLAN_MAX_PROLOGUES]; /* in the order that they run */
     const testbed_spec *testbed;
 } operator_spec;
 

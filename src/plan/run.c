@@ -127,7 +127,7 @@ static int64_t m_of(const encoder *self) {
 
 static lathe_status encode(const encoder *self, op_memory scratch, encoding *out) {
     const plan_kernel *kernel = plan_band_of(self->context, m_of(self))->kernel;
-    if (!self->scratch_size && !kernel->prologue)
+    if (!self->scratch_size && !kernel->prologue_count)
         return kernel->family->encode(kernel, self->state, out);
     _Alignas(max_align_t) unsigned char call[PLAN_MAX_CALL_BYTES];
     memcpy(call, self->state, self->state_size);

@@ -149,11 +149,6 @@ void attention_shapes(const attention_problem *p, int64_t m, int64_t sequences,
     shapes[SINKS] = row_of(p->heads, p->sinks ? sizeof(float) : 0);
 }
 
-static const prologue_spec *prologue(const void *problem) {
-    const attention_problem *p = problem;
-    return changes_q(p) || p->append ? &attention_preparation : NULL;
-}
-
 const operator_spec attention_spec = {
     .name = "attention",
     .fields = fields,
@@ -166,5 +161,5 @@ const operator_spec attention_spec = {
     .workspace = {"the workspace", OPERAND_WRITTEN, AT(workspace)},
     .m_at = offsetof(attention_call, m),
     .families = attention_families,
-    .prologue = prologue,
+    .prologues = {&attention_preparation},
 };

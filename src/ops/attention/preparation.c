@@ -40,5 +40,10 @@ static void encode(const plan_task *task, backend_kernel *entry, void *context, 
     call->workspace.offset += workspace(task, call->m);
 }
 
+static bool needed(const void *problem) {
+    const attention_problem *p = problem;
+    return changes_q(p) || p->append;
+}
+
 const prologue_spec attention_preparation = {
-    .workspace = workspace, .source = source, .encode = encode};
+    .needed = needed, .workspace = workspace, .source = source, .encode = encode};

@@ -45,6 +45,9 @@ typedef struct matmul_problem {
     bool bias_interleaved; /* a gated bias is the gate's N and then B's, unless they alternate */
     /* Of LATHE_ACTIVATION_SWIGLU_CLAMPED, as the bits of floats. */
     int32_t swiglu_alpha, swiglu_limit;
+
+    bool rms_norm; /* of A's rows, by the call's `norm_weight` */
+    float epsilon;
 } matmul_problem;
 
 /* The problem's fields, for a family's `supports`. */
@@ -83,6 +86,7 @@ enum {
     MATMUL_BIAS_INTERLEAVED,
     MATMUL_SWIGLU_ALPHA,
     MATMUL_SWIGLU_LIMIT,
+    MATMUL_RMS_NORM,
 };
 
 /* These never grow: a new value is for each family to add. */
@@ -116,7 +120,7 @@ typedef struct matmul_call {
     op_memory b_row_scales, gate_row_scales; /* from that row's on, in the same allocations */
     op_memory columns;                       /* for the gather */
     op_memory residual; /* C if the caller named none; not in use when beta is 0 */
-    op_memory workspace;
+    op_memory norm_weight, workspace;
     /* int32[groups]: how many of the rows of A and C each group has. They follow one another with
      * no padding. A negative count is 0, counts are cut where they pass `m`, and rows past their
      * sum are not written. Those rows of A may hold anything. */
@@ -139,6 +143,10 @@ extern const plan_family *const matmul_families[];
 static inline plan_task matmul_task(const lathe_device_info *device, const matmul_problem *problem,
                                     plan_band band) {
     return (plan_task){&matmul_spec, device, problem, band};
+}
+
+static inline int64_t callers_lda(const matmul_problem *problem) {
+    return problem->gather_lda ? problem->gather_lda : problem->lda;
 }
 
 static inline bool is_act_order(const matmul_problem *problem) {

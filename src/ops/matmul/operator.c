@@ -1,6 +1,7 @@
 /* The matmul's tables. */
 #include "base/util.h"
 #include "ops/matmul/modes.h"
+#include "ops/matmul/norm.h"
 #include "ops/matmul/packed/operands.h"
 #include "ops/matmul/packed/quantise.h"
 #include "ops/matmul/plan.h"
@@ -54,6 +55,7 @@ static const problem_field fields[] = {
     [MATMUL_BIAS_INTERLEAVED] = {FIELD(bias_interleaved, "BIAS_INTERLEAVED"), .universal = true},
     [MATMUL_SWIGLU_ALPHA] = {FIELD(swiglu_alpha, "SWIGLU_ALPHA"), .universal = true},
     [MATMUL_SWIGLU_LIMIT] = {FIELD(swiglu_limit, "SWIGLU_LIMIT"), .universal = true},
+    [MATMUL_RMS_NORM] = {FIELD(rms_norm, NULL), .universal = true},
 };
 
 static void describe(const void *problem, int64_t m, char *out, size_t size) {
@@ -71,7 +73,7 @@ static void describe(const void *problem, int64_t m, char *out, size_t size) {
              form);
 }
 
-enum { A, B, C, GATE, BIAS, RESIDUAL, COUNTS };
+enum { A, B, C, GATE, BIAS, RESIDUAL, NORM_WEIGHT, COUNTS };
 
 #define AT(member) OPERAND_AT(lathe_matmul_args, matmul_call, member)
 
@@ -82,6 +84,8 @@ static const operand_spec operands[MATMUL_OPERANDS] = {
     [GATE] = {"the gate", OPERAND_WEIGHTS, AT(gate), .option = "LATHE_MATMUL_GATED"},
     [BIAS] = {"the bias", OPERAND_READ, AT(bias), .option = "LATHE_MATMUL_BIAS"},
     [RESIDUAL] = {"the residual", OPERAND_READ, AT(residual), .in_place = &operands[C]},
+    [NORM_WEIGHT] = {"the norm's weight", OPERAND_READ, AT(norm_weight),
+                     .option = "LATHE_MATMUL_RMS_NORM"},
     [COUNTS] = {"the counts", OPERAND_READ, AT(counts), .option = "groups"},
 };
 
@@ -99,12 +103,13 @@ void matmul_shapes(const matmul_problem *p, int64_t m, bool has_residual,
     const size_t in = lathe_dtype_size(p->dtype), out = lathe_dtype_size(p->out_dtype);
     const bool kn = p->b_layout == LATHE_LAYOUT_KN;
     const int64_t b_rows = kn ? p->k : p->n, b_columns = kn ? p->n : p->k;
-    shapes[A] = (operand_shape){m, p->k, p->gather_lda ? p->gather_lda : p->lda, in};
+    shapes[A] = (operand_shape){m, p->k, callers_lda(p), in};
     shapes[B] = p->form.codes ? weights_shape(p) : (operand_shape){b_rows, b_columns, p->ldb, in};
     shapes[C] = (operand_shape){m, p->n, p->ldc, out};
     const int64_t biases = p->n * weight_matrices(p);
     shapes[BIAS] = (operand_shape){1, biases, biases, p->bias ? in : 0};
     shapes[RESIDUAL] = (operand_shape){m, p->n, p->ldr, has_residual ? out : 0};
+    shapes[NORM_WEIGHT] = (operand_shape){1, p->k, p->k, p->rms_norm ? in : 0};
     shapes[COUNTS] = (operand_shape){1, p->groups, p->groups, p->groups ? sizeof(int32_t) : 0};
     span_products(&shapes[A], p, p->stride_a);
     span_products(&shapes[B], p, p->stride_b);
@@ -112,11 +117,6 @@ void matmul_shapes(const matmul_problem *p, int64_t m, bool has_residual,
     span_products(&shapes[BIAS], p, p->stride_bias);
     span_products(&shapes[RESIDUAL], p, p->stride_r);
     shapes[GATE] = p->gated ? shapes[B] : (operand_shape){0};
-}
-
-static const prologue_spec *prologue(const void *problem) {
-    const matmul_problem *p = problem;
-    return p->a_scales ? &matmul_quantising : p->gather_lda ? &matmul_gather : NULL;
 }
 
 const operator_spec matmul_spec = {
@@ -132,6 +132,6 @@ const operator_spec matmul_spec = {
     .workspace = {"the workspace", OPERAND_WRITTEN, AT(workspace)},
     .m_at = offsetof(matmul_call, m),
     .families = matmul_families,
-    .prologue = prologue,
+    .prologues = {&matmul_norm, &matmul_quantising, &matmul_gather},
     .testbed = &matmul_testbed,
 };

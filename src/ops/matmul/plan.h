@@ -20,7 +20,7 @@ lathe_status matmul_read_request(lathe_device *device, const lathe_matmul_desc *
                                  plan_request *request);
 
 /* A shape for each of the operator's operands. */
-enum { MATMUL_OPERANDS = 7 };
+enum { MATMUL_OPERANDS = 8 };
 void matmul_shapes(const matmul_problem *problem, int64_t m, bool has_residual,
                    operand_shape shapes[MATMUL_OPERANDS]);
 

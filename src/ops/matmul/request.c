@@ -1,6 +1,7 @@
 /* A caller's description of a matmul, checked. */
 #include "core/device/device.h"
 #include "ops/matmul/modes.h"
+#include "ops/matmul/norm.h"
 #include "ops/matmul/packed/operands.h"
 #include "ops/matmul/packed/quantise.h"
 #include "ops/matmul/plan.h"
@@ -12,7 +13,7 @@
 enum {
     KNOWN_FLAGS = LATHE_MATMUL_BIAS | LATHE_MATMUL_GATED | LATHE_MATMUL_OWN_KERNELS |
                   LATHE_MATMUL_TUNE | LATHE_MATMUL_UNTUNED | LATHE_MATMUL_FP8_PER_ROW |
-                  LATHE_MATMUL_FP8_PER_128 | LATHE_MATMUL_INTERLEAVED_BIAS
+                  LATHE_MATMUL_FP8_PER_128 | LATHE_MATMUL_INTERLEAVED_BIAS | LATHE_MATMUL_RMS_NORM
 };
 
 static lathe_status check_size(const char *name, int64_t value, int64_t most) {
@@ -120,6 +121,7 @@ lathe_status matmul_read_request(lathe_device *device, const lathe_matmul_desc *
     TRY(modes_into_problem(desc, problem));
     TRY(weights_into_problem(device, desc, problem));
     TRY(quantising_into_problem(desc, problem));
+    TRY(norm_into_problem(desc, problem));
     if (problem->batch && problem->gather_lda)
         return FAIL(LATHE_ERROR_UNSUPPORTED,
                     "lathe_matmul_create: a batch cannot go with %s; groups can",

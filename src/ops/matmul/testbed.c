@@ -51,8 +51,20 @@ static double element(const matmul_bed *bed, size_t byte_offset, int64_t index) 
     return bed->pattern[(first + (size_t)index) % PATTERN_LENGTH];
 }
 
-static int64_t lda_of(const matmul_problem *p) {
-    return p->gather_lda ? p->gather_lda : p->lda;
+/* Its weight is the start of A's buffer. */
+static lathe_status norm_row(matmul_bed *bed) {
+    const matmul_problem *p = problem_of(bed);
+    double squares = 0;
+    for (int64_t k = 0; k < p->k; k++)
+        squares += bed->a_row[k] * bed->a_row[k];
+    const double root = reference_sqrt(squares / (double)p->k + p->epsilon);
+    for (int64_t k = 0; k < p->k; k++) {
+        float value = (float)(bed->a_row[k] / root * element(bed, 0, k)), rounded;
+        TRY(lathe_dtype_convert(&rounded, p->dtype, &value, LATHE_F32, 1));
+        TRY(lathe_dtype_convert(&value, LATHE_F32, &rounded, p->dtype, 1));
+        bed->a_row[k] = value;
+    }
+    return LATHE_OK;
 }
 
 /* Fills the sums of one sampled row with B or with the gate. */
@@ -145,8 +157,10 @@ static lathe_status make_answers(matmul_bed *bed) {
         for (size_t j = 0; j < SAMPLED_COLUMNS; j++)
             bed->columns[i][j] = sample(&random, j, p->n);
         for (int64_t k = 0; k < p->k; k++)
-            bed->a_row[k] = element(bed, ALIGNMENT,
-                                    bed->products[i] * p->stride_a + bed->rows[i] * lda_of(p) + k);
+            bed->a_row[k] = element(
+                bed, ALIGNMENT, bed->products[i] * p->stride_a + bed->rows[i] * callers_lda(p) + k);
+        if (p->rms_norm)
+            TRY(norm_row(bed));
         if (p->a_scales)
             reference_quantise(bed->a_row, p->k, p->a_scales == A_SCALES_ROW ? p->k : FP8_GROUP);
         for (int gate = 0; gate <= p->gated; gate++)
@@ -171,7 +185,7 @@ static lathe_status make(testbed *base) {
     bed->matrix_bytes =
         bytes_of(p, p->b_layout == LATHE_LAYOUT_KN ? p->k : p->n, p->ldb, p->stride_b, p->dtype);
     bed->copy_bytes = MIN(bed->matrix_bytes, SIZE_MAX / 2) << p->gated;
-    bed->bias_offset = ALIGNMENT + bytes_of(p, m, lda_of(p), p->stride_a, p->dtype);
+    bed->bias_offset = ALIGNMENT + bytes_of(p, m, callers_lda(p), p->stride_a, p->dtype);
     TRY(testbed_allocate(
         base, bed->bias_offset + bytes_of(p, weight_matrices(p), p->n, p->stride_bias, p->dtype),
         &bed->a));
@@ -214,8 +228,8 @@ static lathe_status run(const testbed *base, operator_plan *plan, lathe_stream *
     const matmul_problem *p = problem_of(bed);
     lathe_matmul_args args =
         *LATHE_MATMUL_ARGS(.a = bed->a, .c = bed->c, .bias = p->bias ? bed->a : NULL,
-                           .a_offset = ALIGNMENT, .bias_offset = bed->bias_offset,
-                           .counts = bed->counts,
+                           .norm_weight = p->rms_norm ? bed->a : NULL, .a_offset = ALIGNMENT,
+                           .bias_offset = bed->bias_offset, .counts = bed->counts,
                            .counts_offset = copy % ROUTINGS * (size_t)p->groups * sizeof(int32_t));
     copy %= bed->weight_copies;
     if (p->form.codes) {

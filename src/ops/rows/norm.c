@@ -9,11 +9,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-typedef struct norm_call {
-    op_memory y, x, weight, bias, residual, sum;
-    int64_t m;
-} norm_call;
-
 #define FIELD(member, macro)                                                                       \
     { #member, macro, FIELD_AT(norm_problem, member), .universal = true }
 
@@ -59,9 +54,13 @@ static const operand_spec operands[OPERAND_COUNT] = {
 };
 
 /* The same for every M, so that a row's bits do not depend on it. */
+static plan_settings default_settings(const lathe_device_info *device,
+                                      const norm_problem *problem) {
+    return (plan_settings){{team_threads(device, problem->n, 4, 1024)}};
+}
+
 static void propose(const plan_task *task, proposal_list *list) {
-    const norm_problem *problem = task->problem;
-    proposals_add(list, (plan_settings){{team_threads(task->device, problem->n, 4, 1024)}});
+    proposals_add(list, default_settings(task->device, task->problem));
 }
 
 static lathe_status sources(const plan_task *task, const int32_t *settings, source_sink *sink) {
@@ -69,10 +68,9 @@ static lathe_status sources(const plan_task *task, const int32_t *settings, sour
     return team_source(task, settings, "portable/rows/norm.cu", problem->n, 4, sink);
 }
 
-static lathe_status encode(const plan_kernel *kernel, const void *context, encoding *out) {
-    const norm_call *call = context;
-    const norm_problem *problem = kernel->task.problem;
-    team_encode_launch(kernel, call->m, out);
+static void encode_with(const int32_t *settings, const norm_problem *problem, backend_kernel *entry,
+                        const norm_call *call, encoding *out) {
+    team_encode_launch(entry, settings, call->m, out);
     encode_place(out, call->y);
     encode_place(out, call->x);
     encode_place(out, call->weight);
@@ -80,7 +78,24 @@ static lathe_status encode(const plan_kernel *kernel, const void *context, encod
     encode_place(out, call->residual);
     encode_place(out, call->sum);
     ENCODE(out, float, problem->epsilon);
+}
+
+static lathe_status encode(const plan_kernel *kernel, const void *call, encoding *out) {
+    encode_with(kernel->settings.values, kernel->task.problem, kernel->programs->entry, call, out);
     return LATHE_OK;
+}
+
+lathe_status norm_source(const lathe_device_info *device, const norm_problem *problem,
+                         source_sink *sink) {
+    const plan_settings settings = default_settings(device, problem);
+    return sources(&(plan_task){&norm_spec, device, problem, {1, ROWS_MAX_M}}, settings.values,
+                   sink);
+}
+
+void norm_encode(const lathe_device_info *device, const norm_problem *problem,
+                 backend_kernel *entry, const norm_call *call, encoding *out) {
+    const plan_settings settings = default_settings(device, problem);
+    encode_with(settings.values, problem, entry, call, out);
 }
 
 #define NORM_FAMILY                                                                                \
@@ -105,6 +120,14 @@ const operator_spec norm_spec = {
     .families = families,
 };
 
+lathe_status norm_read_epsilon(const char *caller, double given, float *epsilon) {
+    if (!(given >= 0 && given <= FLT_MAX))
+        return FAIL(LATHE_ERROR_INVALID, "%s: epsilon is %g, but must be 0 to %g", caller, given,
+                    FLT_MAX);
+    *epsilon = (float)given;
+    return LATHE_OK;
+}
+
 static lathe_status read_problem(const char *caller, const lathe_norm_desc *desc, norm_problem *p) {
     TRY(rows_read_size(caller, "n", desc->n, 0, 1, &p->n));
     TRY(rows_read_size(caller, "ldx", desc->ldx, p->n, p->n, &p->ldx));
@@ -118,12 +141,8 @@ static lathe_status read_problem(const char *caller, const lathe_norm_desc *desc
     if (desc->flags & ~(uint64_t)LATHE_NORM_LAYER)
         return FAIL(LATHE_ERROR_INVALID, "%s: flags has unknown bits, 0x%" PRIx64, caller,
                     desc->flags & ~(uint64_t)LATHE_NORM_LAYER);
-    if (!(desc->epsilon >= 0 && desc->epsilon <= FLT_MAX))
-        return FAIL(LATHE_ERROR_INVALID, "%s: epsilon is %g, but must be 0 to %g", caller,
-                    desc->epsilon, FLT_MAX);
     p->centred = desc->flags & LATHE_NORM_LAYER;
-    p->epsilon = (float)desc->epsilon;
-    return LATHE_OK;
+    return norm_read_epsilon(caller, desc->epsilon, &p->epsilon);
 }
 
 static operator_plan *plan_of(const lathe_norm *handle) {

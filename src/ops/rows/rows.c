@@ -41,15 +41,16 @@ lathe_status team_source(const plan_task *task, const int32_t *settings, const c
         CEIL_DIV(all_turns, device->kind == LATHE_KIND_CPU ? CPU_TURNS : most_turns);
     return source_add(
         sink, &(plan_source){.path = path,
+                             .problem = task->problem,
+                             .spec = task->spec,
                              .defines = SOURCE_DEFINES({"THREADS", threads}, {"BLOCKS", blocks},
                                                        {"TURNS", CEIL_DIV(all_turns, spans)})});
 }
 
-void team_encode_launch(const plan_kernel *kernel, int64_t m, encoding *out) {
-    const int32_t *settings = kernel->settings.values;
+void team_encode_launch(backend_kernel *entry, const int32_t *settings, int64_t m, encoding *out) {
     const uint32_t blocks = (uint32_t)MAX(settings[TEAM_BLOCKS], 1);
-    op_launch *launch = encode_launch(out, kernel->programs->entry, (uint32_t)m * blocks, 1,
-                                      (uint32_t)settings[TEAM_THREADS]);
+    op_launch *launch =
+        encode_launch(out, entry, (uint32_t)m * blocks, 1, (uint32_t)settings[TEAM_THREADS]);
     launch->flags = LATHE_LAUNCH_DEPENDENT;
     if (blocks > 1)
         memcpy(launch->cluster, (uint32_t[]){blocks, 1, 1}, sizeof launch->cluster);

@@ -13,6 +13,19 @@ typedef struct norm_problem {
     float epsilon; /* an argument of the kernel */
 } norm_problem;
 
+typedef struct norm_call {
+    op_memory y, x, weight, bias, residual, sum;
+    int64_t m;
+} norm_call;
+
+lathe_status norm_read_epsilon(const char *caller, double given, float *epsilon);
+
+/* A norm with its default settings, as one launch of another operator. */
+lathe_status norm_source(const lathe_device_info *device, const norm_problem *problem,
+                         source_sink *sink);
+void norm_encode(const lathe_device_info *device, const norm_problem *problem,
+                 backend_kernel *entry, const norm_call *call, encoding *out);
+
 typedef struct sampler_problem {
     int64_t n, ld;
     lathe_dtype dtype;
@@ -33,7 +46,7 @@ int32_t team_threads(const lathe_device_info *device, int64_t n, int32_t turns, 
 lathe_status team_source(const plan_task *task, const int32_t *settings, const char *path,
                          int64_t n, int32_t most_turns, source_sink *sink);
 
-void team_encode_launch(const plan_kernel *kernel, int64_t m, encoding *out);
+void team_encode_launch(backend_kernel *entry, const int32_t *settings, int64_t m, encoding *out);
 
 /* These read a field of a description, where 0 means `fallback`. */
 lathe_status rows_read_size(const char *caller, const char *name, int64_t given, int64_t fallback,

@@ -65,7 +65,7 @@ static lathe_status sources(const plan_task *task, const int32_t *settings, sour
 
 static lathe_status encode(const plan_kernel *kernel, const void *context, encoding *out) {
     const sampler_call *call = context;
-    team_encode_launch(kernel, call->m, out);
+    team_encode_launch(kernel->programs->entry, kernel->settings.values, call->m, out);
     encode_place(out, call->tokens);
     encode_place(out, call->logits);
     encode_place(out, call->sampling);

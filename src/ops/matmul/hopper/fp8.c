@@ -38,6 +38,11 @@ static lathe_status sources(const plan_task *task, const int32_t *s, source_sink
     return matmul_quantising.source(&coded, sink);
 }
 
+static bool replaces(const prologue_spec *prologue, const int32_t *s) {
+    (void)s;
+    return prologue == &matmul_quantising;
+}
+
 static plan_task built_for(const plan_kernel *kernel) {
     return matmul_task(kernel->task.device, kernel->programs[MULTIPLY].problem, kernel->task.band);
 }
@@ -59,7 +64,6 @@ static lathe_status encode(const plan_kernel *kernel, const void *context, encod
 const plan_family hopper_fp8_family = {
     .name = "hopper-fp8",
     .backend = LATHE_BACKEND_CUDA,
-    .skips_prologue = true,
     .revision = 1,
     .settings = {wgmma_settings, STRADDLE}, /* those before that one */
     .supports = {[MATMUL_DTYPE] = SUPPORTS_FLOATS,
@@ -70,5 +74,6 @@ const plan_family hopper_fp8_family = {
     .check = check,
     .propose = propose,
     .sources = sources,
+    .replaces = replaces,
     .prepare = prepare,
     .encode = encode};

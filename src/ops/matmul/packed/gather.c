@@ -46,4 +46,9 @@ static void encode(const plan_task *task, backend_kernel *entry, void *context, 
     call->workspace.offset += workspace(task, call->m);
 }
 
-const prologue_spec matmul_gather = {.workspace = workspace, .source = source, .encode = encode};
+static bool needed(const void *problem) {
+    return is_act_order(problem);
+}
+
+const prologue_spec matmul_gather = {
+    .needed = needed, .workspace = workspace, .source = source, .encode = encode};

@@ -80,5 +80,9 @@ static void encode(const plan_task *task, backend_kernel *entry, void *context, 
     call->workspace.offset += workspace(task, call->m);
 }
 
+static bool needed(const void *problem) {
+    return ((const matmul_problem *)problem)->a_scales;
+}
+
 const prologue_spec matmul_quantising = {
-    .workspace = workspace, .source = source, .encode = encode};
+    .needed = needed, .workspace = workspace, .source = source, .encode = encode};
