@@ -13,13 +13,15 @@
 //
 // The next kernel is launched LEAD slabs before the end. The producer keeps WINDOW stages on their
 // way (0: all), then has AHEAD more slabs brought to the L2. M_ROWS is the largest M, rounded up to
-// 8, 16 or 32.
+// 8, 16 or 32. With a fused norm, A comes from normed_rows.cuh and not through the rings.
 #include "arch/mma.cuh"
 #include "matmul/decode_outputs.cuh"
 #include "matmul/hopper_operands.cuh"
+#include "matmul/normed_rows.cuh"
 
 constexpr int GROUPS = MATRICES * ROWS / 8, M_TILES = ceil_div(M_ROWS, 16);
-constexpr int A_BYTES = M_ROWS * 128, WEIGHT_BYTES = MATRICES * ROWS * 128;
+constexpr int A_ROWS = NORM_ROWS ? 0 : M_ROWS; // in a stage
+constexpr int A_BYTES = A_ROWS * 128, WEIGHT_BYTES = MATRICES * ROWS * 128;
 constexpr int STAGE_BYTES = A_BYTES + WEIGHT_BYTES, RING_BYTES = STAGES * STAGE_BYTES;
 
 using Outputs = DecodeOutputs<ROWS>;
@@ -35,6 +37,14 @@ extern __shared__ __align__(1024) char memory[];
 
 INLINE Shared &shared() {
     return *(Shared *)memory;
+}
+
+// Behind that come the deliveries of a split, and then these.
+INLINE NormedRows &normed() {
+    return *(
+        NormedRows *)(memory +
+                      ceil_div<int>(sizeof(Shared) + (SPLIT - 1) * sizeof(Outputs::Delivery), 16) *
+                          16);
 }
 
 // This block's part of the problem.
@@ -100,7 +110,7 @@ INLINE void produce(const Maps<1> &maps, const Share &share, bool frozen) {
 
 using Sums = float[M_TILES][GROUPS][4];
 
-INLINE void multiply_stage(const char *stage, Sums &sums) {
+INLINE void multiply_stage(const char *stage, int k, Sums &sums) {
     const int lane = threadIdx.x % 32;
     auto piece = [&](int row, int column) {
         return ldmatrix(shared_address(stage) + row * 128 + (column ^ lane % 8) * 16);
@@ -109,7 +119,8 @@ INLINE void multiply_stage(const char *stage, Sums &sums) {
     for (int half = 0; half < 8; half += 4) { // counted in runs of eight elements
         uint4 a[M_TILES][2];
         if (M_ROWS == 8) {
-            const uint4 top = piece(lane % 8, half + lane / 8);
+            const uint4 top =
+                NORM_ROWS ? normed().fragments(k + half * 8) : piece(lane % 8, half + lane / 8);
             a[0][0] = {top.x, 0, top.y, 0}, a[0][1] = {top.z, 0, top.w, 0};
         } else {
 #pragma unroll
@@ -118,7 +129,7 @@ INLINE void multiply_stage(const char *stage, Sums &sums) {
         }
 #pragma unroll
         for (int group = 0; group < GROUPS; group++) {
-            const uint4 b = piece(M_ROWS + group * 8 + lane % 8, half + lane / 8);
+            const uint4 b = piece(A_ROWS + group * 8 + lane % 8, half + lane / 8);
 #pragma unroll
             for (int tile = 0; tile < M_TILES; tile++) {
                 mma<input>(sums[tile][group], a[tile][0], b.x, b.y);
@@ -128,14 +139,19 @@ INLINE void multiply_stage(const char *stage, Sums &sums) {
     }
 }
 
+INLINE void load_a(const Maps<1> &maps, const Share &share, int slab, char *stage,
+                   Mbarrier &barrier) {
+    if (A_BYTES)
+        tma_load(shared_address(stage), maps.a, share.k_of(slab), 0, barrier, EVICT_NORMAL);
+}
+
 INLINE void start_ring(const Maps<1> &maps, const Share &share, int warp) {
 #pragma unroll
     for (int stage = 0; stage < STAGES; stage++)
         if (const int slab = stage * WARPS + warp; slab < share.slabs) {
             Mbarrier &full = shared().full[warp][stage];
             full.arrive_expecting(A_BYTES);
-            tma_load(shared_address(shared().rings[warp] + stage * STAGE_BYTES), maps.a,
-                     share.k_of(slab), 0, full, EVICT_NORMAL);
+            load_a(maps, share, slab, shared().rings[warp] + stage * STAGE_BYTES, full);
         }
 }
 
@@ -150,14 +166,14 @@ INLINE void multiply_from_ring(const Maps<1> &maps, const Share &share, int warp
         if (slab < STAGES * WARPS)
             shared().head[state.stage].wait(0);
         full.wait(state.parity);
-        multiply_stage(stage, sums);
+        multiply_stage(stage, share.k_of(slab), sums);
         if (const int next = slab + STAGES * WARPS; next < share.slabs) {
             fence_async_proxy();
             __syncwarp();
             if (elect_one()) {
                 full.arrive_expecting(STAGE_BYTES);
                 load_weights(maps, share, next, stage, full);
-                tma_load(shared_address(stage), maps.a, share.k_of(next), 0, full, EVICT_NORMAL);
+                load_a(maps, share, next, stage, full);
             }
         }
         __syncwarp();
@@ -174,10 +190,10 @@ INLINE void multiply_gathered(const Inputs &inputs, const Share &share, int warp
         if (!CAN_MAP && AHEAD > 0 && slab + AHEAD < share.slabs)
             prefetch_weights_l2<ROWS, 1, 32>(inputs, share.first_row, share.k_of(slab + AHEAD),
                                              threadIdx.x % 32);
-        gather_stage<M_ROWS, ROWS, 32, BLOCKS_PER_SM == 1 ? 12 : 6>(
+        gather_stage<A_ROWS, ROWS, 32, BLOCKS_PER_SM == 1 ? 12 : 6>(
             shared().rings[warp], inputs, m, 0, share.first_row, share.k_of(slab));
         __syncwarp();
-        multiply_stage(shared().rings[warp], sums);
+        multiply_stage(shared().rings[warp], share.k_of(slab), sums);
         __syncwarp();
     }
 }
@@ -200,7 +216,7 @@ INLINE void add_warps(const Sums &sums, int warp, Outputs &outputs) {
 
 extern "C" __global__ void __launch_bounds__(THREADS + 32, BLOCKS_PER_SM)
     matmul(const __grid_constant__ Maps<1> maps, Inputs inputs, Epilogue epilogue, int m, int flags,
-           const int * /* counts */) {
+           const int * /* counts */, Norm norm) {
     const Share share = {};
     constexpr int FIRST_SLABS = CAN_MAP || AHEAD < 4 ? 4 : AHEAD < 32 ? AHEAD : 32;
     prefetch_weights_l2<ROWS, FIRST_SLABS, THREADS + 32>(inputs, share.first_row, share.k_of(0),
@@ -223,6 +239,7 @@ extern "C" __global__ void __launch_bounds__(THREADS + 32, BLOCKS_PER_SM)
         return;
     }
 
+    norm.prefetch();
     grid_dependency_wait();
     if (threadIdx.x == 0)
         shared().previous_ended.arrive();
@@ -232,6 +249,8 @@ extern "C" __global__ void __launch_bounds__(THREADS + 32, BLOCKS_PER_SM)
 
     Outputs outputs = {share.rank, m, u32(share.first_row), N % ROWS ? N : ~0u};
     outputs.fetch(epilogue);
+    if (NORM_ROWS)
+        normed().fill(inputs.a, m, norm);
 
     Sums sums = {};
     if (mapped)

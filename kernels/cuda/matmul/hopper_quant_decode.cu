@@ -17,9 +17,11 @@
 // Under programmatic dependent launch the next kernel is launched LEAD stages before the end. Its
 // producer keeps WINDOW stages on their way (0: all) while this one runs, then has AHEAD more
 // brought to the L2. M_ROWS is the largest M, rounded up to a power of two. A grouped or a batched
-// matmul has BLOCKS blocks for each M_ROWS rows of each product.
+// matmul has BLOCKS blocks for each M_ROWS rows of each product. With a fused norm, A comes from
+// normed_rows.cuh.
 #include "matmul/decode_outputs.cuh"
 #include "matmul/hopper_operands.cuh"
+#include "matmul/normed_rows.cuh"
 #include "matmul/products.cuh"
 #include "matmul/quant_span.cuh"
 
@@ -52,6 +54,14 @@ extern __shared__ __align__(128) char memory[];
 
 INLINE Shared &shared() {
     return *(Shared *)memory;
+}
+
+// Behind that come the deliveries of a split, and then these.
+INLINE NormedRows &normed() {
+    return *(
+        NormedRows *)(memory +
+                      ceil_div<int>(sizeof(Shared) + (SPLIT - 1) * sizeof(Outputs::Delivery), 16) *
+                          16);
 }
 
 // This block's part of the problem.
@@ -204,11 +214,13 @@ INLINE void consume(Sums &sums, const input *a, int m, u32 k, const Share &share
         __syncwarp();
         activations.load([&](int row, int column) {
             const int lane = threadIdx.x % 32;
+            if (NORM_ROWS)
+                return normed().fragments((has_work ? k : 0) + column);
             return ldmatrix(
                 shared_address(&span[(row + lane % 8) % M_ROWS][column + lane / 8 * 8]));
         });
         __syncwarp();
-        if (k += WARPS * SPAN; k < share.end_k)
+        if (k += WARPS * SPAN; !NORM_ROWS && k < share.end_k)
             fetch_span(span, a, m, k);
         activations.add_up_groups();
 #pragma unroll
@@ -243,7 +255,7 @@ INLINE void leave_sums(const Sums &sums, int warp) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS + 32, BLOCKS_PER_SM)
-    matmul(QuantInputs inputs, Epilogue epilogue, int m, int flags, const int *counts) {
+    matmul(QuantInputs inputs, Epilogue epilogue, int m, int flags, const int *counts, Norm norm) {
     const int warp = warp_index();
     if (warp == WARPS)
         init_barriers(shared().full, 1);
@@ -277,8 +289,9 @@ extern "C" __global__ void __launch_bounds__(THREADS + 32, BLOCKS_PER_SM)
     }
 
     const u32 first_k = share.first_record * RECORD_DEPTH + warp * SPAN;
+    norm.prefetch();
     grid_dependency_wait();
-    if (first_k < share.end_k)
+    if (!NORM_ROWS && first_k < share.end_k)
         fetch_span(shared().loads.spans[warp], inputs.a, m, first_k);
     if (threadIdx.x == 0)
         shared().previous_ended.arrive();
@@ -297,6 +310,8 @@ extern "C" __global__ void __launch_bounds__(THREADS + 32, BLOCKS_PER_SM)
     constexpr bool HAS_SPARE_REGISTERS = Outputs::TURNS <= 4;
     if (HAS_SPARE_REGISTERS)
         fetch_epilogue();
+    if (NORM_ROWS)
+        normed().fill(inputs.a, m, norm);
 
     Sums sums = {};
     consume(sums, inputs.a, m, first_k, share, warp);

@@ -2,9 +2,10 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "ops/matmul/cuda/unaligned.h"
-#include "ops/matmul/hopper/hopper.h"
+#include "ops/matmul/hopper/fused_norm.h"
+#include "ops/matmul/norm.h"
 
-enum { ROWS, STAGES, WARPS, SPLIT, LEAD, AHEAD, WINDOW, SETTING_COUNT };
+enum { ROWS, STAGES, WARPS, SPLIT, LEAD, AHEAD, WINDOW, FUSED_NORM, SETTING_COUNT };
 enum { LARGEST_M = 32, MOST_STAGES = 12 };
 enum { LEAD_STAGES = 1, WINDOW_STAGES = 2, AHEAD_ROWS = 256 };
 
@@ -18,6 +19,7 @@ static const setting named_settings[SETTING_COUNT] = {
     [AHEAD] = {"prefetch", 0, 4096, .help = "steps of frozen weights brought to the L2 early"},
     [WINDOW] = {"window", 0, MOST_STAGES,
                 .help = "stages of frozen weights in flight early; 0 is all"},
+    [FUSED_NORM] = FUSED_NORM_SETTING,
 };
 
 /* Rows of A in a stage. */
@@ -25,13 +27,14 @@ static int32_t a_rows(plan_band band) {
     return band.max_m <= 8 ? 8 : (int32_t)ROUND_UP(band.max_m, 16);
 }
 
-static int32_t shared_bytes(const matmul_problem *problem, plan_band band, const int32_t *s) {
-    const int32_t matrices = weight_matrices(problem);
+static int32_t shared_bytes(const plan_task *task, const int32_t *s) {
+    const int32_t matrices = weight_matrices(task->problem), rows = a_rows(task->band);
     const int32_t rings =
-        s[WARPS] * s[STAGES] * (a_rows(band) + matrices * s[ROWS]) * SLAB_ROW_BYTES;
+        s[WARPS] * s[STAGES] * ((s[FUSED_NORM] ? 0 : rows) + matrices * s[ROWS]) * SLAB_ROW_BYTES;
     const int32_t barriers = ((s[WARPS] + 1) * s[STAGES] + 2) * 8;
-    const int32_t totals = matrices * ROUND_UP(a_rows(band) * s[ROWS], s[WARPS] * 32);
-    return rings + barriers + (s[SPLIT] - 1) * totals * (int32_t)sizeof(float);
+    const int32_t totals = matrices * ROUND_UP(rows * s[ROWS], s[WARPS] * 32);
+    return with_normed_rows(task, s[FUSED_NORM], s[WARPS],
+                            rings + barriers + (s[SPLIT] - 1) * totals * (int32_t)sizeof(float));
 }
 
 static lathe_status check(const plan_task *task) {
@@ -58,16 +61,17 @@ static int64_t block_count(const matmul_problem *problem, const int32_t *s) {
 }
 
 /* The deepest rings that fit, with the next kernel let in shortly before the last loads go out. */
-static plan_settings complete(const lathe_device_info *device, const matmul_problem *problem,
-                              plan_band band, int32_t rows, int32_t warps, int32_t split,
+static plan_settings complete(const plan_task *task, int32_t rows, int32_t warps, int32_t split,
                               int32_t budget) {
+    const matmul_problem *problem = task->problem;
     const int64_t turns = CEIL_DIV(problem->k, SLAB * warps * split);
     plan_settings settings = {{rows, (int32_t)MIN(turns, MOST_STAGES), warps, split}};
     int32_t *s = settings.values;
-    while (s[STAGES] > 1 && shared_bytes(problem, band, s) > budget)
+    s[FUSED_NORM] = fused_norm_pays(task, warps);
+    while (s[STAGES] > 1 && shared_bytes(task, s) > budget)
         s[STAGES]--;
     s[LEAD] = (s[STAGES] + LEAD_STAGES) * warps;
-    if (block_count(problem, s) > device->compute_units)
+    if (block_count(problem, s) > task->device->compute_units)
         return settings; /* most of its blocks start after the previous kernel has ended */
     s[AHEAD] = AHEAD_ROWS / (weight_matrices(problem) * rows);
     if (split == 1 || turns <= MOST_PACED_TURNS)
@@ -109,12 +113,10 @@ static void propose(const plan_task *task, proposal_list *list) {
     const int32_t wide_warps =
         wide * weight_matrices(problem) >= WIDE_ROWS ? FEW_WARPS : WHOLE_SM_WARPS;
     const plan_settings shapes[] = {
-        complete(device, problem, band, narrow, split > 1 ? FEW_WARPS : HALF_SM_WARPS, split,
-                 HALF_SM_BYTES),
-        complete(device, problem, band, wide, FEW_WARPS, 1, HALF_SM_BYTES),
-        complete(device, problem, band, wide, wide_warps, 1, WHOLE_SM_BYTES),
-        complete(device, problem, band, even_rows(device, problem, 32, 1), WHOLE_SM_WARPS, 1,
-                 WHOLE_SM_BYTES),
+        complete(task, narrow, split > 1 ? FEW_WARPS : HALF_SM_WARPS, split, HALF_SM_BYTES),
+        complete(task, wide, FEW_WARPS, 1, HALF_SM_BYTES),
+        complete(task, wide, wide_warps, 1, WHOLE_SM_BYTES),
+        complete(task, even_rows(device, problem, 32, 1), WHOLE_SM_WARPS, 1, WHOLE_SM_BYTES),
     };
     const bool is_short =
         band.max_m <= 16 && rows <= 32 && rows * problem->k * 2 <= SHORT_STREAM_BYTES;
@@ -137,25 +139,30 @@ static void propose(const plan_task *task, proposal_list *list) {
 static lathe_status sources(const plan_task *task, const int32_t *s, source_sink *sink) {
     const matmul_problem *problem = task->problem;
     const plan_band band = task->band;
+    if (s[FUSED_NORM])
+        TRY(fused_norm_check(task, s[WARPS]));
     if (s[WINDOW] > s[STAGES])
         return FAIL(LATHE_ERROR_INVALID, "window is %d, but there are only %d stages", s[WINDOW],
                     s[STAGES]);
     if (s[SPLIT] > CEIL_DIV(problem->k, SLAB))
         return FAIL(LATHE_ERROR_INVALID, "K = %lld is too short to split %d ways",
                     (long long)problem->k, s[SPLIT]);
-    if ((uint64_t)shared_bytes(problem, band, s) > task->device->max_shared_bytes)
+    if ((uint64_t)shared_bytes(task, s) > task->device->max_shared_bytes)
         return FAIL(LATHE_ERROR_INVALID, "its rings need %d bytes, and a block may have %llu",
-                    shared_bytes(problem, band, s),
-                    (unsigned long long)task->device->max_shared_bytes);
-    const bool shares_sm =
-        has_aligned_rows(problem) && shared_bytes(problem, band, s) <= HALF_SM_BYTES;
+                    shared_bytes(task, s), (unsigned long long)task->device->max_shared_bytes);
+    const bool shares_sm = has_aligned_rows(problem) && shared_bytes(task, s) <= HALF_SM_BYTES;
     return source_add(
         sink, &(plan_source){.path = "cuda/matmul/hopper_decode.cu",
-                             .defines = SOURCE_DEFINES({"M_ROWS", a_rows(band)}, {"ROWS", s[ROWS]},
-                                                       {"STAGES", s[STAGES]}, {"WARPS", s[WARPS]},
-                                                       {"SPLIT", s[SPLIT]}, {"LEAD", s[LEAD]},
-                                                       {"AHEAD", s[AHEAD]}, {"WINDOW", s[WINDOW]},
-                                                       {"BLOCKS_PER_SM", shares_sm ? 2 : 1})});
+                             .defines = SOURCE_DEFINES(
+                                 {"M_ROWS", a_rows(band)}, {"ROWS", s[ROWS]}, {"STAGES", s[STAGES]},
+                                 {"WARPS", s[WARPS]}, {"SPLIT", s[SPLIT]}, {"LEAD", s[LEAD]},
+                                 {"AHEAD", s[AHEAD]}, {"WINDOW", s[WINDOW]},
+                                 {"NORM_ROWS", fused_norm_rows(task, s[FUSED_NORM])},
+                                 {"BLOCKS_PER_SM", shares_sm ? 2 : 1})});
+}
+
+static bool replaces(const prologue_spec *prologue, const int32_t *s) {
+    return prologue == &matmul_norm && s[FUSED_NORM];
 }
 
 static lathe_status encode(const plan_kernel *kernel, const void *context, encoding *out) {
@@ -169,12 +176,14 @@ static lathe_status encode(const plan_kernel *kernel, const void *context, encod
     const int32_t least = !has_aligned_rows(kernel->task.problem) ? 0
                           : has_sm_alone                          ? HALF_SM_BYTES + 1024
                                                                   : THIRD_SM_BYTES + 1024;
-    const int32_t bytes = MAX(shared_bytes(kernel->task.problem, kernel->task.band, s), least);
+    const int32_t bytes = MAX(shared_bytes(&kernel->task, s), least);
     hopper_encode_launch(out, kernel->programs->entry,
                          (hopper_grid){(uint32_t)blocks, 1, s[SPLIT], (s[WARPS] + 1) * 32, bytes});
-    return hopper_encode_operands(
+    TRY(hopper_encode_operands(
         out, kernel, call,
-        (hopper_boxes){.a_rows = a_rows(kernel->task.band), .weight_rows = {s[ROWS]}});
+        (hopper_boxes){.a_rows = a_rows(kernel->task.band), .weight_rows = {s[ROWS]}}));
+    fused_norm_encode(out, kernel->task.problem, call);
+    return LATHE_OK;
 }
 
 const plan_family hopper_decode_family = {
@@ -189,4 +198,5 @@ const plan_family hopper_decode_family = {
     .preferred = unless_unaligned_on_hopper,
     .propose = propose,
     .sources = sources,
+    .replaces = replaces,
     .encode = encode};

@@ -1,8 +1,22 @@
 /* The family of kernels/cuda/matmul/hopper_quant_decode.cu, which explains the settings. */
 #include "base/error.h"
-#include "ops/matmul/hopper/hopper.h"
+#include "ops/matmul/hopper/fused_norm.h"
+#include "ops/matmul/norm.h"
 
-enum { TILE_N, STAGES, WARPS, SPAN, SPLIT, LEAD, AHEAD, WINDOW, SPREAD, BATCH, SETTING_COUNT };
+enum {
+    TILE_N,
+    STAGES,
+    WARPS,
+    SPAN,
+    SPLIT,
+    LEAD,
+    AHEAD,
+    WINDOW,
+    SPREAD,
+    BATCH,
+    FUSED_NORM,
+    SETTING_COUNT
+};
 enum { LARGEST_M = 16, MOST_STAGES = 32, MOST_SUMS = 128 };
 enum { WINDOW_BYTES = 32 << 10, PREFETCHED_BYTES = 64 << 10 };
 
@@ -25,6 +39,7 @@ static const setting named_settings[SETTING_COUNT] = {
                 .help = "stages of frozen weights in flight early; 0 is all"},
     [SPREAD] = {"spread", 0, 1, .help = "1 shares the rows of a single wave among all SMs"},
     [BATCH] = {"stage_strips", 1, 8, .help = "strips of 16 rows in a stage", .omitted = 1},
+    [FUSED_NORM] = FUSED_NORM_SETTING,
 };
 
 static int32_t a_rows(const plan_task *task) {
@@ -53,7 +68,8 @@ static int32_t shared_bytes(const plan_task *task, const int32_t *s) {
     const int32_t outputs = rows * s[TILE_N], threads = s[WARPS] * 32;
     const int32_t width = outputs > 2 * threads ? 4 : 1; /* of the kernel's Outputs */
     const int32_t delivery = matrices * ROUND_UP(outputs, threads * width) * 4;
-    return MAX(loads, sums) + (s[STAGES] + 1) * 16 + (s[SPLIT] - 1) * delivery;
+    return with_normed_rows(task, s[FUSED_NORM], s[WARPS],
+                            MAX(loads, sums) + (s[STAGES] + 1) * 16 + (s[SPLIT] - 1) * delivery);
 }
 
 /* For each row of tiles. */
@@ -95,6 +111,7 @@ static void propose_shape(const plan_task *task, plan_settings settings, block_s
     s[WARPS] = shape.warps, s[SPAN] = shape.span, s[BATCH] = CEIL_DIV(units, batches);
     const int64_t turns = CEIL_DIV(
         CEIL_DIV(CEIL_DIV(problem->k, RECORD_DEPTH), s[SPLIT]) * RECORD_DEPTH, s[WARPS] * s[SPAN]);
+    s[FUSED_NORM] = fused_norm_pays(task, s[WARPS]);
     s[STAGES] = (int32_t)MIN(turns * batches, MOST_STAGES);
     while (s[STAGES] > 1 && shared_bytes(task, s) > shape.budget)
         s[STAGES]--;
@@ -166,6 +183,8 @@ static lathe_status sources(const plan_task *task, const int32_t *s, source_sink
     if (s[WARPS] * s[SPAN] % RECORD_DEPTH)
         return FAIL(LATHE_ERROR_INVALID, "warps times warp_k must be a multiple of %d",
                     RECORD_DEPTH);
+    if (s[FUSED_NORM])
+        TRY(fused_norm_check(task, s[WARPS]));
     if (s[WINDOW] > s[STAGES])
         return FAIL(LATHE_ERROR_INVALID, "window is %d, but there are only %d stages", s[WINDOW],
                     s[STAGES]);
@@ -190,7 +209,12 @@ static lathe_status sources(const plan_task *task, const int32_t *s, source_sink
                                  {"WARPS", s[WARPS]}, {"PIECES", s[SPAN] / PIECE_DEPTH},
                                  {"SPLIT", s[SPLIT]}, {"BATCH", s[BATCH]}, {"LEAD", s[LEAD]},
                                  {"AHEAD", s[AHEAD]}, {"WINDOW", s[WINDOW]},
+                                 {"NORM_ROWS", fused_norm_rows(task, s[FUSED_NORM])},
                                  {"BLOCKS_PER_SM", bytes <= HALF_SM_BYTES ? 2 : 1})});
+}
+
+static bool replaces(const prologue_spec *prologue, const int32_t *s) {
+    return prologue == &matmul_norm && s[FUSED_NORM];
 }
 
 static lathe_status encode(const plan_kernel *kernel, const void *context, encoding *out) {
@@ -201,6 +225,7 @@ static lathe_status encode(const plan_kernel *kernel, const void *context, encod
     hopper_encode_launch(out, kernel->programs->entry,
                          (hopper_grid){(uint32_t)blocks, 1, s[SPLIT], (s[WARPS] + 1) * 32, bytes});
     hopper_encode_pointers(out, kernel->task.problem, call, true);
+    fused_norm_encode(out, kernel->task.problem, call);
     return LATHE_OK;
 }
 
@@ -219,4 +244,5 @@ const plan_family hopper_quant_decode_family = {
     .preferred = preferred,
     .propose = propose,
     .sources = sources,
+    .replaces = replaces,
     .encode = encode};
