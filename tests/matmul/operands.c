@@ -71,7 +71,9 @@ void operands_create(const fixture *f, const lathe_matmul_desc *desc, uint64_t s
     const int64_t biases = ref->gate ? 2 * d->n : d->n;
     upload_spread(ops, (host_matrix){ref->a, d->m, d->k, d->lda, d->dtype, false}, d->stride_a,
                   ops->a);
-    reference_quantise_a(&ops->ref);
+    reference_prepare_a(&ops->ref);
+    upload_spread(ops, (host_matrix){ref->norm_weight, 1, d->k, d->k, d->dtype, false}, 0,
+                  ops->norm_weight);
     upload_spread(ops, (host_matrix){ref->bias, 1, biases, biases, d->dtype, false}, d->stride_bias,
                   ops->bias);
     upload_spread(ops, output_of(ref, d->m, d->ldr), d->stride_r, ops->residual);
@@ -106,6 +108,7 @@ void operands_release(operands *ops) {
         lathe_buffer_release(ops->gate[i].buffer);
         lathe_buffer_release(ops->bias[i].buffer);
         lathe_buffer_release(ops->residual[i].buffer);
+        lathe_buffer_release(ops->norm_weight[i].buffer);
     }
     lathe_buffer_release(ops->counts);
     free((void *)ops->old_c.values);
@@ -137,6 +140,7 @@ static void set_operands(run *it) {
     const unsigned off = it->how->misaligned;
     const placed a = ops->a[!!(off & OFF_A)], b = ops->b[!!(off & OFF_B)];
     const placed gate = ops->gate[!!(off & OFF_GATE)], bias = ops->bias[!!(off & OFF_BIAS)];
+    const placed norm_weight = ops->norm_weight[!!(off & OFF_BIAS)];
     const placed residual =
         it->how->separate_residual ? ops->residual[!!(off & OFF_RESIDUAL)] : (placed){0};
     it->args =
@@ -146,7 +150,8 @@ static void set_operands(run *it) {
                            .gate_offset = gate.offset, .residual_offset = residual.offset,
                            .weights = ops->ref.desc.weights,
                            .gate_weights = ops->ref.desc.gate_weights, .matrix = ops->matrix,
-                           .counts = ops->counts);
+                           .counts = ops->counts, .norm_weight = norm_weight.buffer,
+                           .norm_weight_offset = norm_weight.offset);
     lathe_buffer *const weights[] = {b.buffer, gate.buffer};
     for (size_t i = 0; i < COUNT_OF(weights) && weights[i]; i++)
         if (lathe_buffer_is_frozen(weights[i]) == it->how->mutable_weights)

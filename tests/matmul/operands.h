@@ -9,7 +9,7 @@ typedef struct operands {
     reference ref;
     /* Aligned, and an odd number of elements off. The aligned gate is the other half of B's buffer.
      */
-    placed a[2], b[2], gate[2], bias[2], residual[2];
+    placed a[2], b[2], gate[2], bias[2], residual[2], norm_weight[2];
     int64_t matrix; /* of the description's weights, if it has any; they replace `b` and `gate` */
     lathe_buffer *counts; /* of a grouped product */
     routing_kind routing;
@@ -31,7 +31,7 @@ enum {
     OFF_A = 1,
     OFF_B = 2,
     OFF_GATE = 4,
-    OFF_BIAS = 8,
+    OFF_BIAS = 8, /* and the norm's weight */
     OFF_RESIDUAL = 16,
     OFF_C = 32,
     OFF_ALL = 63

@@ -21,20 +21,37 @@ static bool quantises(const lathe_matmul_desc *desc) {
     return desc->flags & (LATHE_MATMUL_FP8_PER_ROW | LATHE_MATMUL_FP8_PER_128);
 }
 
+static float rounded_to(lathe_dtype dtype, float value) {
+    uint32_t rounded;
+    lathe_dtype_convert(&rounded, dtype, &value, LATHE_F32, 1);
+    lathe_dtype_convert(&value, LATHE_F32, &rounded, dtype, 1);
+    return value;
+}
+
 /* So that no scale can pass for its neighbour's, each 128 of A gets a size, and some are 0. */
 static void vary_sizes(reference *ref, uint64_t *seed) {
     float factor = 1;
     for (int64_t i = 0; i < ref->desc.m * ref->desc.k; i++) {
         if (i % ref->desc.k % 128 == 0)
             factor = (float)random_between(seed, 0, 15) / 8;
-        uint32_t rounded;
-        lathe_dtype_convert(&rounded, ref->desc.dtype, &(float){ref->a[i] * factor}, LATHE_F32, 1);
-        lathe_dtype_convert(&ref->a[i], LATHE_F32, &rounded, ref->desc.dtype, 1);
+        ref->a[i] = rounded_to(ref->desc.dtype, ref->a[i] * factor);
     }
 }
 
-void reference_quantise_a(reference *ref) {
+static void norm_row(const reference *ref, float *a) {
     const lathe_matmul_desc *d = &ref->desc;
+    double squares = 0;
+    for (int64_t i = 0; i < d->k; i++)
+        squares += (double)a[i] * a[i];
+    const double scale = 1 / sqrt(squares / (double)d->k + d->epsilon);
+    for (int64_t i = 0; i < d->k; i++)
+        a[i] = rounded_to(d->dtype, (float)(a[i] * scale * ref->norm_weight[i]));
+}
+
+void reference_prepare_a(reference *ref) {
+    const lathe_matmul_desc *d = &ref->desc;
+    for (int64_t i = 0; ref->norm_weight && i < d->m; i++)
+        norm_row(ref, ref->a + i * d->k);
     double *row = allocate_or_abort((size_t)d->k * sizeof *row);
     for (float *a = ref->a; quantises(d) && a < ref->a + d->m * d->k; a += d->k) {
         for (int64_t i = 0; i < d->k; i++)
@@ -68,7 +85,9 @@ void reference_create(const lathe_matmul_desc *desc, uint64_t seed, reference *r
     if (d->groups && !d->stride_bias)
         d->stride_bias = bias_length(d);
     ref->a = random_elements(&seed, reference_matrices(ref, d->stride_a) * d->m * d->k, d->dtype);
-    if (quantises(d))
+    if (d->flags & LATHE_MATMUL_RMS_NORM)
+        ref->norm_weight = random_elements(&seed, d->k, d->dtype);
+    if (quantises(d) || ref->norm_weight)
         vary_sizes(ref, &seed);
     const int64_t weights = reference_matrices(ref, d->stride_b) * d->n * d->k;
     ref->b = random_elements(&seed, weights, d->dtype);
@@ -94,6 +113,7 @@ void reference_release(reference *ref) {
     free(ref->gate);
     free(ref->bias);
     free(ref->residual);
+    free(ref->norm_weight);
     free(ref->groups);
     free(ref->known);
 }
@@ -103,8 +123,8 @@ static double half_ulp_of(lathe_dtype dtype) {
 }
 
 /* Tensor cores truncate as they add, so their error grows faster than rounding's would. The
- * roundings of weights are random, and add up as such. So do those of quantised activations, and of
- * fp8 tensor cores' short sums. */
+ * roundings of weights are random, and add up as such. So do those of normed or quantised
+ * activations, and of fp8 tensor cores' short sums. */
 static estimate dot(const reference *ref, const float *x, const float *y) {
     const int64_t length = ref->desc.k;
     double sum = 0, size = 0, squares = 0;
@@ -116,7 +136,7 @@ static estimate dot(const reference *ref, const float *x, const float *y) {
     }
     const double rounding = half_ulp_of(ref->desc.dtype);
     const double each = quantises(&ref->desc) ? 1.5 * rounding + 0x1p-11 : rounding;
-    const double weights = ref->rounds_weights ? 5 * each * sqrt(squares) : 0;
+    const double weights = ref->rounds_weights || ref->norm_weight ? 5 * each * sqrt(squares) : 0;
     return (estimate){sum, size * 0x1p-24 * (8 + sqrt((double)length)) + weights};
 }
 
