@@ -8,7 +8,9 @@
 enum {
     LATHE_BUFFER_ZEROED = 1 << 0,
     /* Page-locked host memory, reached through lathe_buffer_host(). lathe_buffer_copy() moves it to
-     * and from device buffers at full speed, in graphs too. Kernels cannot take it. */
+     * and from device buffers at full speed, in graphs too. On a device with
+     * LATHE_FEATURE_HOST_ACCESS it can also be used wherever a device buffer can, with no copy.
+     * lathe_buffer_register() in interop.h makes such a buffer of the caller's own memory. */
     LATHE_BUFFER_PINNED = 1 << 1,
 };
 
@@ -18,6 +20,9 @@ typedef struct lathe_buffer_desc {
     const void *data; /* `size` bytes to start with, consumed before the call returns */
     lathe_pool *pool; /* default: the device's */
     uint64_t flags;   /* LATHE_BUFFER_* */
+    /* If not 0, lathe_buffer_grow() can take it up to this size. The device needs
+     * LATHE_FEATURE_GROWING_BUFFERS, and the memory comes from no pool. */
+    size_t max_size;
 } lathe_buffer_desc;
 #define LATHE_BUFFER_DESC(...) LATHE_DESC(lathe_buffer_desc, __VA_ARGS__)
 
@@ -33,6 +38,11 @@ LATHE_API lathe_status lathe_buffer_create(lathe_stream *stream, const lathe_buf
 LATHE_API lathe_status lathe_buffer_create_largest(lathe_stream *stream,
                                                    const lathe_buffer_desc *desc, size_t multiple,
                                                    size_t headroom, lathe_buffer **buffer);
+
+/* Makes a buffer with a max_size at least `size` bytes large. Its address and contents stay, so
+ * running work, views and graphs stay valid. If it was made zeroed, so is the new part. It does not
+ * wait for any stream of the caller's, and a failure changes nothing. */
+LATHE_API lathe_status lathe_buffer_grow(lathe_buffer *buffer, size_t size);
 
 /* Part of a buffer, as a buffer that keeps the whole alive. */
 LATHE_API lathe_status lathe_buffer_view(lathe_buffer *buffer, size_t offset, size_t size,
@@ -61,12 +71,34 @@ LATHE_API lathe_status lathe_buffer_write_async(lathe_stream *stream, lathe_buff
 LATHE_API lathe_status lathe_buffer_read_async(lathe_stream *stream, lathe_buffer *buffer,
                                                size_t offset, void *data, size_t size);
 
-/* Asynchronous. The ranges must not overlap, and at most one may be pinned. */
+/* Asynchronous. The ranges must not overlap. Both may be pinned only with
+ * LATHE_FEATURE_HOST_ACCESS. */
 LATHE_API lathe_status lathe_buffer_copy(lathe_stream *stream, lathe_buffer *to, size_t to_offset,
                                          lathe_buffer *from, size_t from_offset, size_t size);
 
-/* Asynchronous. Repeats a pattern of 1, 2 or 4 bytes from `offset` on; `size` is a multiple of the
- * pattern's. */
+/* One side of a strided copy. Its size never changes. */
+typedef struct lathe_strided_side {
+    lathe_buffer *buffer;
+    size_t offset;
+    size_t row_stride;   /* from one row's start to the next; default: row_bytes */
+    size_t slice_stride; /* default: rows * row_stride. It may be the shorter of the two. */
+} lathe_strided_side;
+
+typedef struct lathe_strided_desc {
+    size_t struct_size;
+    lathe_strided_side to, from;
+    size_t row_bytes, rows;
+    size_t slices; /* default: 1 */
+} lathe_strided_desc;
+#define LATHE_STRIDED_DESC(...) LATHE_DESC(lathe_strided_desc, __VA_ARGS__)
+
+/* Asynchronous. The sides may interleave, but no two rows may share a byte. On each side, the
+ * longer stride must clear all that the shorter one steps over. */
+LATHE_API lathe_status lathe_buffer_copy_strided(lathe_stream *stream,
+                                                 const lathe_strided_desc *desc);
+
+/* Asynchronous. Repeats a pattern of 1, 2, 4 or 8 bytes from `offset` on; `size` is a multiple of
+ * the pattern's. */
 LATHE_API lathe_status lathe_buffer_fill(lathe_stream *stream, lathe_buffer *buffer, size_t offset,
                                          size_t size, const void *pattern, size_t pattern_size);
 

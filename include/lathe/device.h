@@ -55,6 +55,15 @@ LATHE_API uint64_t lathe_device_id_hash(const lathe_device_id *id);
 /* Whether both show the same card (or the same slice of one), through any backend. */
 LATHE_API bool lathe_device_id_same_card(const lathe_device_id *a, const lathe_device_id *b);
 
+enum {
+    LATHE_FEATURE_FP64 = 1 << 0, /* kernels can compute with doubles */
+    LATHE_FEATURE_FP16 = 1 << 1, /* and with halves; every device can load and store them */
+    LATHE_FEATURE_IMAGES = 1 << 2,
+    LATHE_FEATURE_HOST_ACCESS = 1 << 3, /* kernels can read and write pinned buffers in place */
+    LATHE_FEATURE_GROWING_BUFFERS = 1 << 4,
+    LATHE_FEATURE_TENSOR_MAPS = 1 << 5,
+};
+
 /* Strings are never NULL, are "" where unknown, and live as long as the process. */
 typedef struct lathe_device_info {
     size_t struct_size;
@@ -78,6 +87,9 @@ typedef struct lathe_device_info {
     uint64_t max_buffer_bytes;
     uint64_t cache_bytes;      /* the last-level cache */
     uint64_t max_shared_bytes; /* shared or local memory that one block may have */
+    const char *extensions;    /* OpenCL's, with one space between them */
+    uint32_t subgroup_size;    /* threads of a warp or wavefront; 0 where the driver does not say */
+    uint32_t features;         /* LATHE_FEATURE_* */
 } lathe_device_info;
 
 enum { LATHE_FILTER_ONE_PER_CARD = 1 << 0 }; /* CUDA's entry, where a card has two */

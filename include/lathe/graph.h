@@ -6,6 +6,7 @@
 #ifndef LATHE_GRAPH_H
 #define LATHE_GRAPH_H
 
+#include <lathe/buffer.h>
 #include <lathe/launch.h>
 #include <lathe/stream.h>
 
@@ -63,6 +64,9 @@ LATHE_API lathe_status lathe_graph_add_launch(lathe_graph *graph, const lathe_af
 LATHE_API lathe_status lathe_graph_add_copy(lathe_graph *graph, const lathe_after *after,
                                             lathe_buffer *to, size_t to_offset, lathe_buffer *from,
                                             size_t from_offset, size_t size, lathe_node *node);
+LATHE_API lathe_status lathe_graph_add_copy_strided(lathe_graph *graph, const lathe_after *after,
+                                                    const lathe_strided_desc *desc,
+                                                    lathe_node *node);
 LATHE_API lathe_status lathe_graph_add_fill(lathe_graph *graph, const lathe_after *after,
                                             lathe_buffer *buffer, size_t offset, size_t size,
                                             const void *pattern, size_t pattern_size,

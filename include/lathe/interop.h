@@ -34,6 +34,12 @@ LATHE_API lathe_status lathe_stream_wrap(lathe_device *device, const lathe_wrap_
 LATHE_API lathe_status lathe_buffer_wrap(lathe_device *device, const lathe_wrap_desc *desc,
                                          lathe_buffer **buffer);
 
+/* The caller's host memory at desc->handle, of any alignment, as a pinned buffer. Memory that the
+ * process cannot write, such as a file mapped with PROT_READ, gives a buffer that is frozen for
+ * good. Memory that another library has page-locked is taken as it is. */
+LATHE_API lathe_status lathe_buffer_register(lathe_device *device, const lathe_wrap_desc *desc,
+                                             lathe_buffer **buffer);
+
 /* The context, and the CUdevice or cl_device_id. Either output may be NULL. */
 LATHE_API lathe_status lathe_device_native(lathe_device *device, void **context, void **id);
 LATHE_API lathe_status lathe_stream_native(lathe_stream *stream, void **handle);
@@ -44,6 +50,11 @@ LATHE_API lathe_status lathe_event_native(lathe_event *event, void **handle);
 /* On CUDA the address of the buffer's first byte, with an offset of 0. On OpenCL the cl_mem and the
  * buffer's offset in it. `offset` may be NULL where it is 0. */
 LATHE_API lathe_status lathe_buffer_native(lathe_buffer *buffer, void **handle, size_t *offset);
+
+/* The CUmodule or the cl_program, and the CUfunction or the cl_kernel. A cl_kernel's arguments are
+ * shared: set them all, and enqueue it while no other thread is launching it through Lathe. */
+LATHE_API lathe_status lathe_program_native(lathe_program *program, void **handle);
+LATHE_API lathe_status lathe_kernel_native(lathe_kernel *kernel, void **handle);
 
 /* Another library's work, as a command. */
 typedef struct lathe_native_desc {

@@ -10,6 +10,7 @@
 #include <lathe/dtype.h>
 #include <lathe/energy.h>
 #include <lathe/graph.h>
+#include <lathe/image.h>
 #include <lathe/interop.h>
 #include <lathe/launch.h>
 #include <lathe/matmul.h>
@@ -19,6 +20,7 @@
 #include <lathe/rows.h>
 #include <lathe/status.h>
 #include <lathe/stream.h>
+#include <lathe/tensor_map.h>
 #include <lathe/weights.h>
 
 #endif

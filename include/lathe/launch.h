@@ -47,7 +47,10 @@ typedef enum lathe_arg_kind {
     /* `size` bytes of local memory. On CUDA it is a part of dynamic shared memory, aligned to 16
      * bytes, and the kernel receives its offset as an unsigned int. */
     LATHE_ARG_LOCAL = 6,
-    LATHE_ARG_TEXTURE = 7, /* value.texture */
+    LATHE_ARG_TEXTURE = 7,     /* value.texture */
+    LATHE_ARG_IMAGE = 8,       /* value.image: an OpenCL image, or a CUDA surface object */
+    LATHE_ARG_SAMPLER = 9,     /* LATHE_SAMPLER_* in value.u64, for OpenCL's sampler_t */
+    LATHE_ARG_TENSOR_MAP = 10, /* value.tensor_map */
 } lathe_arg_kind;
 
 /* A kernel argument. Its size never changes. The functions below only fill it in. */
@@ -63,6 +66,8 @@ typedef struct lathe_arg {
         float f32;
         lathe_buffer *buffer;
         lathe_texture *texture;
+        lathe_image *image;
+        lathe_tensor_map *tensor_map;
         const void *bytes;
     } value;
     uint64_t offset;
@@ -134,13 +139,17 @@ LATHE_DEFINE_ARG(f32, float, LATHE_ARG_FLOAT, f32, float)
 LATHE_DEFINE_ARG(f64, double, LATHE_ARG_FLOAT, f64, double)
 LATHE_DEFINE_ARG(address, uint64_t, LATHE_ARG_ADDRESS, u64, uint64_t)
 LATHE_DEFINE_ARG(texture, lathe_texture *, LATHE_ARG_TEXTURE, texture, lathe_texture *)
+LATHE_DEFINE_ARG(image, lathe_image *, LATHE_ARG_IMAGE, image, lathe_image *)
+LATHE_DEFINE_ARG(sampler, uint64_t, LATHE_ARG_SAMPLER, u64, uint64_t)
+LATHE_DEFINE_ARG(tensor_map, lathe_tensor_map *, LATHE_ARG_TENSOR_MAP, tensor_map,
+                 lathe_tensor_map *)
 #undef LATHE_DEFINE_ARG
 
 /* LATHE_BLOCKS(grid, block)     a one-dimensional shape
  * LATHE_THREADS(count)          exactly so many threads, in blocks of Lathe's choosing
- * LATHE_ARG(x)                  a lathe_arg from a buffer, a texture, a number or a lathe_arg
- * LATHE_ARGS(...)               an array of them and its length, as two arguments of a call
- * LATHE_LAUNCH(stream, kernel, shape, ...)
+ * LATHE_ARG(x)                  a lathe_arg from a buffer or another object, a number or a
+ * lathe_arg LATHE_ARGS(...)               an array of them and its length, as two arguments of a
+ * call LATHE_LAUNCH(stream, kernel, shape, ...)
  *
  * Each argument is evaluated once. In C the last two take up to 32. */
 #ifdef __cplusplus
@@ -157,6 +166,12 @@ static inline lathe_arg lathe_arg_from(lathe_buffer *buffer) {
 }
 static inline lathe_arg lathe_arg_from(lathe_texture *texture) {
     return lathe_arg_texture(texture);
+}
+static inline lathe_arg lathe_arg_from(lathe_image *image) {
+    return lathe_arg_image(image);
+}
+static inline lathe_arg lathe_arg_from(lathe_tensor_map *map) {
+    return lathe_arg_tensor_map(map);
 }
 static inline lathe_arg lathe_arg_from(float value) {
     return lathe_arg_f32(value);
@@ -226,6 +241,7 @@ static inline lathe_arg lathe_arg_char(char value) {
 #define LATHE_ARG(x) _Generic((x), \
     lathe_arg: lathe_arg_itself, lathe_buffer *: lathe_arg_whole, \
     lathe_texture *: lathe_arg_texture, float: lathe_arg_f32, double: lathe_arg_f64, \
+    lathe_image *: lathe_arg_image, lathe_tensor_map *: lathe_arg_tensor_map, \
     bool: lathe_arg_u8, char: lathe_arg_char, \
     signed char: lathe_arg_i8, unsigned char: lathe_arg_u8, \
     short: lathe_arg_i16, unsigned short: lathe_arg_u16, \

@@ -3,7 +3,7 @@
 #ifndef LATHE_PROGRAM_H
 #define LATHE_PROGRAM_H
 
-#include <lathe/status.h>
+#include <lathe/image.h>
 
 typedef enum lathe_format {
     LATHE_FORMAT_AUTO = 0,   /* by the contents and the file's extension */
@@ -152,29 +152,21 @@ LATHE_API lathe_program *lathe_kernel_program(const lathe_kernel *kernel);
 LATHE_API lathe_status lathe_kernel_occupancy(const lathe_kernel *kernel, size_t shared_bytes,
                                               uint32_t *block_size, uint32_t *block_count);
 
-typedef enum lathe_texel {
-    LATHE_TEXEL_F32 = 0,
-    LATHE_TEXEL_F16 = 1,
-    LATHE_TEXEL_U8 = 2,
-    LATHE_TEXEL_U16 = 3,
-    LATHE_TEXEL_U32 = 4,
-    LATHE_TEXEL_I8 = 5,
-    LATHE_TEXEL_I16 = 6,
-    LATHE_TEXEL_I32 = 7,
-} lathe_texel;
-
-/* A buffer as a one-dimensional CUDA texture, read with tex1Dfetch. Integers stay integers. */
+/* A CUDA texture: a buffer in one dimension, read with tex1Dfetch, or an image, read with tex2D or
+ * tex3D. */
 typedef struct lathe_texture_desc {
     size_t struct_size;
     lathe_buffer *buffer;
     size_t offset; /* the start must have the device's texture alignment, usually 512 bytes */
     size_t size;   /* in bytes; default: the rest of the buffer */
     lathe_texel texel;
-    uint32_t channels; /* 1 (the default), 2 or 4 */
+    uint32_t channels;  /* 1 (the default), 2 or 4 */
+    lathe_image *image; /* in place of all the above */
+    uint64_t sampler;   /* LATHE_SAMPLER_*, for an image */
 } lathe_texture_desc;
 #define LATHE_TEXTURE_DESC(...) LATHE_DESC(lathe_texture_desc, __VA_ARGS__)
 
-/* A texture object, for a kernel's cudaTextureObject_t parameter. It keeps the buffer alive. */
+/* A texture object, for a kernel's cudaTextureObject_t parameter. It keeps its memory alive. */
 LATHE_API lathe_status lathe_texture_create(const lathe_texture_desc *desc,
                                             lathe_texture **texture);
 LATHE_API lathe_texture *lathe_texture_retain(lathe_texture *texture);

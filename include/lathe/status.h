@@ -72,6 +72,8 @@ typedef struct lathe_pool lathe_pool;
 typedef struct lathe_program lathe_program;
 typedef struct lathe_kernel lathe_kernel;
 typedef struct lathe_texture lathe_texture;
+typedef struct lathe_image lathe_image;
+typedef struct lathe_tensor_map lathe_tensor_map;
 typedef struct lathe_graph lathe_graph;
 typedef struct lathe_executable lathe_executable;
 typedef struct lathe_matmul lathe_matmul;

@@ -14,6 +14,7 @@ typedef struct backend_event backend_event;
 typedef struct backend_gate backend_gate;
 
 /* Parts of the table that have their own headers. */
+typedef struct memory_backend memory_backend;
 typedef struct program_backend program_backend;
 typedef struct graph_backend graph_backend;
 typedef struct peer_backend peer_backend;
@@ -24,9 +25,10 @@ typedef struct backend_entry {
     lathe_device_info info;
     void *native; /* CUdevice or cl_device_id */
     uint32_t max_block[3], max_grid[3];
+    uint32_t max_image_2d[2], max_image_3d[3];
 } backend_entry;
 
-/* Page-locked host memory. */
+/* Page-locked host memory. With LATHE_FEATURE_HOST_ACCESS, its handle serves as device memory. */
 typedef struct backend_pinned {
     void *host;
     void *handle;
@@ -86,6 +88,7 @@ typedef struct backend {
     /* Whether a memory handle is an address, to which an offset can be added. */
     bool memory_is_addressed;
 
+    const memory_backend *memory;
     const program_backend *programs;
     const graph_backend *graphs;
     const peer_backend *peers;

@@ -42,11 +42,31 @@ typedef struct op_copy {
     size_t size;
 } op_copy;
 
+/* One side of a strided copy: an image, or else host or device memory. */
+typedef struct op_side {
+    void *image, *host;
+    op_memory memory;
+    size_t strides[2]; /* of rows and of slices; 0 in an image */
+    size_t origin[3];  /* in an image's texels */
+} op_side;
+
+/* At most one side is the host's, and at most one an image, opposite which the rows are packed. */
+typedef struct op_strided {
+    op_side to, from;
+    size_t row_bytes;
+    size_t counts[2];  /* of rows and of slices */
+    size_t texel_size; /* 0 without an image */
+} op_strided;
+
+static inline size_t op_strided_size(const op_strided *copy) {
+    return copy->row_bytes * copy->counts[0] * copy->counts[1];
+}
+
 typedef struct op_fill {
     op_memory to;
     size_t size;
-    uint8_t pattern[4];
-    uint32_t pattern_size;
+    uint8_t pattern[8];
+    size_t pattern_size;
 } op_fill;
 
 /* Another library's work, which enqueues itself on the native stream. */
@@ -63,10 +83,11 @@ typedef struct op_host {
 } op_host;
 
 typedef struct op {
-    enum { OP_LAUNCH, OP_COPY, OP_FILL, OP_NATIVE, OP_HOST } kind;
+    enum { OP_LAUNCH, OP_COPY, OP_STRIDED, OP_FILL, OP_NATIVE, OP_HOST } kind;
     union {
         op_launch launch;
         op_copy copy;
+        const op_strided *strided; /* too large to hold here */
         op_fill fill;
         op_native native;
         op_host host;

@@ -13,6 +13,8 @@ static size_t padded(size_t size) {
 static size_t borrowed_size(const op *op) {
     if (op->kind == OP_NATIVE)
         return op->native.state_size;
+    if (op->kind == OP_STRIDED)
+        return sizeof *op->strided;
     if (op->kind != OP_LAUNCH)
         return 0;
     size_t size = padded(op->launch.arg_count * sizeof(op_arg));
@@ -39,6 +41,8 @@ static void copy_op(op_store *store, const op *op, size_t size) {
     store->op = *op;
     if (op->kind == OP_LAUNCH)
         store->op.launch.args = size ? copy_args(store->bytes, &op->launch) : NULL;
+    else if (op->kind == OP_STRIDED)
+        store->op.strided = memcpy(store->bytes, op->strided, size);
     else if (op->kind == OP_NATIVE)
         store->op.native.state = size ? memcpy(store->bytes, op->native.state, size) : NULL;
 }

@@ -44,6 +44,8 @@ typedef struct texture_range {
     size_t size;
     lathe_texel texel;
     uint32_t channels;
+    void *image;      /* its handle, in place of the memory */
+    uint32_t sampler; /* LATHE_SAMPLER_*, for an image */
 } texture_range;
 
 /* How a format is told: by its first bytes or by a function, else by a file's extension. */
@@ -101,6 +103,9 @@ struct program_backend {
     void (*kernel_close)(backend_kernel *kernel);
     lathe_status (*occupancy)(backend_program *program, backend_kernel *kernel, size_t shared_bytes,
                               uint32_t *block_size, uint32_t *block_count);
+
+    void *(*program_native)(backend_program *program);
+    void *(*kernel_native)(backend_kernel *kernel);
 
     /* NULL where the backend has no such things. */
     lathe_status (*global)(backend_program *program, const char *symbol, void **handle,

@@ -103,7 +103,7 @@ static void bad_ranges_change_nothing(void **state) {
     }
     assert_ok(lathe_buffer_write(stream, buffer, 100, NULL, 0));
     assert_invalid(lathe_buffer_write(stream, buffer, 0, NULL, 1), "data is NULL");
-    assert_invalid(lathe_buffer_fill(stream, buffer, 0, 6, bytes, 3), "not 1, 2 or 4");
+    assert_invalid(lathe_buffer_fill(stream, buffer, 0, 6, bytes, 3), "not 1, 2, 4 or 8");
     assert_invalid(lathe_buffer_fill(stream, buffer, 0, 6, bytes, 4), "not a multiple");
     assert_ok(lathe_buffer_view(buffer, 10, 20, &view));
     assert_invalid(lathe_buffer_write(stream, view, 19, bytes, 2), "which has 20 bytes");
@@ -142,8 +142,11 @@ static void pinned_memory_belongs_to_the_host(void **state) {
         &pinned));
     assert_ok(lathe_buffer_view(pinned, 4, 4, &view));
     assert_ptr_equal(lathe_buffer_host(view), (char *)lathe_buffer_host(pinned) + 4);
-    assert_invalid(lathe_buffer_copy(f->stream, view, 0, pinned, 0, 4), "both buffers are pinned");
-    assert_invalid(lathe_buffer_fill(f->stream, view, 0, 4, "", 1), "pinned host memory");
+    if (!(f->info.features & LATHE_FEATURE_HOST_ACCESS)) {
+        assert_invalid(lathe_buffer_copy(f->stream, view, 0, pinned, 0, 4),
+                       "both buffers are pinned");
+        assert_invalid(lathe_buffer_fill(f->stream, view, 0, 4, "", 1), "pinned host memory");
+    }
 
     /* The host must not get the memory again while a copy has yet to read it. */
     hold(f->stream);

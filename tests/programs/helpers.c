@@ -93,6 +93,23 @@ int run_offline_and_on_devices(const struct CMUnitTest *tests, size_t count) {
     return failures ? EXIT_FAILURE : status;
 }
 
+static void it_compiles_for_cuda(void **source) {
+    NEED_NVRTC();
+    const build_result result = try_build(NULL, LATHE_PROGRAM_DESC(.source = *source));
+    assert_string_equal(result.errors, "");
+    assert_null(strstr(result.info, "warning"));
+    assert_ok(result.status);
+}
+
+int compile_and_run_on_devices(const char *source, const struct CMUnitTest *tests, size_t count) {
+    const struct CMUnitTest offline[] = {
+        cmocka_unit_test_prestate(it_compiles_for_cuda, (void *)source)};
+    use_test_cache();
+    const int failures = cmocka_run_group_tests(offline, NULL, NULL);
+    const int status = run_on_every_device(tests, count);
+    return failures ? EXIT_FAILURE : status;
+}
+
 const char *use_fresh_cache(void) {
     const char *folder = format_text("%s/cache", temp_folder());
     setenv("LATHE_CACHE_DIR", folder, 1);

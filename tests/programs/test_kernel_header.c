@@ -36,13 +36,6 @@ static const char source[] =
     "}\n"
     "CONVERT(f16) CONVERT(bf16)\n";
 
-static void it_compiles_without_a_word(void **state) {
-    const build_result result = try_build(*state, LATHE_PROGRAM_DESC(.source = source));
-    assert_string_equal(result.errors, "");
-    assert_null(strstr(result.info, "warning"));
-    assert_ok(result.status);
-}
-
 static lathe_buffer *buffer_of(const fixture *f, const void *data, size_t size) {
     lathe_buffer *buffer;
     assert_ok(
@@ -138,21 +131,11 @@ static void vectors_round_as_the_host_does(void **state) {
     lathe_program_release(program);
 }
 
-static void it_compiles_for_cuda(void **state) {
-    NEED_NVRTC();
-    it_compiles_without_a_word(state);
-}
-
 int main(void) {
-    const struct CMUnitTest offline[] = {cmocka_unit_test(it_compiles_for_cuda)};
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(it_compiles_without_a_word),
         cmocka_unit_test(blocks_of_any_shape_are_folded),
         cmocka_unit_test(each_atomic_add_sees_another_total),
         cmocka_unit_test(vectors_round_as_the_host_does),
     };
-    use_test_cache();
-    const int failures = cmocka_run_group_tests(offline, NULL, NULL);
-    const int status = RUN_ON_EVERY_DEVICE(tests);
-    return failures ? 1 : status;
+    return compile_and_run_on_devices(source, tests, COUNT_OF(tests));
 }

@@ -195,7 +195,7 @@ static const char *try_wrong_arguments(const fixture *f, lathe_program *program)
         {true, 0, lathe_arg_f64(1), "is a floating-point number"},
         {true, 0, lathe_arg_local(64), "is a local buffer"},
         {true, 0, lathe_arg_buffer(NULL, 0), "NULL buffer"},
-        {true, 0, lathe_arg_buffer(pinned, 0), "pinned"},
+        {!(f->info.features & LATHE_FEATURE_HOST_ACCESS), 0, lathe_arg_buffer(pinned, 0), "pinned"},
         {true, 0, lathe_arg_buffer(out, 4096), "outside its buffer of 4096"},
         {true, 3, LATHE_ARG(out), "is a buffer, but the kernel takes an integer of 4 bytes"},
         {true, 3, LATHE_ARG(1.0f), "but the kernel takes an integer"},

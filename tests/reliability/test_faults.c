@@ -165,7 +165,7 @@ static int try_listing(const void *argument) {
         assert_int_not_equal(lathe_backend_check(LATHE_BACKEND_OPENCL), LATHE_OK);
     if (status != LATHE_OK)
         assert_true(strstr(lathe_last_error(), "failed") || strstr(lathe_last_error(), "memory"));
-    enum { KEPT = 5 }; /* two lists, and an OpenCL device's three strings */
+    enum { KEPT = 6 }; /* two lists, and an OpenCL device's four strings */
     assert_in_range(heap_now().blocks - blocks, 0, KEPT);
     return fault_victim() != NULL;
 }

@@ -35,3 +35,9 @@ static inline lathe_status cuda_check(CUresult result, const char *tried) {
 
 /* `TRY(CUDA_CALL(cuEventRecord, event, stream))` */
 #define CUDA_CALL(function, ...) cuda_check(cuda.function(__VA_ARGS__), #function)
+
+/* `TRY(CUDA_HAS(cuMemHostRegister))`, for an optional function. */
+#define CUDA_HAS(function)                                                                         \
+    (cuda.function ? LATHE_OK                                                                      \
+                   : FAIL(LATHE_ERROR_UNSUPPORTED,                                                 \
+                          "the CUDA driver lacks " #function "; install a newer one"))

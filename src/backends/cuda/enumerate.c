@@ -10,6 +10,18 @@ typedef struct entry_text {
     char driver[32];
 } entry_text;
 
+static uint32_t features_of(uint32_t capability, bool maps_host, bool reserves) {
+    const bool grows = reserves && cuda.cuMemGetAllocationGranularity && cuda.cuMemAddressReserve &&
+                       cuda.cuMemAddressFree && cuda.cuMemCreate && cuda.cuMemRelease &&
+                       cuda.cuMemMap && cuda.cuMemUnmap && cuda.cuMemSetAccess;
+    const bool has_images = cuda.cuArray3DCreate && cuda.cuArrayDestroy && cuda.cuMemcpy3DAsync &&
+                            cuda.cuSurfObjectCreate && cuda.cuSurfObjectDestroy;
+    return LATHE_FEATURE_FP64 | (capability >= 53 ? LATHE_FEATURE_FP16 : 0) |
+           (has_images ? LATHE_FEATURE_IMAGES : 0) | (maps_host ? LATHE_FEATURE_HOST_ACCESS : 0) |
+           (grows ? LATHE_FEATURE_GROWING_BUFFERS : 0) |
+           (capability >= 90 ? LATHE_FEATURE_TENSOR_MAPS : 0);
+}
+
 static lathe_status describe(int ordinal, backend_entry *entry, entry_text *text) {
     lathe_device_info *info = &entry->info;
     *info = (lathe_device_info){
@@ -24,6 +36,7 @@ static lathe_status describe(int ordinal, backend_entry *entry, entry_text *text
         .kind = LATHE_KIND_GPU,
         .buffer_alignment = 1,
         .float_lanes = 1,
+        .extensions = "",
     };
     CUdevice device;
     CUuuid uuid;
@@ -33,7 +46,7 @@ static lathe_status describe(int ordinal, backend_entry *entry, entry_text *text
     TRY(CUDA_CALL(cuDeviceGetUuid, &uuid, device));
     TRY(CUDA_CALL(cuDeviceTotalMem, &memory, device));
 
-    uint32_t major, minor, cache, shared;
+    uint32_t major, minor, cache, shared, maps_host, reserves;
     const struct {
         CUdevice_attribute attribute;
         uint32_t *to;
@@ -53,6 +66,14 @@ static lathe_status describe(int ordinal, backend_entry *entry, entry_text *text
         {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, &entry->max_grid[0]},
         {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y, &entry->max_grid[1]},
         {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z, &entry->max_grid[2]},
+        {CU_DEVICE_ATTRIBUTE_MAXIMUM_SURFACE2D_WIDTH, &entry->max_image_2d[0]},
+        {CU_DEVICE_ATTRIBUTE_MAXIMUM_SURFACE2D_HEIGHT, &entry->max_image_2d[1]},
+        {CU_DEVICE_ATTRIBUTE_MAXIMUM_SURFACE3D_WIDTH, &entry->max_image_3d[0]},
+        {CU_DEVICE_ATTRIBUTE_MAXIMUM_SURFACE3D_HEIGHT, &entry->max_image_3d[1]},
+        {CU_DEVICE_ATTRIBUTE_MAXIMUM_SURFACE3D_DEPTH, &entry->max_image_3d[2]},
+        {CU_DEVICE_ATTRIBUTE_WARP_SIZE, &info->subgroup_size},
+        {CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY, &maps_host},
+        {CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, &reserves},
     };
     for (size_t i = 0; i < COUNT_OF(queries); i++)
         TRY(CUDA_CALL(cuDeviceGetAttribute, (int *)queries[i].to, queries[i].attribute, device));
@@ -61,6 +82,7 @@ static lathe_status describe(int ordinal, backend_entry *entry, entry_text *text
     memcpy(info->id.uuid, uuid.bytes, sizeof info->id.uuid);
     info->compute_capability = major * 10 + minor;
     info->memory_bytes = info->max_buffer_bytes = memory;
+    info->features = features_of(info->compute_capability, maps_host, reserves);
     info->cache_bytes = cache;
     info->max_shared_bytes = shared;
     snprintf(text->driver, sizeof text->driver, "%d.%d", cuda.version / 1000,

@@ -1,6 +1,6 @@
 /* The CUDA driver's functions, each by one exact symbol. Required ones are in every driver
- * from 12.0 on; an optional one is NULL in a driver that is too old for it. A field carries a
- * version suffix only where it is the later of two forms. */
+ * from 12.0 on; an optional one is NULL in a driver that lacks it, which costs one feature. A field
+ * carries a version suffix only where it is the later of two forms. */
 #pragma once
 
 #define CUDA_FUNCTIONS(X)                                                                          \
@@ -67,6 +67,31 @@
       (CUdeviceptr, unsigned short, size_t, CUstream))                                             \
     X(REQUIRED, CUresult, cuMemsetD32Async, "cuMemsetD32Async",                                    \
       (CUdeviceptr, unsigned, size_t, CUstream))                                                   \
+    X(OPTIONAL, CUresult, cuMemHostRegister, "cuMemHostRegister_v2", (void *, size_t, unsigned))   \
+    X(OPTIONAL, CUresult, cuMemHostUnregister, "cuMemHostUnregister", (void *))                    \
+    X(OPTIONAL, CUresult, cuMemGetAllocationGranularity, "cuMemGetAllocationGranularity",          \
+      (size_t *, const CUmemAllocationProp *, CUmemAllocationGranularity_flags))                   \
+    X(OPTIONAL, CUresult, cuMemAddressReserve, "cuMemAddressReserve",                              \
+      (CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long))                            \
+    X(OPTIONAL, CUresult, cuMemAddressFree, "cuMemAddressFree", (CUdeviceptr, size_t))             \
+    X(OPTIONAL, CUresult, cuMemCreate, "cuMemCreate",                                              \
+      (CUmemGenericAllocationHandle *, size_t, const CUmemAllocationProp *, unsigned long long))   \
+    X(OPTIONAL, CUresult, cuMemRelease, "cuMemRelease", (CUmemGenericAllocationHandle))            \
+    X(OPTIONAL, CUresult, cuMemMap, "cuMemMap",                                                    \
+      (CUdeviceptr, size_t, size_t, CUmemGenericAllocationHandle, unsigned long long))             \
+    X(OPTIONAL, CUresult, cuMemUnmap, "cuMemUnmap", (CUdeviceptr, size_t))                         \
+    X(OPTIONAL, CUresult, cuMemSetAccess, "cuMemSetAccess",                                        \
+      (CUdeviceptr, size_t, const CUmemAccessDesc *, size_t))                                      \
+    X(OPTIONAL, CUresult, cuArray3DCreate, "cuArray3DCreate_v2",                                   \
+      (CUarray *, const CUDA_ARRAY3D_DESCRIPTOR *))                                                \
+    X(OPTIONAL, CUresult, cuArrayDestroy, "cuArrayDestroy", (CUarray))                             \
+    X(OPTIONAL, CUresult, cuSurfObjectCreate, "cuSurfObjectCreate",                                \
+      (CUsurfObject *, const CUDA_RESOURCE_DESC *))                                                \
+    X(OPTIONAL, CUresult, cuSurfObjectDestroy, "cuSurfObjectDestroy", (CUsurfObject))              \
+    X(OPTIONAL, CUresult, cuMemcpy3DAsync, "cuMemcpy3DAsync_v2",                                   \
+      (const CUDA_MEMCPY3D *, CUstream))                                                           \
+    X(OPTIONAL, CUresult, cuMemsetD2D32Async, "cuMemsetD2D32Async",                                \
+      (CUdeviceptr, size_t, unsigned, size_t, size_t, CUstream))                                   \
     X(REQUIRED, CUresult, cuLinkCreate, "cuLinkCreate_v2",                                         \
       (unsigned, CUjit_option *, void **, CUlinkState *))                                          \
     X(REQUIRED, CUresult, cuLinkAddData, "cuLinkAddData_v2",                                       \

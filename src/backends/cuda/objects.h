@@ -148,7 +148,7 @@ unsigned cuda_launch_attributes(const backend_device *device, const op_launch *l
                                 CUlaunchAttribute attributes[CUDA_MAX_LAUNCH_ATTRIBUTES]);
 
 /* The driver fills only whole aligned elements, so a fill at an odd address has single bytes on
- * either side. Returns how many independent pieces there are. */
+ * either side. Returns how many independent pieces there are, for a pattern of up to 4 bytes. */
 enum { CUDA_MAX_FILL_PIECES = 5 };
 size_t cuda_fill_pieces(const op_fill *fill, CUDA_MEMSET_NODE_PARAMS pieces[CUDA_MAX_FILL_PIECES]);
 

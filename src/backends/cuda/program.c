@@ -151,6 +151,14 @@ static void kernel_close(backend_kernel *kernel) {
     free(kernel);
 }
 
+static void *program_native(backend_program *program) {
+    return program->module;
+}
+
+static void *kernel_native(backend_kernel *kernel) {
+    return kernel->function;
+}
+
 static lathe_status occupancy(backend_program *program, backend_kernel *kernel, size_t shared_bytes,
                               uint32_t *block_size, uint32_t *block_count) {
     cuda_scope scope;
@@ -201,6 +209,8 @@ const program_backend cuda_programs = {
     .kernel_open = kernel_open,
     .kernel_close = kernel_close,
     .occupancy = occupancy,
+    .program_native = program_native,
+    .kernel_native = kernel_native,
     .global = global,
     .texture_bind = cuda_texture_bind,
     .texture_create = cuda_texture_create,

@@ -1,7 +1,5 @@
+#include "backends/cuda/memory/memory.h"
 #include "backends/cuda/table.h"
-#include "backends/fill.h"
-
-#include <string.h>
 
 static bool is_hopper_or_later(const backend_device *device) {
     return device->entry->info.compute_capability >= 90;
@@ -89,7 +87,7 @@ static lathe_status enqueue_launch(const backend_device *device, CUstream stream
     return CUDA_CALL(cuLaunchKernelEx, &config, launch->kernel->function, params.pointers, NULL);
 }
 
-static lathe_status enqueue_copy(CUstream stream, const op_copy *copy) {
+lathe_status cuda_enqueue_copy(CUstream stream, const op_copy *copy) {
     const CUdeviceptr to = cuda_address(copy->to), from = cuda_address(copy->from);
     if (copy->from_host)
         return CUDA_CALL(cuMemcpyHtoDAsync, to, copy->from_host, copy->size, stream);
@@ -98,45 +96,12 @@ static lathe_status enqueue_copy(CUstream stream, const op_copy *copy) {
     return CUDA_CALL(cuMemcpyDtoDAsync, to, from, copy->size, stream);
 }
 
-size_t cuda_fill_pieces(const op_fill *fill, CUDA_MEMSET_NODE_PARAMS pieces[CUDA_MAX_FILL_PIECES]) {
-    const CUdeviceptr start = cuda_address(fill->to);
-    size_t count = 0;
-    for (size_t done = 0; done < fill->size; count++) {
-        const fill_piece piece = fill_piece_at(fill, start, done);
-        pieces[count] = (CUDA_MEMSET_NODE_PARAMS){.dst = start + done,
-                                                  .elementSize = piece.pattern_size,
-                                                  .width = piece.size / piece.pattern_size,
-                                                  .height = 1};
-        memcpy(&pieces[count].value, piece.pattern, sizeof piece.pattern);
-        done += piece.size;
-    }
-    return count;
-}
-
-static lathe_status enqueue_piece(CUstream stream, const CUDA_MEMSET_NODE_PARAMS *piece) {
-    switch (piece->elementSize) {
-    case 1:
-        return CUDA_CALL(cuMemsetD8Async, piece->dst, (uint8_t)piece->value, piece->width, stream);
-    case 2:
-        return CUDA_CALL(cuMemsetD16Async, piece->dst, (uint16_t)piece->value, piece->width,
-                         stream);
-    default: return CUDA_CALL(cuMemsetD32Async, piece->dst, piece->value, piece->width, stream);
-    }
-}
-
-static lathe_status enqueue_fill(CUstream stream, const op_fill *fill) {
-    CUDA_MEMSET_NODE_PARAMS pieces[CUDA_MAX_FILL_PIECES];
-    const size_t count = cuda_fill_pieces(fill, pieces);
-    for (size_t i = 0; i < count; i++)
-        TRY(enqueue_piece(stream, &pieces[i]));
-    return LATHE_OK;
-}
-
 lathe_status cuda_enqueue(const backend_device *device, CUstream stream, const op *work) {
     switch (work->kind) {
     case OP_LAUNCH: return enqueue_launch(device, stream, &work->launch);
-    case OP_COPY: return enqueue_copy(stream, &work->copy);
-    case OP_FILL: return enqueue_fill(stream, &work->fill);
+    case OP_COPY: return cuda_enqueue_copy(stream, &work->copy);
+    case OP_STRIDED: return cuda_enqueue_strided(stream, work->strided);
+    case OP_FILL: return cuda_enqueue_fill(stream, &work->fill);
     case OP_HOST: return CUDA_CALL(cuLaunchHostFunc, stream, work->host.function, work->host.user);
     case OP_NATIVE: return work->native.enqueue(stream, work->native.state);
     }

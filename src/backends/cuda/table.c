@@ -1,5 +1,18 @@
 #include "backends/cuda/table.h"
 
+#include "backends/cuda/memory/memory.h"
+
+static const memory_backend memory = {
+    .host_register = cuda_host_register,
+    .host_unregister = cuda_host_unregister,
+    .range_reserve = cuda_range_reserve,
+    .range_back = cuda_range_back,
+    .range_free = cuda_range_free,
+    .image_create = cuda_image_create,
+    .image_destroy = cuda_image_destroy,
+    .tensor_map = cuda_tensor_map,
+};
+
 const backend cuda_backend = {
     .id = LATHE_BACKEND_CUDA,
     .name = "cuda",
@@ -30,6 +43,7 @@ const backend cuda_backend = {
     .pinned_allocate = cuda_pinned_allocate,
     .pinned_free = cuda_pinned_free,
     .memory_is_addressed = true,
+    .memory = &memory,
     .programs = &cuda_programs,
     .graphs = &cuda_graphs,
     .peers = &cuda_peers,

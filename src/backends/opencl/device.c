@@ -4,15 +4,13 @@
 
 enum { DEVICE_GLOBAL_FREE_MEMORY_AMD = 0x4039 };
 
-static lathe_status read_features(backend_device *device) {
-    char *extensions;
-    TRY(opencl_device_text(device->native, CL_DEVICE_EXTENSIONS, &extensions));
+static void read_features(backend_device *device) {
+    const lathe_device_info *info = &device->entry->info;
     device->has_priorities = opencl.clCreateCommandQueueWithProperties &&
-                             opencl_has_extension(extensions, "cl_khr_priority_hints");
-    device->reports_free_memory = device->entry->info.kind == LATHE_KIND_GPU &&
-                                  opencl_has_extension(extensions, "cl_amd_device_attribute_query");
-    free(extensions);
-    return LATHE_OK;
+                             opencl_has_extension(info->extensions, "cl_khr_priority_hints");
+    device->reports_free_memory =
+        info->kind == LATHE_KIND_GPU &&
+        opencl_has_extension(info->extensions, "cl_amd_device_attribute_query");
 }
 
 static lathe_status create_context(backend_device *device) {
@@ -27,7 +25,7 @@ static lathe_status create_context(backend_device *device) {
 }
 
 static lathe_status start(backend_device *device, cl_context context) {
-    TRY(read_features(device));
+    read_features(device);
     if (context) {
         TRY(OPENCL_CALL(clRetainContext, context));
         device->context = context;
@@ -48,6 +46,7 @@ lathe_status opencl_device_open(const backend_entry *entry, void *context,
     if (!opened)
         return FAIL_NO_HOST_MEMORY();
     *opened = (backend_device){.native = entry->native, .entry = entry};
+    pthread_mutex_init(&opened->sampler_lock, NULL);
     const lathe_status status = start(opened, context);
     if (status != LATHE_OK) {
         opencl_device_close(opened);
@@ -58,6 +57,10 @@ lathe_status opencl_device_open(const backend_entry *entry, void *context,
 }
 
 void opencl_device_close(backend_device *device) {
+    for (size_t i = 0; i < SAMPLER_COUNT; i++)
+        if (device->samplers[i])
+            opencl.clReleaseSampler(device->samplers[i]);
+    pthread_mutex_destroy(&device->sampler_lock);
     if (device->service)
         opencl.clReleaseCommandQueue(device->service);
     if (device->context)

@@ -51,6 +51,16 @@
     X(REQUIRED, clEnqueueWriteBuffer)                                                              \
     X(REQUIRED, clEnqueueCopyBuffer)                                                               \
     X(REQUIRED, clEnqueueFillBuffer)                                                               \
+    X(REQUIRED, clEnqueueReadBufferRect)                                                           \
+    X(REQUIRED, clEnqueueWriteBufferRect)                                                          \
+    X(REQUIRED, clEnqueueCopyBufferRect)                                                           \
+    X(REQUIRED, clCreateImage)                                                                     \
+    X(REQUIRED, clEnqueueReadImage)                                                                \
+    X(REQUIRED, clEnqueueWriteImage)                                                               \
+    X(REQUIRED, clEnqueueCopyBufferToImage)                                                        \
+    X(REQUIRED, clEnqueueCopyImageToBuffer)                                                        \
+    X(REQUIRED, clCreateSampler)                                                                   \
+    X(REQUIRED, clReleaseSampler)                                                                  \
     X(REQUIRED, clCreateProgramWithSource)                                                         \
     X(REQUIRED, clCreateProgramWithBinary)                                                         \
     X(REQUIRED, clBuildProgram)                                                                    \

@@ -11,10 +11,12 @@ enum {
     DEVICE_PCI_BUS_INFO_KHR = 0x410F,
     DEVICE_CAPABILITY_MAJOR_NV = 0x4000,
     DEVICE_CAPABILITY_MINOR_NV = 0x4001,
+    DEVICE_WARP_SIZE_NV = 0x4003,
     DEVICE_PCI_BUS_NV = 0x4008,
     DEVICE_PCI_SLOT_NV = 0x4009,
     DEVICE_PCI_DOMAIN_NV = 0x400A,
     DEVICE_TOPOLOGY_AMD = 0x4037,
+    DEVICE_WAVEFRONT_WIDTH_AMD = 0x4043,
 };
 
 enum { MAX_PLATFORMS = 64, MAX_DEVICES = 256 /* of one platform */ };
@@ -99,9 +101,19 @@ static void read_pci_address(cl_device_id device, const char *extensions, lathe_
     id->pci_function = pci.function;
 }
 
+static void squeeze_spaces(char *words) {
+    char *end = words;
+    for (const char *at = words; *at; at++)
+        if (at[0] != ' ' || at[1] != ' ')
+            *end++ = *at;
+    *end = '\0';
+}
+
 static lathe_status read_extensions(cl_device_id device, lathe_device_info *info) {
     char *extensions;
     TRY(opencl_device_text(device, CL_DEVICE_EXTENSIONS, &extensions));
+    squeeze_spaces(extensions);
+    info->extensions = extensions;
     read_pci_address(device, extensions, &info->id);
 
     static const uint8_t nil[sizeof info->id.uuid];
@@ -117,7 +129,40 @@ static lathe_status read_extensions(cl_device_id device, lathe_device_info *info
         ANSWERS(device, DEVICE_CAPABILITY_MAJOR_NV, major) &&
         ANSWERS(device, DEVICE_CAPABILITY_MINOR_NV, minor))
         info->compute_capability = major * 10 + minor;
-    free(extensions);
+
+    cl_uint width;
+    if ((opencl_has_extension(extensions, "cl_nv_device_attribute_query") &&
+         ANSWERS(device, DEVICE_WARP_SIZE_NV, width)) ||
+        (opencl_has_extension(extensions, "cl_amd_device_attribute_query") &&
+         ANSWERS(device, DEVICE_WAVEFRONT_WIDTH_AMD, width)))
+        info->subgroup_size = width;
+    return LATHE_OK;
+}
+
+static lathe_status read_features(cl_device_id device, backend_entry *entry) {
+    lathe_device_info *info = &entry->info;
+    cl_bool has_images;
+    TRY(QUERY(device, CL_DEVICE_IMAGE_SUPPORT, has_images));
+    info->features =
+        (opencl_has_extension(info->extensions, "cl_khr_fp64") ? LATHE_FEATURE_FP64 : 0) |
+        (opencl_has_extension(info->extensions, "cl_khr_fp16") ? LATHE_FEATURE_FP16 : 0) |
+        (has_images ? LATHE_FEATURE_IMAGES : 0) |
+        (info->kind == LATHE_KIND_CPU ? LATHE_FEATURE_HOST_ACCESS : 0);
+    const struct {
+        cl_device_info what;
+        uint32_t *to;
+    } limits[] = {
+        {CL_DEVICE_IMAGE2D_MAX_WIDTH, &entry->max_image_2d[0]},
+        {CL_DEVICE_IMAGE2D_MAX_HEIGHT, &entry->max_image_2d[1]},
+        {CL_DEVICE_IMAGE3D_MAX_WIDTH, &entry->max_image_3d[0]},
+        {CL_DEVICE_IMAGE3D_MAX_HEIGHT, &entry->max_image_3d[1]},
+        {CL_DEVICE_IMAGE3D_MAX_DEPTH, &entry->max_image_3d[2]},
+    };
+    for (size_t i = 0; has_images && i < COUNT_OF(limits); i++) {
+        size_t limit;
+        TRY(QUERY(device, limits[i].what, limit));
+        *limits[i].to = (uint32_t)MIN(limit, UINT32_MAX);
+    }
     return LATHE_OK;
 }
 
@@ -192,6 +237,7 @@ static lathe_status describe(cl_platform_id platform, cl_device_id device, backe
     TRY(read_text(platform, NULL, CL_PLATFORM_NAME, (char **)&info->platform));
     TRY(read_limits(device, entry));
     TRY(read_extensions(device, info));
+    TRY(read_features(device, entry));
     info->cache_bytes = opencl_last_level_cache(info);
     return LATHE_OK;
 }
@@ -200,6 +246,7 @@ static void forget(backend_entry *entry) {
     free((char *)entry->info.name);
     free((char *)entry->info.driver);
     free((char *)entry->info.platform);
+    free((char *)entry->info.extensions);
 }
 
 typedef struct entry_list {

@@ -1,7 +1,7 @@
 /* The OpenCL backend's objects, and what its files share. */
 #pragma once
 
-#include "backends/backend.h"
+#include "backends/memory.h"
 #include "backends/opencl/driver.h"
 #include "backends/relay.h"
 #include "base/list.h"
@@ -16,6 +16,8 @@ struct backend_device {
     cl_command_queue service; /* for backing and mapping memory, apart from the users' streams */
     bool has_priorities, reports_free_memory;
     atomic_uint_least64_t allocated_bytes;
+    pthread_mutex_t sampler_lock;
+    cl_sampler samplers[SAMPLER_COUNT]; /* by their flags, made when first used */
 };
 
 /* OpenCL cannot ask a queue whether it is idle, so a stream counts its work and asks a marker. */

@@ -206,6 +206,14 @@ static void kernel_close(backend_kernel *kernel) {
     free(kernel);
 }
 
+static void *program_native(backend_program *program) {
+    return program->native;
+}
+
+static void *kernel_native(backend_kernel *kernel) {
+    return kernel->native;
+}
+
 static lathe_status occupancy(backend_program *program, backend_kernel *kernel, size_t shared_bytes,
                               uint32_t *block_size, uint32_t *block_count) {
     enum { BLOCKS_PER_UNIT = 4 };
@@ -245,4 +253,6 @@ const program_backend opencl_programs = {
     .kernel_open = kernel_open,
     .kernel_close = kernel_close,
     .occupancy = occupancy,
+    .program_native = program_native,
+    .kernel_native = kernel_native,
 };

@@ -1,4 +1,5 @@
 #include "backends/fill.h"
+#include "backends/opencl/memory/memory.h"
 #include "backends/opencl/pocl/pocl.h"
 #include "backends/opencl/table.h"
 #include "base/util.h"
@@ -104,7 +105,7 @@ static lathe_status enqueue_launch(cl_command_queue queue, const op_launch *laun
     return status;
 }
 
-static lathe_status enqueue_copy(cl_command_queue queue, const op_copy *copy) {
+lathe_status opencl_enqueue_copy(cl_command_queue queue, const op_copy *copy) {
     if (copy->from_host)
         return OPENCL_CALL(clEnqueueWriteBuffer, queue, copy->to.handle, CL_FALSE, copy->to.offset,
                            copy->size, copy->from_host, 0, NULL, NULL);
@@ -131,7 +132,8 @@ lathe_status opencl_enqueue(backend_stream *stream, const op *work) {
     TRY(opencl_pace(stream));
     switch (work->kind) {
     case OP_LAUNCH: return enqueue_launch(stream->native, &work->launch);
-    case OP_COPY: return enqueue_copy(stream->native, &work->copy);
+    case OP_COPY: return opencl_enqueue_copy(stream->native, &work->copy);
+    case OP_STRIDED: return opencl_enqueue_strided(stream->native, work->strided);
     case OP_FILL: return enqueue_fill(stream->native, &work->fill);
     case OP_HOST: return opencl_enqueue_host(stream, work->host);
     case OP_NATIVE: return work->native.enqueue(stream->native, work->native.state);

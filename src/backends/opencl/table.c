@@ -1,5 +1,15 @@
 #include "backends/opencl/table.h"
 
+#include "backends/opencl/memory/memory.h"
+
+static const memory_backend memory = {
+    .host_register = opencl_host_register,
+    .host_unregister = opencl_pinned_free,
+    .image_create = opencl_image_create,
+    .image_destroy = opencl_image_destroy,
+    .sampler = opencl_sampler,
+};
+
 const backend opencl_backend = {
     .id = LATHE_BACKEND_OPENCL,
     .name = "opencl",
@@ -33,6 +43,7 @@ const backend opencl_backend = {
     .memory_unwrap = opencl_memory_unwrap,
     .pinned_allocate = opencl_pinned_allocate,
     .pinned_free = opencl_pinned_free,
+    .memory = &memory,
     .programs = &opencl_programs,
     .graphs = &opencl_graphs,
     .peers = &opencl_peers,

@@ -93,6 +93,15 @@ static inline lathe_status device_check_same(const lathe_device *device, const l
     return device == other ? LATHE_OK : device_report_mixed(device, other, what, caller);
 }
 
+/* Refuses a device that lacks a LATHE_FEATURE_*. `what` is its plural: "images". */
+static inline lathe_status device_require(const lathe_device *device, uint32_t feature,
+                                          const char *what, const char *caller) {
+    if (device->info->features & feature)
+        return LATHE_OK;
+    return FAIL(LATHE_ERROR_UNSUPPORTED, "%s: there are no %s on %s", caller, what,
+                device->info->selector);
+}
+
 /* Sets memory aside, so that a native command with this much scratch allocates nothing inside a
  * caller's capture. Call it when making a plan. */
 lathe_status device_reserve_scratch(lathe_device *device, size_t size);

@@ -1,6 +1,6 @@
 /* The core's own commands as new nodes and as updates. */
 #include "core/graph/graph.h"
-#include "core/memory/buffer.h"
+#include "core/memory/strided.h"
 #include "core/program/launch.h"
 
 /* A stream skips an empty transfer, but a node must be something that a driver can hold. */
@@ -30,6 +30,16 @@ lathe_status lathe_graph_add_copy(lathe_graph *graph, const lathe_after *after, 
     TRY(require_bytes(size, __func__));
     transfer copy;
     TRY(transfer_copy(graph->device, to, to_offset, from, from_offset, size, __func__, &copy));
+    return graph_add(graph, after, &copy.command, node);
+}
+
+lathe_status lathe_graph_add_copy_strided(lathe_graph *graph, const lathe_after *after,
+                                          const lathe_strided_desc *desc, lathe_node *node) {
+    if (node)
+        *node = 0;
+    REQUIRE(graph);
+    strided_transfer copy;
+    TRY(transfer_strided(graph->device, desc, __func__, &copy));
     return graph_add(graph, after, &copy.command, node);
 }
 

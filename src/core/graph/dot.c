@@ -57,6 +57,7 @@ static void put_details(writer *out, const op *op) {
             : op->copy.from_host ? " from the host"
                                  : "");
         break;
+    case OP_STRIDED: put(out, "\\n%zu bytes", op_strided_size(op->strided)); break;
     case OP_FILL: put(out, "\\n%zu bytes", op->fill.size); break;
     case OP_HOST:
     case OP_NATIVE: break;

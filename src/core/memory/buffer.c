@@ -8,7 +8,7 @@ lathe_buffer *buffer_init(allocation *memory, size_t size) {
     refcount_init(&buffer->references);
     buffer->allocation = memory;
     buffer->offset = 0;
-    buffer->size = size;
+    atomic_init(&buffer->size, size);
     return buffer;
 }
 
@@ -29,24 +29,38 @@ lathe_status buffer_get_range(const lathe_buffer *buffer, const lathe_device *de
                               buffer_range *range) {
     TRY(buffer_check_range(buffer, device, offset, size, what, caller));
     allocation *memory = buffer->allocation;
-    if (memory->host)
+    if (!allocation_is_reachable(memory))
         return FAIL(LATHE_ERROR_INVALID,
-                    "%s: %s is pinned host memory, which only lathe_buffer_copy() and "
-                    "lathe_buffer_host() reach",
-                    caller, what);
+                    "%s: %s is pinned host memory, which %s can only copy to and from its own",
+                    caller, what, device->info->selector);
     *range = (buffer_range){.memory = {memory->handle, buffer->offset + offset},
                             .resource = &memory->resource,
                             .frozen = resource_is_frozen(&memory->resource)};
     return LATHE_OK;
 }
 
+static bool spans_overlap(uintptr_t a, size_t a_size, uintptr_t b, size_t b_size) {
+    return a_size && b_size && (a - b < b_size || b - a < a_size);
+}
+
 bool memory_overlaps(const lathe_device *device, op_memory a, size_t a_size, op_memory b,
                      size_t b_size) {
     if (!device->backend->memory_is_addressed && a.handle != b.handle)
         return false;
-    const uintptr_t a_start = (uintptr_t)a.handle + a.offset,
-                    b_start = (uintptr_t)b.handle + b.offset;
-    return a_size && b_size && (a_start - b_start < b_size || b_start - a_start < a_size);
+    return spans_overlap((uintptr_t)a.handle + a.offset, a_size, (uintptr_t)b.handle + b.offset,
+                         b_size);
+}
+
+bool buffers_overlap(const lathe_buffer *a, size_t a_offset, size_t a_size, const lathe_buffer *b,
+                     size_t b_offset, size_t b_size) {
+    const uintptr_t a_host = (uintptr_t)lathe_buffer_host(a),
+                    b_host = (uintptr_t)lathe_buffer_host(b);
+    if (a_host || b_host)
+        return a_host && b_host &&
+               spans_overlap(a_host + a_offset, a_size, b_host + b_offset, b_size);
+    return memory_overlaps(lathe_buffer_device(a),
+                           (op_memory){a->allocation->handle, a->offset + a_offset}, a_size,
+                           (op_memory){b->allocation->handle, b->offset + b_offset}, b_size);
 }
 
 typedef struct borrowed_memory {

@@ -11,13 +11,16 @@ typedef struct allocation allocation;
 struct lathe_buffer {
     refcount references;
     allocation *allocation;
-    size_t offset, size;
+    size_t offset;
+    _Atomic size_t size; /* it may grow while another thread uses it */
 };
 
 struct allocation {
     resource resource;
-    void *handle; /* a CUdeviceptr or a cl_mem */
-    void *host;   /* set if it is pinned host memory */
+    void *handle;   /* a CUdeviceptr or a cl_mem */
+    void *host;     /* set if it is pinned host memory */
+    bool read_only; /* host memory that the process cannot write, so frozen for good */
+    bool grows;     /* its addresses are reserved, and backed piece by piece */
     size_t capacity;
     lathe_buffer whole; /* the first buffer, so that a pooled one needs no malloc */
 };
@@ -29,7 +32,7 @@ typedef struct buffer_range {
     bool frozen;
 } buffer_range;
 
-/* Refuses a NULL or pinned buffer, one of another device, and a range that does not fit. `what`
+/* Refuses a NULL buffer, one that the device cannot reach, and a range that does not fit. `what`
  * names the buffer in the message: "operand A". */
 lathe_status buffer_get_range(const lathe_buffer *buffer, const lathe_device *device, size_t offset,
                               size_t size, const char *what, const char *caller,
@@ -38,6 +41,15 @@ lathe_status buffer_get_range(const lathe_buffer *buffer, const lathe_device *de
 static inline resource *buffer_resource(const lathe_buffer *buffer) {
     return &buffer->allocation->resource;
 }
+
+/* Whether commands can take the allocation's handle as device memory. */
+static inline bool allocation_is_reachable(const allocation *memory) {
+    return !memory->host || memory->resource.device->info->features & LATHE_FEATURE_HOST_ACCESS;
+}
+
+/* Whether two checked ranges of one device's buffers, pinned or not, share a byte. */
+bool buffers_overlap(const lathe_buffer *a, size_t a_offset, size_t a_size, const lathe_buffer *b,
+                     size_t b_offset, size_t b_size);
 
 /* Whether two ranges of device memory share a byte, through separately wrapped handles too. */
 bool memory_overlaps(const lathe_device *device, op_memory a, size_t a_size, op_memory b,
@@ -52,6 +64,10 @@ lathe_buffer *buffer_init(allocation *memory, size_t size);
 
 /* A buffer over memory that `owner` holds and that keeps it alive, such as a module's global. */
 lathe_status buffer_borrow(resource *owner, void *handle, size_t size, lathe_buffer **buffer);
+
+/* For a buffer with a max_size, whose options have been read. It is zeroed if they say so. */
+lathe_status growing_allocate(lathe_device *device, const lathe_buffer_desc *desc,
+                              const char *caller, allocation **memory);
 
 /* Device memory outside the caller's pools, such as an executable's scratch. No earlier use of it
  * is outstanding. Release its resource. */

@@ -100,8 +100,13 @@ lathe_status lathe_buffer_create(lathe_stream *stream, const lathe_buffer_desc *
     TRY(read_desc(stream, desc, __func__, &options));
     TRY(choose_stream(stream, &options, &stream));
     allocation *memory;
-    TRY(pool_allocate(options.pool, (pool_request){options.size, stream, .flexible = true},
-                      &memory));
+    if (options.max_size) {
+        TRY(growing_allocate(stream->device, &options, __func__, &memory));
+        options.flags &= ~(uint64_t)LATHE_BUFFER_ZEROED;
+    } else {
+        TRY(pool_allocate(options.pool, (pool_request){options.size, stream, .flexible = true},
+                          &memory));
+    }
     return finish(stream, memory, &options, __func__, buffer);
 }
 
@@ -168,6 +173,9 @@ lathe_status lathe_buffer_create_largest(lathe_stream *stream, const lathe_buffe
     TRY(read_desc(stream, desc, __func__, &options));
     if (options.flags & LATHE_BUFFER_PINNED)
         return FAIL(LATHE_ERROR_INVALID, "%s: it sizes device memory, not pinned memory", __func__);
+    if (options.max_size)
+        return FAIL(LATHE_ERROR_INVALID, "%s: it takes no max_size; use lathe_buffer_create()",
+                    __func__);
     multiple = MAX(multiple, 1);
     if (multiple > options.size)
         return FAIL(LATHE_ERROR_INVALID, "%s: no multiple of %zu is within the size of %zu bytes",

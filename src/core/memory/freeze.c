@@ -88,6 +88,9 @@ lathe_status lathe_buffer_thaw(lathe_buffer *buffer) {
     REQUIRE(buffer);
     resource *memory = buffer_resource(buffer);
     TRY(check_may_change(memory, __func__));
+    if (buffer->allocation->read_only)
+        return FAIL(LATHE_ERROR_INVALID,
+                    "%s: the buffer is registered memory that the process cannot write", __func__);
     if (resource_is_frozen(memory))
         set_frozen(memory, false);
     return LATHE_OK;

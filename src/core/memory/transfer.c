@@ -21,16 +21,19 @@ lathe_status transfer_copy(const lathe_device *device, lathe_buffer *to, size_t 
                            transfer *copy) {
     TRY(buffer_check_range(to, device, to_offset, size, "the destination", caller));
     TRY(buffer_check_range(from, device, from_offset, size, "the source", caller));
-    const op_copy places = {.to = place_in(to, to_offset),
-                            .from = place_in(from, from_offset),
-                            .to_host = host_place_in(to, to_offset),
-                            .from_host = host_place_in(from, from_offset),
-                            .size = size};
-    if (places.to_host && places.from_host)
-        return FAIL(LATHE_ERROR_INVALID,
-                    "%s: both buffers are pinned; use memcpy() on lathe_buffer_host()", caller);
-    if (!places.to_host && !places.from_host &&
-        memory_overlaps(device, places.to, size, places.from, size))
+    op_copy places = {.to = place_in(to, to_offset),
+                      .from = place_in(from, from_offset),
+                      .to_host = host_place_in(to, to_offset),
+                      .from_host = host_place_in(from, from_offset),
+                      .size = size};
+    if (places.to_host && places.from_host) {
+        if (!allocation_is_reachable(to->allocation))
+            return FAIL(LATHE_ERROR_INVALID,
+                        "%s: both buffers are pinned; use memcpy() on lathe_buffer_host()", caller);
+        places.to_host = NULL;
+        places.to = (op_memory){to->allocation->handle, to->offset + to_offset};
+    }
+    if (buffers_overlap(to, to_offset, size, from, from_offset, size))
         return FAIL(LATHE_ERROR_INVALID,
                     "%s: the source and the destination overlap (%zu bytes, from offset %zu to "
                     "offset %zu)",
@@ -51,14 +54,16 @@ lathe_status transfer_fill(const lathe_device *device, lathe_buffer *buffer, siz
     TRY(buffer_get_range(buffer, device, offset, size, "the buffer", caller, &range));
     if (!pattern)
         return FAIL(LATHE_ERROR_INVALID, "%s: pattern is NULL", caller);
-    if (pattern_size != 1 && pattern_size != 2 && pattern_size != 4)
-        return FAIL(LATHE_ERROR_INVALID, "%s: the pattern has %zu bytes, not 1, 2 or 4", caller,
+    if (pattern_size != 1 && pattern_size != 2 && pattern_size != 4 && pattern_size != 8)
+        return FAIL(LATHE_ERROR_INVALID, "%s: the pattern has %zu bytes, not 1, 2, 4 or 8", caller,
                     pattern_size);
     if (size % pattern_size)
         return FAIL(LATHE_ERROR_INVALID,
                     "%s: size %zu is not a multiple of the pattern's %zu bytes", caller, size,
                     pattern_size);
-    op_fill filling = {.to = range.memory, .size = size, .pattern_size = (uint32_t)pattern_size};
+    if (pattern_size == 8 && memcmp(pattern, (const char *)pattern + 4, 4) == 0)
+        pattern_size = 4; /* which drivers are faster at */
+    op_fill filling = {.to = range.memory, .size = size, .pattern_size = pattern_size};
     memcpy(filling.pattern, pattern, pattern_size);
     fill->uses[0] = (command_use){range.resource, ACCESS_WRITE};
     fill->command = (command){.op = {.kind = OP_FILL, .fill = filling},

@@ -6,6 +6,7 @@
 #include "core/program/kernel_names.h"
 #include "core/program/objects.h"
 
+#include <lathe/interop.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -208,4 +209,20 @@ lathe_status lathe_kernel_get_info(const lathe_kernel *kernel, lathe_kernel_info
     if (kernel->handle)
         TRY(lathe_kernel_occupancy(kernel, 0, &ours.best_block_size, NULL));
     return SIZED_WRITE(info, &ours);
+}
+
+lathe_status lathe_program_native(lathe_program *program, void **handle) {
+    REQUIRE_OUTPUT(handle);
+    REQUIRE(program);
+    TRY(program_check_device(program, __func__));
+    *handle = program->backend->program_native(program->handle);
+    return LATHE_OK;
+}
+
+lathe_status lathe_kernel_native(lathe_kernel *kernel, void **handle) {
+    REQUIRE_OUTPUT(handle);
+    REQUIRE(kernel);
+    TRY(program_check_device(kernel->program, __func__));
+    *handle = kernel->program->backend->kernel_native(kernel->handle);
+    return LATHE_OK;
 }

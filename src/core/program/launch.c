@@ -3,12 +3,14 @@
 #include "base/sized.h"
 #include "base/util.h"
 #include "core/memory/buffer.h"
+#include "core/memory/image.h"
 #include "core/program/launch_shape.h"
 #include "core/stream/stream.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 enum { LOCAL_ALIGNMENT = 16, LARGEST_VALUE = 32764 };
 
@@ -48,8 +50,10 @@ static lathe_status add_buffer(builder *build, size_t index, const lathe_arg *ar
     if (memory->resource.device != build->device)
         return REFUSE_ARG("is a buffer of another device (%s, opened separately)",
                           memory->resource.device->info->selector);
-    if (memory->host)
-        return REFUSE_ARG("is pinned host memory; copy it to a device buffer first");
+    if (!allocation_is_reachable(memory))
+        return REFUSE_ARG("is pinned host memory, which kernels on %s cannot reach; copy it to a "
+                          "device buffer first",
+                          build->device->info->selector);
     if (arg->offset && arg->offset >= buffer->size)
         return REFUSE_ARG("has the offset %" PRIu64 ", outside its buffer of %zu bytes",
                           arg->offset, buffer->size);
@@ -81,10 +85,42 @@ static lathe_status add_texture(builder *build, size_t index, lathe_texture *tex
     return LATHE_OK;
 }
 
+static lathe_status add_image(builder *build, size_t index, lathe_image *image, op_arg *out) {
+    if (!image || image->resource.device != build->device)
+        return REFUSE_ARG("is %s", image ? "an image of another device" : "a NULL image");
+    *out = (op_arg){OP_ARG_VALUE, sizeof image->native.argument, .value = &image->native.argument};
+    use(build, &image->resource);
+    return LATHE_OK;
+}
+
+static lathe_status add_sampler(builder *build, size_t index, uint64_t flags, op_arg *out) {
+    lathe_device *device = build->kernel->program->resource.device;
+    const memory_backend *driver = device->backend->memory;
+    if (!driver->sampler)
+        return REFUSE_ARG("is a sampler; on %s, give it to lathe_texture_create() and pass that",
+                          device->info->selector);
+    if (sampler_fault(flags))
+        return REFUSE_ARG("is a sampler that %s", sampler_fault(flags));
+    TRY(device_check(device, kernel_name(build->kernel)));
+    return device_note(device, driver->sampler(device->handle, (uint32_t)flags, out));
+}
+
+static lathe_status add_tensor_map(builder *build, size_t index, const lathe_tensor_map *map,
+                                   op_arg *out) {
+    if (!map || map->memory->device != build->device)
+        return REFUSE_ARG("is %s", map ? "a tensor map of another device" : "a NULL tensor map");
+    *out = (op_arg){OP_ARG_VALUE, sizeof map->bytes, .value = map->bytes};
+    use(build, map->memory);
+    return LATHE_OK;
+}
+
 static lathe_status add_arg(builder *build, size_t index, const lathe_arg *arg, op_arg *out) {
     switch (arg->kind) {
     case LATHE_ARG_BUFFER: return add_buffer(build, index, arg, out);
     case LATHE_ARG_TEXTURE: return add_texture(build, index, arg->value.texture, out);
+    case LATHE_ARG_IMAGE: return add_image(build, index, arg->value.image, out);
+    case LATHE_ARG_SAMPLER: return add_sampler(build, index, arg->value.u64, out);
+    case LATHE_ARG_TENSOR_MAP: return add_tensor_map(build, index, arg->value.tensor_map, out);
     case LATHE_ARG_INTEGER:
     case LATHE_ARG_FLOAT:
         if (arg->size != 4 && arg->size != 8 && arg->size != 2 && arg->size != 1)
@@ -126,17 +162,32 @@ static const struct {
     [PARAM_VALUE] = {KIND(INTEGER) | KIND(FLOAT) | KIND(BYTES), "a value"},
     [PARAM_POINTER] = {KIND(BUFFER) | KIND(ADDRESS), "a buffer"},
     [PARAM_LOCAL] = {KIND(LOCAL), "a local buffer"},
-    [PARAM_OPAQUE] = {0, "an image, a sampler or a pipe, which Lathe cannot pass"},
+    [PARAM_OPAQUE] = {KIND(IMAGE) | KIND(SAMPLER), "a type that Lathe cannot pass"},
 };
+
+/* Stored programs tell these types apart only by their labels. */
+static const char *opaque_name(const param *wanted) {
+    return starts_with(wanted->label, "sampler_t ")   ? "a sampler"
+           : starts_with(wanted->label, "image2d_t ") ? "a 2D image"
+           : starts_with(wanted->label, "image3d_t ") ? "a 3D image"
+                                                      : param_kinds[PARAM_OPAQUE].name;
+}
+
+static const char *arg_name(const lathe_arg *arg) {
+    static const char *const names[] = {
+        [LATHE_ARG_BUFFER] = "a buffer",         [LATHE_ARG_ADDRESS] = "an address",
+        [LATHE_ARG_INTEGER] = "an integer",      [LATHE_ARG_FLOAT] = "a floating-point number",
+        [LATHE_ARG_BYTES] = "a struct",          [LATHE_ARG_LOCAL] = "a local buffer",
+        [LATHE_ARG_TEXTURE] = "a texture",       [LATHE_ARG_SAMPLER] = "a sampler",
+        [LATHE_ARG_TENSOR_MAP] = "a tensor map",
+    };
+    if (arg->kind == LATHE_ARG_IMAGE)
+        return arg->value.image->desc.depth ? "a 3D image" : "a 2D image";
+    return names[arg->kind];
+}
 
 __attribute__((cold)) static lathe_status refuse_mismatch(const lathe_kernel *kernel, size_t index,
                                                           const lathe_arg *arg, uint32_t size) {
-    static const char *const arg_names[] = {
-        [LATHE_ARG_BUFFER] = "a buffer",    [LATHE_ARG_ADDRESS] = "an address",
-        [LATHE_ARG_INTEGER] = "an integer", [LATHE_ARG_FLOAT] = "a floating-point number",
-        [LATHE_ARG_BYTES] = "a struct",     [LATHE_ARG_LOCAL] = "a local buffer",
-        [LATHE_ARG_TEXTURE] = "a texture",
-    };
     const param *wanted = &kernel->record->params[index];
     const bool is_number = wanted->kind == PARAM_WORD && wanted->size < sizeof(uint64_t);
     char given_size[32] = "", wanted_size[32] = "";
@@ -144,8 +195,10 @@ __attribute__((cold)) static lathe_status refuse_mismatch(const lathe_kernel *ke
         snprintf(given_size, sizeof given_size, " of %u bytes", size);
     if (wanted->size)
         snprintf(wanted_size, sizeof wanted_size, " of %u bytes", wanted->size);
-    blame(kernel, index, "is %s%s, but the kernel takes %s%s%s", arg_names[arg->kind], given_size,
-          param_kinds[is_number ? PARAM_INTEGER : wanted->kind].name, wanted_size,
+    blame(kernel, index, "is %s%s, but the kernel takes %s%s%s", arg_name(arg), given_size,
+          wanted->kind == PARAM_OPAQUE ? opaque_name(wanted)
+                                       : param_kinds[is_number ? PARAM_INTEGER : wanted->kind].name,
+          wanted_size,
           arg->kind == LATHE_ARG_LOCAL && kernel->program->backend->has_dynamic_shared
               ? "; declare it with LATHE_LOCAL_ARG, or as an unsigned offset"
               : "");
@@ -162,7 +215,8 @@ static lathe_status add_args(builder *build, const lathe_arg *args, size_t count
         const param *wanted = &params[i];
         const uint32_t size = out[i].kind == OP_ARG_LOCAL ? sizeof(uint32_t) : out[i].size;
         if (!(param_kinds[wanted->kind].accepts >> args[i].kind & 1) ||
-            (wanted->size && wanted->size != size))
+            (wanted->size && wanted->size != size) ||
+            (wanted->kind == PARAM_OPAQUE && strcmp(opaque_name(wanted), arg_name(&args[i])) != 0))
             return refuse_mismatch(build->kernel, i, &args[i], size);
     }
     return LATHE_OK;

@@ -1,6 +1,7 @@
-/* The insides of programs, kernels and textures, for the files that implement them. */
+/* The insides of programs, kernels, textures and tensor maps, for the files that implement them. */
 #pragma once
 
+#include "backends/memory.h"
 #include "backends/program.h"
 #include "core/device/device.h"
 #include "core/program/input.h"
@@ -41,6 +42,12 @@ struct lathe_texture {
     resource resource;
     resource *memory;
     uint64_t handle;
+};
+
+struct lathe_tensor_map {
+    refcount references;
+    resource *memory;
+    uint8_t bytes[TENSOR_MAP_SIZE];
 };
 
 struct lathe_build_log {

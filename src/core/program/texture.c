@@ -1,38 +1,54 @@
 #include "base/sized.h"
 #include "base/util.h"
 #include "core/memory/buffer.h"
+#include "core/memory/image.h"
 #include "core/memory/reclaim.h"
 #include "core/program/objects.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+static lathe_status check_image(const lathe_texture_desc *desc, const char *caller,
+                                texture_range *range, resource **memory) {
+    lathe_image *image = desc->image;
+    if (desc->buffer || desc->offset || desc->size || desc->texel || desc->channels)
+        return FAIL(LATHE_ERROR_INVALID,
+                    "%s: a texture of an image takes only a sampler; the rest is the image's",
+                    caller);
+    const char *fault = sampler_fault(desc->sampler);
+    if (!fault && desc->sampler & LATHE_SAMPLER_LINEAR && texel_is_integer(image->desc.texel))
+        fault = "interpolates, which needs texels that are read as floats";
+    if (fault)
+        return FAIL(LATHE_ERROR_INVALID, "%s: the sampler %s", caller, fault);
+    *range = (texture_range){.texel = image->desc.texel,
+                             .image = image->native.handle,
+                             .sampler = (uint32_t)desc->sampler};
+    *memory = &image->resource;
+    return LATHE_OK;
+}
+
 static lathe_status check_range(const lathe_texture_desc *desc, lathe_device *device,
                                 const char *caller, texture_range *range, resource **memory) {
-    static const size_t texel_sizes[] = {
-        [LATHE_TEXEL_F32] = 4, [LATHE_TEXEL_F16] = 2, [LATHE_TEXEL_U8] = 1,  [LATHE_TEXEL_U16] = 2,
-        [LATHE_TEXEL_U32] = 4, [LATHE_TEXEL_I8] = 1,  [LATHE_TEXEL_I16] = 2, [LATHE_TEXEL_I32] = 4,
-    };
     if (!device->backend->programs->texture_create)
-        return FAIL(LATHE_ERROR_UNSUPPORTED, "%s: there are no textures on %s", caller,
-                    device->info->selector);
-    if ((uint32_t)desc->texel >= COUNT_OF(texel_sizes))
-        return FAIL(LATHE_ERROR_INVALID, "%s: texel is %d, which is no lathe_texel", caller,
-                    (int)desc->texel);
-    const uint32_t channels = desc->channels ? desc->channels : 1;
-    if (channels != 1 && channels != 2 && channels != 4)
-        return FAIL(LATHE_ERROR_INVALID, "%s: channels is %u; it must be 1, 2 or 4", caller,
-                    channels);
+        return FAIL(LATHE_ERROR_UNSUPPORTED,
+                    "%s: there are no textures on %s, whose kernels take an image and a sampler",
+                    caller, device->info->selector);
+    if (desc->image)
+        return check_image(desc, caller, range, memory);
+    if (desc->sampler)
+        return FAIL(LATHE_ERROR_INVALID, "%s: only a texture of an image has a sampler", caller);
+    uint32_t channels = desc->channels;
+    size_t texel_size;
+    TRY(texel_check(desc->texel, &channels, caller, &texel_size));
     buffer_range part;
     TRY(buffer_get_range(desc->buffer, device, desc->offset, desc->size, "the texture's buffer",
                          caller, &part));
     const size_t size = desc->size ? desc->size : desc->buffer->size - desc->offset;
-    const size_t texel_size = texel_sizes[desc->texel] * channels;
     if (!size || size % texel_size)
         return FAIL(LATHE_ERROR_INVALID,
                     "%s: the texture has %zu bytes; it needs one or more whole texels of %zu",
                     caller, size, texel_size);
-    *range = (texture_range){part.memory, size, desc->texel, channels};
+    *range = (texture_range){part.memory, size, desc->texel, .channels = channels};
     *memory = part.resource;
     return LATHE_OK;
 }
@@ -48,9 +64,11 @@ lathe_status lathe_texture_create(const lathe_texture_desc *desc, lathe_texture 
     REQUIRE_OUTPUT(texture);
     lathe_texture_desc ours;
     TRY(SIZED_READ(&ours, desc));
-    if (!ours.buffer)
-        return FAIL(LATHE_ERROR_INVALID, "%s: the texture's buffer is NULL", __func__);
-    lathe_device *device = lathe_buffer_device(ours.buffer);
+    if (!ours.buffer && !ours.image)
+        return FAIL(LATHE_ERROR_INVALID, "%s: the texture's buffer is NULL, and so is its image",
+                    __func__);
+    lathe_device *device =
+        ours.image ? ours.image->resource.device : lathe_buffer_device(ours.buffer);
     TRY(device_check(device, __func__));
     texture_range range;
     resource *memory;
@@ -120,6 +138,11 @@ lathe_status lathe_program_bind_texture(lathe_program *program, const char *name
     TRY(program_check_device(program, __func__));
     lathe_texture_desc ours;
     TRY(SIZED_READ(&ours, desc));
+    if (ours.image)
+        return FAIL(
+            LATHE_ERROR_UNSUPPORTED,
+            "%s: a texture reference is bound to a buffer; pass an image as a texture object",
+            __func__);
     texture_range range;
     resource *memory;
     TRY(check_range(&ours, program->resource.device, __func__, &range, &memory));

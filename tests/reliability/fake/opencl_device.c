@@ -92,6 +92,8 @@ static cl_int answer_extension(const fake_card *card, cl_device_info what, QUERY
     case 0x410F: return ANSWER(pci_address, card->domain, card->bus, card->device, 0);
     case 0x4000: return ANSWER(cl_uint, card->capability / 10);
     case 0x4001: return ANSWER(cl_uint, card->capability % 10);
+    case 0x4003: return ANSWER(cl_uint, 32);
+    case 0x4043: return ANSWER(cl_uint, 64);
     case 0x4008: return ANSWER(cl_uint, card->bus);
     case 0x4009: return ANSWER(cl_uint, card->device << 3);
     case 0x400A: return ANSWER(cl_uint, card->domain);
@@ -116,6 +118,12 @@ cl_int fake_clGetDeviceInfo(cl_device_id device, cl_device_info what, QUERY_OUTP
         return ANSWER(cl_uint, card->vendor ? card->vendor : card->capability ? 0x10de : 0x1002);
     case CL_DEVICE_TYPE:
         return ANSWER(cl_device_type, card->cpu ? CL_DEVICE_TYPE_CPU : CL_DEVICE_TYPE_GPU);
+    case CL_DEVICE_IMAGE2D_MAX_WIDTH:
+    case CL_DEVICE_IMAGE2D_MAX_HEIGHT:
+    case CL_DEVICE_IMAGE3D_MAX_WIDTH:
+    case CL_DEVICE_IMAGE3D_MAX_HEIGHT:
+    case CL_DEVICE_IMAGE3D_MAX_DEPTH: return ANSWER(size_t, 4096);
+    case CL_DEVICE_IMAGE_SUPPORT:
     case CL_DEVICE_AVAILABLE:
     case CL_DEVICE_COMPILER_AVAILABLE:
     case CL_DEVICE_ENDIAN_LITTLE: return ANSWER(cl_bool, CL_TRUE);

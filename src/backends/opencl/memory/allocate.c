@@ -1,10 +1,11 @@
+#include "backends/opencl/memory/memory.h"
 #include "backends/opencl/pocl/pocl.h"
 #include "backends/opencl/table.h"
 
 #include <inttypes.h>
 
 /* Drivers have four ways to say that there is no room. */
-static lathe_status check_room(cl_int error, const char *tried) {
+lathe_status opencl_check_room(cl_int error, const char *tried) {
     if (error == CL_OUT_OF_RESOURCES || error == CL_INVALID_BUFFER_SIZE)
         return FAIL(LATHE_ERROR_OUT_OF_MEMORY, "%s failed: %s (%d)", tried,
                     opencl_error_name(error), error);
@@ -15,9 +16,9 @@ static lathe_status check_room(cl_int error, const char *tried) {
 static lathe_status touch(backend_device *device, cl_mem memory) {
     const cl_uchar zero = 0;
     cl_event done;
-    TRY(check_room(opencl.clEnqueueFillBuffer(device->service, memory, &zero, sizeof zero, 0,
-                                              sizeof zero, 0, NULL, &done),
-                   "backing a new buffer"));
+    TRY(opencl_check_room(opencl.clEnqueueFillBuffer(device->service, memory, &zero, sizeof zero, 0,
+                                                     sizeof zero, 0, NULL, &done),
+                          "backing a new buffer"));
     cl_int error = opencl.clWaitForEvents(1, &done), state;
     if (error == CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST &&
         opencl.clGetEventInfo(done, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state,
@@ -25,17 +26,19 @@ static lathe_status touch(backend_device *device, cl_mem memory) {
         state < 0)
         error = state;
     opencl.clReleaseEvent(done);
-    return check_room(error, "backing a new buffer");
+    return opencl_check_room(error, "backing a new buffer");
+}
+
+/* PoCL aborts if it finds no memory at the first use. This way it looks at once. */
+cl_mem_flags opencl_device_flags(const backend_device *device) {
+    return CL_MEM_READ_WRITE | (is_pocl_cpu(device) ? CL_MEM_ALLOC_HOST_PTR : 0);
 }
 
 static lathe_status create_backed(backend_device *device, size_t size, void **handle) {
-    TRY(pocl_check_allocation(device, size));
-    /* PoCL aborts if it finds no memory at the first use. This way it looks at once. */
-    const cl_mem_flags at_once = is_pocl_cpu(device) ? CL_MEM_ALLOC_HOST_PTR : 0;
     cl_int error;
     cl_mem memory =
-        opencl.clCreateBuffer(device->context, CL_MEM_READ_WRITE | at_once, size, NULL, &error);
-    TRY(check_room(error, "clCreateBuffer"));
+        opencl.clCreateBuffer(device->context, opencl_device_flags(device), size, NULL, &error);
+    TRY(opencl_check_room(error, "clCreateBuffer"));
     const lathe_status status = touch(device, memory);
     if (status != LATHE_OK) {
         opencl.clReleaseMemObject(memory);
@@ -46,17 +49,25 @@ static lathe_status create_backed(backend_device *device, size_t size, void **ha
 }
 
 /* Some drivers overcommit, and would page or be killed at a later use, so the total is counted. */
-lathe_status opencl_memory_allocate(backend_device *device, size_t size, void **handle) {
+lathe_status opencl_claim_bytes(backend_device *device, size_t size) {
     const lathe_device_info *info = &device->entry->info;
     if (size > info->max_buffer_bytes)
         return FAIL(LATHE_ERROR_OUT_OF_MEMORY, "%s allows at most %" PRIu64 " bytes in one buffer",
                     info->name, info->max_buffer_bytes);
     const uint64_t before = atomic_fetch_add(&device->allocated_bytes, size);
     const lathe_status status = before + size <= info->memory_bytes
-                                    ? create_backed(device, size, handle)
+                                    ? pocl_check_allocation(device, size)
                                     : FAIL(LATHE_ERROR_OUT_OF_MEMORY,
                                            "%" PRIu64 " of the %" PRIu64 " bytes of %s are taken",
                                            before, info->memory_bytes, info->name);
+    if (status != LATHE_OK)
+        atomic_fetch_sub(&device->allocated_bytes, size);
+    return status;
+}
+
+lathe_status opencl_memory_allocate(backend_device *device, size_t size, void **handle) {
+    TRY(opencl_claim_bytes(device, size));
+    const lathe_status status = create_backed(device, size, handle);
     if (status != LATHE_OK)
         atomic_fetch_sub(&device->allocated_bytes, size);
     return status;
@@ -90,28 +101,4 @@ lathe_status opencl_memory_wrap(backend_device *device, void *handle, size_t siz
 void opencl_memory_unwrap(backend_device *device, void *handle) {
     (void)device;
     opencl.clReleaseMemObject(handle);
-}
-
-/* Drivers page-lock a host buffer while it is mapped, and see when a transfer uses that memory. */
-lathe_status opencl_pinned_allocate(backend_device *device, size_t size, backend_pinned *pinned) {
-    TRY(pocl_check_allocation(device, size));
-    cl_int error;
-    cl_mem memory = opencl.clCreateBuffer(
-        device->context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, size, NULL, &error);
-    TRY(check_room(error, "clCreateBuffer"));
-    void *host =
-        opencl.clEnqueueMapBuffer(device->service, memory, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0,
-                                  size, 0, NULL, NULL, &error);
-    if (error != CL_SUCCESS) {
-        opencl.clReleaseMemObject(memory);
-        return check_room(error, "clEnqueueMapBuffer");
-    }
-    *pinned = (backend_pinned){.host = host, .handle = memory};
-    return LATHE_OK;
-}
-
-void opencl_pinned_free(backend_device *device, backend_pinned pinned) {
-    opencl.clEnqueueUnmapMemObject(device->service, pinned.handle, pinned.host, 0, NULL, NULL);
-    opencl.clFinish(device->service);
-    opencl.clReleaseMemObject(pinned.handle);
 }

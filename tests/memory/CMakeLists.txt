@@ -1,0 +1,1 @@
+lathe_add_tests(core_helpers programs_helpers)
