@@ -133,6 +133,27 @@ LATHE_FUNCTION int head_in_pack(int pack, int index) {
            (GROUP_HEADS % PACK_HEADS ? min(in_group, GROUP_HEADS - 1) : in_group);
 }
 
+// CUDA's own take several times as long, for the sake of numbers too small to matter here.
+LATHE_FUNCTION float quick_exp2(float x) {
+#ifdef LATHE_CUDA
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+#else
+    return exp2(x);
+#endif
+}
+
+// 0 for a sum of no weights.
+LATHE_FUNCTION float inverse_of(float total) {
+#ifdef LATHE_CUDA
+    float inverse;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(total));
+    return total > 0 ? inverse : 0;
+#else
+    return total > 0 ? 1 / total : 0;
+#endif
+}
+
 // From q·k to the softmax's exponent in base 2.
 LATHE_FUNCTION float score_of(const Operands *ops, float product) {
     if (CAPPED)
@@ -144,8 +165,8 @@ LATHE_FUNCTION float score_of(const Operands *ops, float product) {
 // weights.
 LATHE_FUNCTION float final_factor(const Operands *ops, int head, float largest, float total) {
     if (HAS_SINKS)
-        total += exp2(ops->sinks[head] * LOG2_E - largest);
-    return total > 0 ? ops->v_scale / total : 0;
+        total += quick_exp2(ops->sinks[head] * LOG2_E - largest);
+    return FP8_CACHE ? ops->v_scale * inverse_of(total) : inverse_of(total);
 }
 
 // Where a head's share of a part (layout.h) starts, behind that many split tokens.

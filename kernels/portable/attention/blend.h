@@ -15,7 +15,7 @@ LATHE_FUNCTION Blend empty_blend(void) {
 
 // Adds `more` to a blend whose largest score is already no less.
 LATHE_FUNCTION void add_blend(Blend *to, Blend more) {
-    const float factor = exp2(more.largest - to->largest);
+    const float factor = quick_exp2(more.largest - to->largest);
     to->sums.x += more.sums.x * factor, to->sums.y += more.sums.y * factor;
     to->sums.z += more.sums.z * factor, to->sums.w += more.sums.w * factor;
     to->total += more.total * factor;
@@ -35,7 +35,9 @@ LATHE_FUNCTION void store_blend(const Operands *ops, int row, int head, int firs
     float4 values = blend.sums;
     values.x *= factor, values.y *= factor, values.z *= factor, values.w *= factor;
     const int64_t index = (int64_t)row * LDO + head * HEAD_SIZE + first;
-#if IN_TYPE == 1
+#if HAS_PAIR_CONVERSION
+    *(uint2 *)(ops->out + index) = {pair_of(values.x, values.y), pair_of(values.z, values.w)};
+#elif IN_TYPE == 1
     lathe_store4_f32(ops->out, index, values);
 #elif IN_TYPE == 2
     lathe_store4_f16(ops->out, index, values);

@@ -37,6 +37,21 @@ LATHE_FUNCTION unsigned e4m3_code(float x) {
 #define E4M3_AS_F16(code) (((code)&128) << 8 | ((code)&127) << 7)
 #define E4M3_NAN_BITS(code) ((((code)&127) + 1) >> 7) * 0x7fc00000
 
+#if defined(LATHE_CUDA) && __CUDA_ARCH__ >= 800 && IN_TYPE != 1
+#define HAS_PAIR_CONVERSION 1
+
+LATHE_FUNCTION uint32_t pair_of(float first, float second) {
+    uint32_t pair;
+    if (IN_TYPE == 2)
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    else
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    return pair;
+}
+#else
+#define HAS_PAIR_CONVERSION 0
+#endif
+
 #ifdef LATHE_OPENCL
 typedef float8 floats8;
 
@@ -72,15 +87,6 @@ LATHE_FUNCTION floats8 load_cached(const __global cache_element *from) {
 #endif
 }
 
-LATHE_FUNCTION void store_octet(__global element *to, const float *eight) {
-    for (int i = 0; i < 8; i++)
-        store_element(to, i, eight[i]);
-}
-
-LATHE_FUNCTION void store_codes(__global uchar *to, const float *eight, float scale) {
-    for (int i = 0; i < 8; i++)
-        to[i] = e4m3_code(eight[i] / scale);
-}
 #else
 template <class T> struct alignas(sizeof(T) == 1 ? 8 : 16) Eight { T at[8]; };
 typedef Eight<float> floats8;
@@ -132,29 +138,29 @@ LATHE_FUNCTION floats8 load_cached(const cache_element *from) {
     return load_octet(from);
 #endif
 }
-
-LATHE_FUNCTION void store_octet(element *to, const float *eight) {
-    Eight<element> rounded;
-#if IN_TYPE == 3 && __CUDA_ARCH__ >= 800
-    EACH_OF_EIGHT asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(rounded.at[i]) : "f"(eight[i]));
-#else
-    EACH_OF_EIGHT store_element(rounded.at, i, eight[i]);
-#endif
-    *(Eight<element> *)to = rounded;
-}
-
-LATHE_FUNCTION void store_codes(uint8_t *to, const float *eight, float scale) {
-    Eight<uint8_t> codes;
-    EACH_OF_EIGHT codes.at[i] = e4m3_code(eight[i] / scale);
-    *(Eight<uint8_t> *)to = codes;
-}
 #endif
 
-LATHE_FUNCTION void store_cached(LATHE_GLOBAL cache_element *to, const float *eight, float scale) {
-#if FP8_CACHE
-    store_codes(to, eight, scale);
+LATHE_FUNCTION void store_octet(LATHE_GLOBAL element *to, const float *x) {
+#if HAS_PAIR_CONVERSION
+    // In plain C++ the compiler splits this in four.
+    asm volatile("st.v4.b32 [%0], {%1,%2,%3,%4};" ::"l"(to), "r"(pair_of(x[0], x[1])),
+                 "r"(pair_of(x[2], x[3])), "r"(pair_of(x[4], x[5])), "r"(pair_of(x[6], x[7]))
+                 : "memory");
 #else
-    store_octet(to, eight);
+    UNROLL for (int i = 0; i < 8; i++) store_element(to, i, x[i]);
+#endif
+}
+
+// Only an fp8 cache has a scale.
+LATHE_FUNCTION void store_cached(LATHE_GLOBAL cache_element *to, const float *x, float scale) {
+#if FP8_CACHE && defined(LATHE_CUDA)
+    uint64_t codes = 0;
+    UNROLL for (int i = 0; i < 8; i++) codes |= (uint64_t)e4m3_code(x[i] * (1 / scale)) << 8 * i;
+    *(uint64_t *)to = codes;
+#elif FP8_CACHE
+    UNROLL for (int i = 0; i < 8; i++) to[i] = e4m3_code(x[i] * (1 / scale));
+#else
+    store_octet(to, x);
 #endif
 }
 

@@ -19,7 +19,8 @@ lathe_status merge_source(const plan_task *task, size_t slot, source_sink *sink)
                                     .head_size = problem->head_size,
                                     .ldo = problem->ldo,
                                     .dtype = problem->dtype,
-                                    .sinks = problem->sinks};
+                                    .sinks = problem->sinks,
+                                    .fp8_cache = problem->fp8_cache};
     return source_add(sink,
                       &(plan_source){.slot = slot,
                                      .path = "portable/attention/merge.cu",
