@@ -71,8 +71,13 @@ LATHE_API lathe_status lathe_buffer_write_async(lathe_stream *stream, lathe_buff
 LATHE_API lathe_status lathe_buffer_read_async(lathe_stream *stream, lathe_buffer *buffer,
                                                size_t offset, void *data, size_t size);
 
-/* Asynchronous. The ranges must not overlap. Both may be pinned only with
- * LATHE_FEATURE_HOST_ACCESS. */
+/* Asynchronous. The ranges must not overlap. Within one device, both may be pinned only with
+ * LATHE_FEATURE_HOST_ACCESS.
+ *
+ * Here and in a strided copy, either buffer may be any device's. The copy goes through pinned
+ * memory unless there is peer access (device.h), and a graph takes it only if it does not. It is
+ * ordered by `stream` alone, so wait there for an event behind the other device's work on the
+ * buffer. */
 LATHE_API lathe_status lathe_buffer_copy(lathe_stream *stream, lathe_buffer *to, size_t to_offset,
                                          lathe_buffer *from, size_t from_offset, size_t size);
 

@@ -120,18 +120,24 @@ LATHE_API lathe_status lathe_device_describe(const lathe_device_filter *filter, 
  * CUDA is preferred where one card has both backends; "opencl:" before an address or UUID asks for
  * the other. A selector that fits two cards is an error that lists them.
  *
- * Each open is a separate device: a call that mixes the objects of two is refused. */
+ * Each open is a separate device. Copies and waits for events work between any two; any other call
+ * that mixes the objects of two is refused. */
 LATHE_API lathe_status lathe_device_open(const char *selector, lathe_device **device);
 LATHE_API lathe_device *lathe_device_retain(lathe_device *device);
 
 /* Once a device and all its streams have been released, whichever release came last waits for the
- * outstanding work. No other release waits. */
+ * outstanding work. No other release waits, unless other devices have copied its memory since. */
 LATHE_API void lathe_device_release(lathe_device *device);
 
 LATHE_API lathe_status lathe_device_get_info(const lathe_device *device, lathe_device_info *info);
 
 /* What the driver has not handed out. LATHE_ERROR_UNSUPPORTED where it does not say. */
 LATHE_API lathe_status lathe_device_free_memory(lathe_device *device, uint64_t *bytes);
+
+/* Whether a copy on a stream of `device` reaches the memory of `peer` directly, and not through the
+ * host's: between CUDA cards with peer access, and within one CUDA card or one OpenCL context. */
+LATHE_API lathe_status lathe_device_peer_access(lathe_device *device, lathe_device *peer,
+                                                bool *direct);
 
 /* Waits for every stream of this device. Refused while the caller's own CUDA capture has one. */
 LATHE_API lathe_status lathe_device_synchronize(lathe_device *device);

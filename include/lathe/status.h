@@ -49,6 +49,7 @@ typedef enum lathe_status {
     LATHE_ERROR_IO = 8,            /* a file could not be read or written */
     LATHE_ERROR_DRIVER = 9,        /* any other failure of a driver or vendor library */
     LATHE_ERROR_FORKED = 10,       /* drivers do not survive fork() */
+    LATHE_ERROR_RANK_LOST = 11,    /* another rank died, or did not answer within the timeout */
 } lathe_status;
 
 /* The message of this thread's last failed call, or "". Valid until the thread's next call. */

@@ -26,7 +26,8 @@ LATHE_API lathe_status lathe_stream_synchronize(lathe_stream *stream);
  * another library has enqueued since Lathe's last command. */
 LATHE_API lathe_status lathe_stream_query(lathe_stream *stream);
 
-/* Later commands wait for the event's latest record, if it has one. The host does not wait. */
+/* Later commands wait for the event's latest record, if it has one. The event may be any device's.
+ * The host does not wait. */
 LATHE_API lathe_status lathe_stream_wait(lathe_stream *stream, lathe_event *event);
 
 /* Runs on another thread, once the stream's earlier commands have ended, and holds its later ones

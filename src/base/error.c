@@ -56,6 +56,7 @@ const char *lathe_status_name(lathe_status status) {
     case LATHE_ERROR_IO: return "input or output error";
     case LATHE_ERROR_DRIVER: return "driver error";
     case LATHE_ERROR_FORKED: return "forked";
+    case LATHE_ERROR_RANK_LOST: return "rank lost";
     }
     return "unknown status";
 }

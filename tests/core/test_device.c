@@ -87,13 +87,12 @@ static void objects_of_two_devices_do_not_mix(void **state) {
     lathe_stream *stream = new_stream(other);
     lathe_event *event = new_event(other, 0);
     lathe_buffer *theirs = new_buffer(stream, 64, NULL, LATHE_BUFFER_ZEROED);
-    lathe_buffer *ours = new_buffer(f->stream, 64, NULL, 0), *none;
+    lathe_buffer *none;
 
-    assert_fails(lathe_buffer_copy(f->stream, ours, 0, theirs, 0, 64), LATHE_ERROR_INVALID,
-                 "the source belongs to another device");
+    assert_fails(lathe_buffer_fill(f->stream, theirs, 0, 64, "x", 1), LATHE_ERROR_INVALID,
+                 "the buffer belongs to another device");
     assert_fails(lathe_buffer_write(f->stream, theirs, 0, "x", 1), LATHE_ERROR_INVALID,
                  "opened twice");
-    assert_fails(lathe_stream_wait(f->stream, event), LATHE_ERROR_INVALID, "the event belongs");
     assert_fails(lathe_event_record(event, f->stream), LATHE_ERROR_INVALID, "the event belongs");
     assert_fails(lathe_buffer_create(f->stream,
                                      LATHE_BUFFER_DESC(.size = 1, .pool = lathe_device_pool(other)),
@@ -105,7 +104,6 @@ static void objects_of_two_devices_do_not_mix(void **state) {
     lathe_stream_release(stream);
     lathe_event_release(event);
     lathe_buffer_release(theirs);
-    lathe_buffer_release(ours);
 }
 
 static void free_memory_is_known_or_refused(void **state) {

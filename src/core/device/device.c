@@ -43,5 +43,9 @@ lathe_status lathe_device_synchronize(lathe_device *device) {
     FOR_EACH_STREAM (stream, device, STREAMS_OPEN)
         TRY(timeline_wait(stream, __func__));
     device_settle(device, NULL);
-    return LATHE_OK;
+    const lathe_status status = device_tell_fault(device, &device->faults_told, __func__);
+    if (status != LATHE_OK)
+        FOR_EACH_STREAM (stream, device, STREAMS_OPEN)
+            stream->faults_told = device->faults_told;
+    return status;
 }

@@ -1,8 +1,8 @@
 /* An open device. Wherever a function takes `caller`, that is the public call's name, for messages.
  *
- * Locks, outermost first: an executable's, streams' (by index), an event's or a capture's, then
- * the device's two, then a roster's. A stream's lock is only tried, never waited for, on the way of
- * a release. */
+ * Locks, outermost first: an executable's, a device's `deputy_lock`, streams' (by their device's
+ * address, then by index), an event's, a capture's or a communicator's, then a device's other two,
+ * then a roster's. A stream's lock is only tried, never waited for, on the way of a release. */
 #pragma once
 
 #include "backends/backend.h"
@@ -23,6 +23,14 @@ typedef enum stream_set {
     STREAM_SET_COUNT,
 } stream_set;
 
+/* A private stream that works for another device's; see core/stream/deputy.h. */
+typedef struct deputy {
+    lathe_stream *stream;
+    const lathe_stream *master; /* whom it last served, who may be gone */
+} deputy;
+
+enum { DEVICE_REASON_SIZE = 256 };
+
 struct lathe_device {
     const backend *backend;
     backend_device *handle;
@@ -33,13 +41,16 @@ struct lathe_device {
     void (*close)(lathe_device *device); /* at the last of them */
     /* The caller's references, and streams. When the last goes, the device finishes its work. */
     refcount owners;
-    /* Moves whenever a buffer is frozen or thawed. */
+    /* Moves whenever a buffer is frozen or thawed, or a resource revoked. */
     _Atomic uint64_t freeze_epoch;
     atomic_bool lost;
+    /* Failures elsewhere that spoiled its work, and how many lathe_device_synchronize() has told.
+     */
+    atomic_uint faults, faults_told;
 
-    pthread_mutex_t
-        lock; /* for `lost_reason`, `finished`, and each stream's state and `released` */
-    char lost_reason[256];
+    pthread_mutex_t lock; /* for the reasons, `finished`, and streams' states and `released` */
+    char lost_reason[DEVICE_REASON_SIZE], fault_reason[DEVICE_REASON_SIZE];
+    lathe_status fault_status;
     roster streams[STREAM_SET_COUNT];
     atomic_uint stream_places;    /* open and vacant */
     lathe_stream *private_stream; /* sets the contents of new buffers */
@@ -51,6 +62,10 @@ struct lathe_device {
     lathe_pool *default_pool, *pinned_pool, *scratch_pool;
     lathe_pool *reserve_pool; /* scratch for callers' captures */
     atomic_size_t reserve_size;
+
+    pthread_mutex_t deputy_lock;
+    deputy deputies[16]; /* made as they are needed, in order */
+    unsigned deputies_shared;
 
     void (*release_context)(void *user);
     void *release_user;
@@ -83,6 +98,17 @@ static inline lathe_status device_note(lathe_device *device, lathe_status status
     if (status == LATHE_ERROR_DEVICE_LOST)
         device_mark_lost(device);
     return status;
+}
+
+/* For work that ended, but with wrong results, since what it relied on elsewhere failed. Call it
+ * before that work can be seen to have ended. Any thread may, with any lock but the device's. */
+void device_add_fault(lathe_device *device, lathe_status status, const char *reason);
+
+/* Gives the latest fault, unless `told` has counted it. */
+lathe_status device_report_fault(lathe_device *device, atomic_uint *told, const char *caller);
+static inline lathe_status device_tell_fault(lathe_device *device, atomic_uint *told,
+                                             const char *caller) {
+    return *told == device->faults ? LATHE_OK : device_report_fault(device, told, caller);
 }
 
 /* Refuses an object of another device. `what` names it: "the kernel". */

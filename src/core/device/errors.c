@@ -18,6 +18,23 @@ lathe_status device_report_lost(lathe_device *device, const char *caller) {
                 device->info->selector, device->lost_reason);
 }
 
+void device_add_fault(lathe_device *device, lathe_status status, const char *reason) {
+    pthread_mutex_lock(&device->lock);
+    snprintf(device->fault_reason, sizeof device->fault_reason, "%s", reason);
+    device->fault_status = status;
+    device->faults++;
+    pthread_mutex_unlock(&device->lock);
+}
+
+lathe_status device_report_fault(lathe_device *device, atomic_uint *told, const char *caller) {
+    pthread_mutex_lock(&device->lock);
+    *told = device->faults;
+    const lathe_status status = FAIL(device->fault_status, "%s: results on %s are undefined: %s",
+                                     caller, device->info->selector, device->fault_reason);
+    pthread_mutex_unlock(&device->lock);
+    return status;
+}
+
 lathe_status device_report_mixed(const lathe_device *device, const lathe_device *other,
                                  const char *what, const char *caller) {
     if (device->entry == other->entry)

@@ -3,6 +3,7 @@
 #include "core/device/catalog.h"
 #include "core/memory/pool.h"
 #include "core/stream/collect.h"
+#include "core/stream/deputy.h"
 #include "core/stream/timeline.h"
 
 #include <stdlib.h>
@@ -12,6 +13,7 @@ static void device_close(lathe_device *device) {
     device_drain(device);
     if (device->private_stream)
         timeline_seal(device->private_stream);
+    deputies_seal(device);
     device_collect_all(device);
     pools_close(device);
     streams_free(device);
@@ -23,6 +25,7 @@ static void device_close(lathe_device *device) {
         roster_destroy(&device->streams[i]);
     pthread_mutex_destroy(&device->lock);
     pthread_mutex_destroy(&device->pool_lock);
+    pthread_mutex_destroy(&device->deputy_lock);
     free(device);
 }
 
@@ -54,6 +57,7 @@ lathe_status device_open(const backend *driver, const backend_entry *entry, void
     refcount_init(&device->owners);
     pthread_mutex_init(&device->lock, NULL);
     pthread_mutex_init(&device->pool_lock, NULL);
+    pthread_mutex_init(&device->deputy_lock, NULL);
     for (size_t i = 0; i < STREAM_SET_COUNT; i++)
         roster_init(&device->streams[i]);
     status = device_equip(device);

@@ -2,6 +2,7 @@
 #include "core/graph/executable.h"
 
 #include "base/util.h"
+#include "core/graph/remote.h"
 #include "core/memory/reclaim.h"
 #include "core/stream/stream.h"
 
@@ -38,10 +39,12 @@ lathe_status executable_prepare_uses(lathe_executable *executable, size_t index,
         executable->states[index].use_capacity = count;
     }
     for (size_t i = 0; i < count; i++)
-        if (i >= node->use_count || uses[i].resource != node->uses[i].resource)
+        if (!is_remote(&uses[i]) &&
+            (i >= node->use_count || uses[i].resource != node->uses[i].resource))
             TRY(resource_inherit_order(&executable->resource, uses[i].resource));
     for (size_t i = 0; i < node->use_count; i++)
-        if (i >= count || uses[i].resource != node->uses[i].resource)
+        if (!is_remote(&node->uses[i]) &&
+            (i >= count || uses[i].resource != node->uses[i].resource))
             TRY(resource_inherit_uses(node->uses[i].resource, &executable->resource));
     return LATHE_OK;
 }
@@ -52,6 +55,8 @@ void executable_commit_uses(lathe_executable *executable, size_t index, const co
     for (size_t i = 0; i < MAX(count, node->use_count); i++) {
         resource *taken = i < count ? uses[i].resource : NULL;
         resource *dropped = i < node->use_count ? node->uses[i].resource : NULL;
+        executable->remote_uses += taken && is_remote(&uses[i]);
+        executable->remote_uses -= dropped && is_remote(&node->uses[i]);
         if (taken)
             node->uses[i] = uses[i];
         if (taken && uses[i].access == ACCESS_MAY_BE_EARLY)
@@ -181,7 +186,7 @@ static lathe_status check_nodes(lathe_executable *executable, const char *caller
             return FAIL(status, "%s: node %zu: %s", caller, i, lathe_last_error());
         /* A buffer may have been frozen behind a stream. */
         for (size_t use = 0; use < node->use_count; use++)
-            if (resource_is_frozen(node->uses[use].resource))
+            if (resource_is_frozen(node->uses[use].resource) && !is_remote(&node->uses[use]))
                 TRY(resource_inherit_order(&executable->resource, node->uses[use].resource));
     }
     executable->freeze_epoch = epoch;
@@ -202,7 +207,12 @@ static lathe_status run(lathe_stream *stream, void *context) {
 static lathe_status launch(lathe_executable *executable, lowering *lowered, lathe_stream *stream,
                            const char *caller) {
     TRY(check_nodes(executable, caller));
-    return stream_run(stream, &executable->resource, run, lowered, caller);
+    if (!executable->remote_uses)
+        return stream_run(stream, &executable->resource, run, lowered, caller);
+    TRY(remote_nodes_begin(&executable->recorded, stream, caller));
+    const lathe_status status = stream_run(stream, &executable->resource, run, lowered, caller);
+    remote_nodes_end(&executable->recorded, stream);
+    return status;
 }
 
 /* Gives NULL for an empty batch. */

@@ -20,6 +20,7 @@ struct lathe_executable {
     lowering *largest; /* at the largest batch, which is the only one if no node follows it */
     batch_cache batches;
     uint64_t freeze_epoch; /* the device's, when every node was last found fit to run */
+    size_t remote_uses;
     node_state states[];
 };
 

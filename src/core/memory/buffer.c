@@ -58,7 +58,8 @@ bool buffers_overlap(const lathe_buffer *a, size_t a_offset, size_t a_size, cons
     if (a_host || b_host)
         return a_host && b_host &&
                spans_overlap(a_host + a_offset, a_size, b_host + b_offset, b_size);
-    return memory_overlaps(lathe_buffer_device(a),
+    return lathe_buffer_device(a)->backend == lathe_buffer_device(b)->backend &&
+           memory_overlaps(lathe_buffer_device(a),
                            (op_memory){a->allocation->handle, a->offset + a_offset}, a_size,
                            (op_memory){b->allocation->handle, b->offset + b_offset}, b_size);
 }

@@ -47,7 +47,7 @@ static inline bool allocation_is_reachable(const allocation *memory) {
     return !memory->host || memory->resource.device->info->features & LATHE_FEATURE_HOST_ACCESS;
 }
 
-/* Whether two checked ranges of one device's buffers, pinned or not, share a byte. */
+/* Whether two checked ranges of buffers, pinned or not, share a byte. */
 bool buffers_overlap(const lathe_buffer *a, size_t a_offset, size_t a_size, const lathe_buffer *b,
                      size_t b_offset, size_t b_size);
 
@@ -84,7 +84,7 @@ typedef struct transfer {
 
 /* These check all that lathe_buffer_copy() and lathe_buffer_fill() do, but for freezing, which is
  * command_check_uses()'s. A size of 0 passes, and must not reach a backend. */
-lathe_status transfer_copy(const lathe_device *device, lathe_buffer *to, size_t to_offset,
+lathe_status transfer_copy(lathe_device *device, lathe_buffer *to, size_t to_offset,
                            lathe_buffer *from, size_t from_offset, size_t size, const char *caller,
                            transfer *copy);
 lathe_status transfer_fill(const lathe_device *device, lathe_buffer *buffer, size_t offset,

@@ -2,6 +2,7 @@
 #include "core/memory/strided.h"
 
 #include "base/sized.h"
+#include "core/memory/crossing.h"
 #include "core/stream/stream.h"
 
 /* The axis whose steps are the shorter. */
@@ -10,9 +11,9 @@ static int inner_axis(const op_side *side, const op_strided *copy) {
 }
 
 /* Fills in the side, and checks that it fits in its buffer and does not overlap itself. */
-static lathe_status place(const lathe_device *device, const lathe_strided_side *given,
-                          const op_strided *copy, const char *what, const char *caller,
-                          op_side *side, size_t *span) {
+static lathe_status place(const lathe_strided_side *given, const op_strided *copy, const char *what,
+                          const char *caller, op_side *side, size_t *span) {
+    const lathe_device *device = lathe_buffer_device(given->buffer);
     TRY(buffer_check_range(given->buffer, device, given->offset, 0, what, caller));
     *side = side_in(given->buffer, given->offset);
     side->strides[0] = given->row_stride ? given->row_stride : copy->row_bytes;
@@ -100,7 +101,7 @@ void strided_finish(strided_transfer *transfer, resource *to, resource *from, co
                                   .use_count = from ? 2 : 1};
 }
 
-lathe_status transfer_strided(const lathe_device *device, const lathe_strided_desc *desc,
+lathe_status transfer_strided(lathe_device *device, const lathe_strided_desc *desc,
                               const char *caller, strided_transfer *transfer) {
     lathe_strided_desc given;
     TRY(sized_read(&given, sizeof given, desc, caller));
@@ -111,13 +112,14 @@ lathe_status transfer_strided(const lathe_device *device, const lathe_strided_de
     *copy = (op_strided){.row_bytes = given.row_bytes,
                          .counts = {given.rows, given.slices ? given.slices : 1}};
     size_t to_span, from_span;
-    TRY(place(device, &given.to, copy, "the destination", caller, &copy->to, &to_span));
-    TRY(place(device, &given.from, copy, "the source", caller, &copy->from, &from_span));
+    TRY(place(&given.to, copy, "the destination", caller, &copy->to, &to_span));
+    TRY(place(&given.from, copy, "the source", caller, &copy->from, &from_span));
     if (buffers_overlap(given.to.buffer, given.to.offset, to_span, given.from.buffer,
                         given.from.offset, from_span) &&
         rows_meet(copy))
         return FAIL(LATHE_ERROR_INVALID, "%s: the source and the destination overlap", caller);
-    if (copy->to.host && copy->from.host) {
+    const bool crosses = is_crossing(device, given.to.buffer, given.from.buffer);
+    if (copy->to.host && copy->from.host && !crosses) {
         buffer_range range;
         TRY(buffer_get_range(given.to.buffer, device, given.to.offset, to_span, "the destination",
                              caller, &range));
@@ -127,7 +129,7 @@ lathe_status transfer_strided(const lathe_device *device, const lathe_strided_de
     simplify(copy);
     strided_finish(transfer, buffer_resource(given.to.buffer), buffer_resource(given.from.buffer),
                    "strided copy");
-    return LATHE_OK;
+    return crosses ? crossing_reach(device, transfer->uses, caller) : LATHE_OK;
 }
 
 lathe_status lathe_buffer_copy_strided(lathe_stream *stream, const lathe_strided_desc *desc) {
@@ -135,5 +137,7 @@ lathe_status lathe_buffer_copy_strided(lathe_stream *stream, const lathe_strided
     TRY(device_check(stream->device, __func__));
     strided_transfer transfer;
     TRY(transfer_strided(stream->device, desc, __func__, &transfer));
+    if (is_crossing(stream->device, desc->to.buffer, desc->from.buffer))
+        return crossing_submit(stream, &transfer.command);
     return stream_submit(stream, &transfer.command);
 }

@@ -11,7 +11,7 @@ typedef struct strided_transfer {
 } strided_transfer;
 
 /* Checks all that lathe_buffer_copy_strided() does, but for freezing. */
-lathe_status transfer_strided(const lathe_device *device, const lathe_strided_desc *desc,
+lathe_status transfer_strided(lathe_device *device, const lathe_strided_desc *desc,
                               const char *caller, strided_transfer *transfer);
 
 /* Makes the command, once `copy` is filled in. */

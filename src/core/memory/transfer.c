@@ -1,5 +1,6 @@
 /* Copies and fills. */
 #include "core/memory/buffer.h"
+#include "core/memory/crossing.h"
 #include "core/stream/collect.h"
 #include "core/stream/stream.h"
 
@@ -16,17 +17,20 @@ static void *host_place_in(const lathe_buffer *buffer, size_t offset) {
     return host ? host + offset : NULL;
 }
 
-lathe_status transfer_copy(const lathe_device *device, lathe_buffer *to, size_t to_offset,
+lathe_status transfer_copy(lathe_device *device, lathe_buffer *to, size_t to_offset,
                            lathe_buffer *from, size_t from_offset, size_t size, const char *caller,
                            transfer *copy) {
-    TRY(buffer_check_range(to, device, to_offset, size, "the destination", caller));
-    TRY(buffer_check_range(from, device, from_offset, size, "the source", caller));
+    TRY(buffer_check_range(to, lathe_buffer_device(to), to_offset, size, "the destination",
+                           caller));
+    TRY(buffer_check_range(from, lathe_buffer_device(from), from_offset, size, "the source",
+                           caller));
     op_copy places = {.to = place_in(to, to_offset),
                       .from = place_in(from, from_offset),
                       .to_host = host_place_in(to, to_offset),
                       .from_host = host_place_in(from, from_offset),
                       .size = size};
-    if (places.to_host && places.from_host) {
+    const bool crosses = is_crossing(device, to, from);
+    if (places.to_host && places.from_host && !crosses) {
         if (!allocation_is_reachable(to->allocation))
             return FAIL(LATHE_ERROR_INVALID,
                         "%s: both buffers are pinned; use memcpy() on lathe_buffer_host()", caller);
@@ -44,7 +48,7 @@ lathe_status transfer_copy(const lathe_device *device, lathe_buffer *to, size_t 
                               .name = "copy",
                               .uses = copy->uses,
                               .use_count = 2};
-    return LATHE_OK;
+    return crosses ? crossing_reach(device, copy->uses, caller) : LATHE_OK;
 }
 
 lathe_status transfer_fill(const lathe_device *device, lathe_buffer *buffer, size_t offset,
@@ -89,6 +93,8 @@ lathe_status lathe_buffer_copy(lathe_stream *stream, lathe_buffer *to, size_t to
     TRY(device_check(stream->device, __func__));
     transfer copy;
     TRY(transfer_copy(stream->device, to, to_offset, from, from_offset, size, __func__, &copy));
+    if (size && is_crossing(stream->device, to, from))
+        return crossing_submit(stream, &copy.command);
     return submit_unless_empty(stream, &copy, size);
 }
 

@@ -163,6 +163,37 @@ lathe_status stream_submit_and_wait(lathe_stream *stream, const command *work, c
         timeline_wait(stream, work->name);
         error_unmute();
     }
+    TRY(status);
+    return stream == stream->device->private_stream ? LATHE_OK
+                                                    : stream_tell_fault(stream, work->name);
+}
+
+lathe_status stream_submit_locked(lathe_stream *stream, const command *work) {
+    return run_stamped(stream, work);
+}
+
+static lathe_status capture_locked(lathe_stream *stream, const command *work, bool *captured) {
+    for (bool prepared = false;; prepared = true) {
+        const bool recording = capture_is_active(&stream->capture);
+        *captured = recording;
+        if (!recording)
+            TRY(device_note(stream->device, stream_query_foreign(stream, captured)));
+        if (!*captured)
+            return LATHE_OK;
+        TRY(command_check_uses(work, stream->device));
+        if (recording || prepared)
+            return recording ? capture_record(&stream->capture, work) : run_pinned(stream, work);
+        pthread_mutex_unlock(&stream->lock);
+        const lathe_status status = prepare(stream, work, true, false, NULL);
+        pthread_mutex_lock(&stream->lock);
+        TRY(status);
+    }
+}
+
+lathe_status stream_submit_if_capturing(lathe_stream *stream, const command *work, bool *captured) {
+    pthread_mutex_lock(&stream->lock);
+    const lathe_status status = capture_locked(stream, work, captured);
+    pthread_mutex_unlock(&stream->lock);
     return status;
 }
 

@@ -7,16 +7,24 @@
 #include "core/stream/resource.h"
 
 typedef enum access {
-    ACCESS_ANY,          /* reads, or a user's kernel, about which nothing is known */
-    ACCESS_WRITE,        /* refused while the memory is frozen */
-    ACCESS_EARLY,        /* read ahead of the stream's order, so refused unless it is frozen */
-    ACCESS_MAY_BE_EARLY, /* a plan's weights: early if its encoding says so */
+    ACCESS_ANY,           /* reads, or a user's kernel, about which nothing is known */
+    ACCESS_WRITE,         /* refused while the memory is frozen */
+    ACCESS_EARLY,         /* read ahead of the stream's order, so refused unless it is frozen */
+    ACCESS_MAY_BE_EARLY,  /* a plan's weights: early if its encoding says so */
+    ACCESS_UNTIL_REVOKED, /* a communicator */
+    /* A copy's direct use of another device's memory, which only a deputy may stamp. */
+    ACCESS_REMOTE,
+    ACCESS_REMOTE_WRITE,
 } access_kind;
 
 typedef struct command_use {
     resource *resource;
     access_kind access;
 } command_use;
+
+static inline bool is_remote(const command_use *use) {
+    return use->access >= ACCESS_REMOTE;
+}
 
 /* Borrows all that it points to. */
 typedef struct command {

@@ -1,6 +1,8 @@
 #include "base/sized.h"
+#include "core/device/peer.h"
 #include "core/memory/reclaim.h"
 #include "core/stream/collect.h"
+#include "core/stream/deputy.h"
 #include "core/stream/timeline.h"
 
 #include <inttypes.h>
@@ -73,9 +75,18 @@ static lathe_status record_locked(lathe_stream *stream, lathe_event *event) {
     return LATHE_OK;
 }
 
+static lathe_status refuse_other_capture(const lathe_event *event) {
+    return FAIL(LATHE_ERROR_INVALID,
+                "lathe_stream_wait: the event was recorded in a capture on another device, %s, and "
+                "a graph runs on one device; wait between launches",
+                event->device->info->selector);
+}
+
 static lathe_status wait_locked(lathe_stream *stream, lathe_event *event) {
     if (event->state == EVENT_UNRECORDED)
         return LATHE_OK;
+    if (event->state == EVENT_CAPTURED && event->device != stream->device)
+        return refuse_other_capture(event);
     bool foreign;
     TRY(stream_query_foreign(stream, &foreign));
     if (foreign && event->state != EVENT_FOREIGN)
@@ -89,6 +100,12 @@ static lathe_status wait_locked(lathe_stream *stream, lathe_event *event) {
     else
         stream->submitted++;
     return stream->device->backend->stream_wait(stream->handle, event->handle);
+}
+
+/* A deputy joins no capture. */
+static lathe_status wait_as_deputy(lathe_stream *stream, lathe_event *event) {
+    return event->state == EVENT_RECORDED ? wait_locked(stream, event)
+                                          : refuse_other_capture(event);
 }
 
 typedef lathe_status event_step(lathe_stream *stream, lathe_event *event);
@@ -105,19 +122,37 @@ static lathe_status with_both_locked(lathe_stream *stream, lathe_event *event, e
 static lathe_status run_step(lathe_stream *stream, lathe_event *event, event_step *step,
                              const char *caller) {
     TRY(device_check(stream->device, caller));
-    TRY(device_check_same(stream->device, event->device, "the event", caller));
+    TRY(device_check(event->device, caller));
     return RECLAIMING(stream->device, with_both_locked(stream, event, step));
 }
 
 lathe_status lathe_event_record(lathe_event *event, lathe_stream *stream) {
     REQUIRE(event);
     REQUIRE(stream);
+    TRY(device_check_same(stream->device, event->device, "the event", __func__));
     return run_step(stream, event, record_locked, __func__);
+}
+
+static lathe_status wait_through_deputy(lathe_stream *stream, lathe_event *event,
+                                        const char *caller) {
+    TRY(device_check(stream->device, caller));
+    TRY(device_check(event->device, caller));
+    pthread_mutex_lock(&event->lock);
+    const bool recorded = event->state != EVENT_UNRECORDED;
+    pthread_mutex_unlock(&event->lock);
+    if (!recorded)
+        return LATHE_OK;
+    lathe_stream *leader;
+    TRY(stream_deputy(stream, event->device, &leader));
+    TRY(run_step(leader, event, wait_as_deputy, caller));
+    return RECLAIMING(stream->device, stream_follow_now(stream, leader, caller));
 }
 
 lathe_status lathe_stream_wait(lathe_stream *stream, lathe_event *event) {
     REQUIRE(stream);
     REQUIRE(event);
+    if (event->device != stream->device && !devices_share_events(stream->device, event->device))
+        return wait_through_deputy(stream, event, __func__);
     return run_step(stream, event, wait_locked, __func__);
 }
 
@@ -156,7 +191,7 @@ static lathe_status observe(lathe_event *event, bool wait, const char *caller) {
     if (event->records == place.records)
         sequence_raise(&place.stream->completed, place.sequence);
     stream_collect(place.stream);
-    return LATHE_OK;
+    return stream_tell_fault(place.stream, caller);
 }
 
 lathe_status lathe_event_synchronize(lathe_event *event) {

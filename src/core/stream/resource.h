@@ -27,7 +27,8 @@ struct resource {
     atomic_bool frozen;
     /* `destroy` runs at the last release, and itself honours the stamps. For pools. */
     bool recycled;
-    atomic_uint captures; /* uses by captures that have not ended, which forbid freezing */
+    atomic_uint captures;          /* uses by captures that have not ended, which forbid freezing */
+    _Atomic(const char *) revoked; /* why it may be used no more; set it, then move the epoch */
     /* The stamps that have a barrier. They change only before a buffer is handed out, when it is
      * frozen behind a stream, or under an executable's lock. */
     stamp *barriers;

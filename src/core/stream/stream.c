@@ -35,6 +35,7 @@ lathe_status stream_install(lathe_device *device, backend_stream *handle, lathe_
     pthread_mutex_lock(&device->lock);
     stream->handle = handle;
     stream->exposed = false;
+    stream->faults_told = device->faults;
     stream->release_handle = NULL;
     refcount_init(&stream->references);
     stream->state = STREAM_LIVE;
@@ -137,7 +138,7 @@ lathe_status lathe_stream_synchronize(lathe_stream *stream) {
     TRY(stream_check_not_capturing(stream, __func__));
     TRY(timeline_wait(stream, __func__));
     device_settle(stream->device, stream);
-    return LATHE_OK;
+    return stream_tell_fault(stream, __func__);
 }
 
 lathe_status lathe_stream_query(lathe_stream *stream) {
@@ -153,7 +154,7 @@ lathe_status lathe_stream_query(lathe_stream *stream) {
     pthread_mutex_unlock(&stream->lock);
     if (status == LATHE_ERROR_NOT_READY)
         return FAIL(status, "%s: the stream's work is still running", __func__);
-    if (status == LATHE_OK)
-        stream_collect(stream);
-    return status;
+    TRY(status);
+    stream_collect(stream);
+    return stream_tell_fault(stream, __func__);
 }

@@ -33,6 +33,7 @@ struct lathe_stream {
     /* Wrapped, or its native handle was handed out: others may enqueue on it, or capture it. */
     atomic_bool exposed;
     _Atomic uint64_t completed;
+    atomic_uint faults_told; /* of its device's */
 
     pthread_mutex_t lock;  /* for the commands, and the fields of this group */
     capture_point capture; /* Lathe's own, which takes the commands in place of the driver */
@@ -109,6 +110,11 @@ lathe_status stream_run(lathe_stream *stream, resource *whole,
                         lathe_status (*run)(lathe_stream *stream, void *context), void *context,
                         const char *caller);
 
+/* After a wait or a query for the caller: gives the device's latest fault, once. */
+static inline lathe_status stream_tell_fault(lathe_stream *stream, const char *caller) {
+    return device_tell_fault(stream->device, &stream->faults_told, caller);
+}
+
 /* Refuses a call that would wait for a stream that Lathe or the caller is capturing. */
 lathe_status stream_check_not_capturing(lathe_stream *stream, const char *caller);
 
@@ -128,6 +134,13 @@ lathe_status stream_submit_now(lathe_stream *stream, const command *work, const 
 
 /* The same, and waits for it. After a failure too, the driver has let go of any host memory. */
 lathe_status stream_submit_and_wait(lathe_stream *stream, const command *work, const char *reason);
+
+/* Runs a command whose uses have been checked and ordered, on a stream that is not capturing. Hold
+ * its lock. */
+lathe_status stream_submit_locked(lathe_stream *stream, const command *work);
+
+/* For a command with remote uses: gives it to Lathe's capture or the caller's, if there is one. */
+lathe_status stream_submit_if_capturing(lathe_stream *stream, const command *work, bool *captured);
 
 /* Puts a driver's stream into the device's list, or destroys it. It does not hold the device. */
 lathe_status stream_install(lathe_device *device, backend_stream *handle, lathe_stream **result);

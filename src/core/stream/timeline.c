@@ -16,6 +16,10 @@ static lathe_status record_mark(lathe_stream *stream, stream_mark *mark) {
     return LATHE_OK;
 }
 
+lathe_status timeline_signal(lathe_stream *stream) {
+    return record_mark(stream, &stream->signal);
+}
+
 static lathe_status query_foreign(const lathe_stream *stream, bool *capturing) {
     *capturing = false;
     if (stream->state == STREAM_VACANT || stream->state == STREAM_SEALED)

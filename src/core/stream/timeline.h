@@ -39,6 +39,10 @@ bool timeline_needs_order(const lathe_stream *stream, const resource *used);
 /* Does that, on the device. Hold no stream's lock. */
 lathe_status timeline_order(lathe_stream *stream, const resource *used, const char *caller);
 
+/* Records the stream's `signal` behind all that is on it, the caller's own work too. Hold its lock.
+ */
+lathe_status timeline_signal(lathe_stream *stream);
+
 /* For a stream in the caller's capture, which can wait for nothing outside it: the host waits. */
 lathe_status timeline_order_on_host(const resource *used, const char *caller);
 
