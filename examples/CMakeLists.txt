@@ -1,6 +1,6 @@
-foreach(example first_kernel matmul graph_update energy)
+foreach(example first_kernel matmul graph_update energy pipeline tensor_parallel)
   add_executable(example_${example} ${example}.c)
-  target_link_libraries(example_${example} PRIVATE lathe::static)
+  target_link_libraries(example_${example} PRIVATE lathe::static m)
   set_target_properties(example_${example} PROPERTIES OUTPUT_NAME ${example})
 endforeach()
 

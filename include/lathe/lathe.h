@@ -6,6 +6,7 @@
 #include <lathe/attention.h>
 #include <lathe/buffer.h>
 #include <lathe/cache.h>
+#include <lathe/comm.h>
 #include <lathe/device.h>
 #include <lathe/dtype.h>
 #include <lathe/energy.h>

@@ -22,7 +22,8 @@ endif()
 set(src ${PROJECT_SOURCE_DIR}/src)
 set(types ${PROJECT_SOURCE_DIR}/declarations/cuda_types.h)
 file(GLOB_RECURSE tables CONFIGURE_DEPENDS ${src}/nvrtc.c ${src}/jitlink.c)
-list(APPEND tables ${src}/measure/nvml_api.h ${PROJECT_SOURCE_DIR}/declarations/cublaslt_api.h)
+list(APPEND tables ${src}/measure/nvml_api.h ${src}/comm/nccl_api.h
+                   ${PROJECT_SOURCE_DIR}/declarations/cublaslt_api.h)
 add_custom_command(
   OUTPUT our_cuda.h our_tables.h
   COMMAND ${CMAKE_COMMAND} -DTYPES=${types} -DOURS=${src}/backends/cuda

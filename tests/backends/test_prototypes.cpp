@@ -1,9 +1,10 @@
-// Our tables of NVRTC's, nvJitLink's, NVML's and cuBLASLt's functions against NVIDIA's headers.
-// The tables have types of their own, so what is compared is how each argument is passed.
+// Our tables of NVRTC's, nvJitLink's, NVML's, cuBLASLt's and NCCL's functions against NVIDIA's
+// headers. The tables have types of their own, so what is compared is how each argument is passed.
 #include <string>
 #include <type_traits>
 
 extern "C" {
+#include "comm/nccl_api.h"
 #include "cublaslt_api.h"
 #include "measure/nvml_api.h"
 #include "support/harness.h"
@@ -26,6 +27,10 @@ extern "C" {
 #if __has_include(<cublasLt.h>)
 #include <cublasLt.h>
 #define HAVE_CUBLASLT_H
+#endif
+#if __has_include(<nccl.h>)
+#include <nccl.h>
+#define HAVE_NCCL_H
 #endif
 #endif
 
@@ -84,6 +89,14 @@ void nvml_matches(void **) {
 #endif
 }
 
+void nccl_matches(void **) {
+#ifdef HAVE_NCCL_H
+    NCCL_ROWS(SAME_PROTOTYPE)
+#else
+    skip_because("nccl.h was not found when the tests were built");
+#endif
+}
+
 void cublaslt_matches(void **) {
 #ifdef HAVE_CUBLASLT_H
     CUBLASLT_ROWS(SAME_PROTOTYPE)
@@ -97,6 +110,6 @@ void cublaslt_matches(void **) {
 int main() {
     const CMUnitTest tests[] = {cmocka_unit_test(nvrtc_matches),
                                 cmocka_unit_test(nvjitlink_matches), cmocka_unit_test(nvml_matches),
-                                cmocka_unit_test(cublaslt_matches)};
+                                cmocka_unit_test(cublaslt_matches), cmocka_unit_test(nccl_matches)};
     return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -1,1 +1,2 @@
 lathe_add_tests(core_helpers)
+add_dependencies(test_devices_graphs example_pipeline)
