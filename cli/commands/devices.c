@@ -34,6 +34,59 @@ static bool is_wanted(const listing *list, const choice *backend) {
     return !list->filter.backend || list->filter.backend == (lathe_backend)backend->value;
 }
 
+static const choice features[] = {{"fp64", LATHE_FEATURE_FP64},
+                                  {"fp16", LATHE_FEATURE_FP16},
+                                  {"images", LATHE_FEATURE_IMAGES},
+                                  {"host-access", LATHE_FEATURE_HOST_ACCESS},
+                                  {"growing-buffers", LATHE_FEATURE_GROWING_BUFFERS},
+                                  {"tensor-maps", LATHE_FEATURE_TENSOR_MAPS},
+                                  {0}};
+
+/* Gives the length of the word at `*words`, and moves on to the next. */
+static int take_word(const char **words) {
+    const size_t length = strcspn(*words, " ");
+    *words += length + ((*words)[length] == ' ');
+    return (int)length;
+}
+
+static void print_abilities(const lathe_device_info *info) {
+    enum { WIDTH = 100 };
+    printf("%-9s features:", "");
+    for (const choice *feature = features; feature->name; feature++)
+        if (info->features & (uint32_t)feature->value)
+            printf(" %s", feature->name);
+    puts(info->features ? "" : " none");
+    if (!*info->extensions)
+        return;
+    int column = printf("%-9s extensions:", "");
+    for (const char *rest = info->extensions, *word; *(word = rest);) {
+        const int length = take_word(&rest);
+        if (column + 1 + length > WIDTH)
+            column = printf("\n%-11s", "") - 1;
+        column += printf(" %.*s", length, word);
+    }
+    puts("");
+}
+
+/* Other reports describe a device without these. */
+static json_t *json_with_abilities(const lathe_device_info *info) {
+    json_t *device = json_device(info), *names = json_array(), *extensions = json_array();
+    int failed = 0;
+    for (const choice *feature = features; feature->name; feature++)
+        if (info->features & (uint32_t)feature->value)
+            failed |= json_array_append_new(names, json_string(feature->name));
+    for (const char *rest = info->extensions, *word; *(word = rest);)
+        failed |= json_array_append_new(extensions, json_stringn(word, (size_t)take_word(&rest)));
+    failed |=
+        json_object_set_new(device, "subgroup_size",
+                            info->subgroup_size ? json_integer(info->subgroup_size) : json_null());
+    failed |= json_object_set_new(device, "features", names);
+    failed |= json_object_set_new(device, "extensions", extensions);
+    if (failed)
+        json_decref(device);
+    return failed ? NULL : device;
+}
+
 static void print_device(const lathe_device_info *info, bool chosen) {
     char memory[BYTES_TEXT];
     printf("%-9s %s%s\n", info->selector, info->name, chosen ? " (chosen)" : "");
@@ -43,12 +96,15 @@ static void print_device(const lathe_device_info *info, bool chosen) {
     if (info->compute_capability)
         printf(", compute capability %u.%u", info->compute_capability / 10,
                info->compute_capability % 10);
+    if (info->subgroup_size)
+        printf(", subgroups of %u", info->subgroup_size);
     printf(", %s-endian\n", info->big_endian ? "big" : "little");
     printf("%-9s %s%s%s\n", "", info->platform, *info->driver ? ", driver " : "", info->driver);
     if (*info->pci_address)
         printf("%-9s PCI %s\n", "", info->pci_address);
     if (*info->uuid)
         printf("%-9s UUID %s\n", "", info->uuid);
+    print_abilities(info);
 }
 
 static int print_text(const listing *list) {
@@ -70,7 +126,8 @@ static int fill_report(const listing *list, json_t *report) {
     for (size_t i = 0; i < list->count; i++) {
         lathe_device_info info = {.struct_size = sizeof info};
         CHECK_LATHE(lathe_device_describe(&list->filter, i, &info));
-        if (json_array_append_new(json_object_get(report, "devices"), json_device(&info)) != 0)
+        if (json_array_append_new(json_object_get(report, "devices"), json_with_abilities(&info)) !=
+            0)
             return fail_no_memory();
     }
     for (const choice *backend = backends; backend->name; backend++) {

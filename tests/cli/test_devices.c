@@ -29,6 +29,16 @@ static void lists_what_the_library_sees(void **state) {
     assert_string_equal(text_at(device, "pci_address"), info->pci_address);
     assert_int_equal(json_integer_value(json_object_get(device, "compute_units")),
                      info->compute_units);
+    assert_int_equal(json_integer_value(json_object_get(device, "subgroup_size")),
+                     info->subgroup_size);
+    assert_int_equal(json_array_size(json_object_get(device, "features")),
+                     __builtin_popcount(info->features));
+    const json_t *extensions = json_object_get(device, "extensions");
+    const char *joined = "";
+    for (size_t i = 0; i < json_array_size(extensions); i++)
+        joined = format_text("%s%s%s", joined, i ? " " : "",
+                             json_string_value(json_array_get(extensions, i)));
+    assert_string_equal(joined, info->extensions);
     assert_int_equal(json_array_size(json_object_get(report, "backends")), 1);
     json_decref(report);
 
