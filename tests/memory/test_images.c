@@ -305,5 +305,5 @@ int main(void) {
         cmocka_unit_test(bad_images_and_copies_are_refused),
         cmocka_unit_test(bad_arguments_are_named),
     };
-    return compile_and_run_on_devices(cuda_source, tests, COUNT_OF(tests));
+    return compile_and_run_on_every_device(cuda_source, tests, COUNT_OF(tests));
 }

@@ -102,5 +102,5 @@ static void a_device_without_tma_says_so(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_kernel_loads_boxes),
                                        cmocka_unit_test(a_device_without_tma_says_so)};
-    return compile_and_run_on_devices(source, tests, COUNT_OF(tests));
+    return compile_and_run_on_every_device(source, tests, COUNT_OF(tests));
 }

@@ -101,7 +101,8 @@ static void it_compiles_for_cuda(void **source) {
     assert_ok(result.status);
 }
 
-int compile_and_run_on_devices(const char *source, const struct CMUnitTest *tests, size_t count) {
+int compile_and_run_on_every_device(const char *source, const struct CMUnitTest *tests,
+                                    size_t count) {
     const struct CMUnitTest offline[] = {
         cmocka_unit_test_prestate(it_compiles_for_cuda, (void *)source)};
     use_test_cache();

@@ -45,7 +45,8 @@ int run_offline_and_on_devices(const struct CMUnitTest *tests, size_t count);
 
 /* Checks that the source compiles for sm_90 with no warning, then runs the tests on every device.
  */
-int compile_and_run_on_devices(const char *source, const struct CMUnitTest *tests, size_t count);
+int compile_and_run_on_every_device(const char *source, const struct CMUnitTest *tests,
+                                    size_t count);
 
 /* Points LATHE_CACHE_DIR at a new folder, with the default settings. */
 const char *use_fresh_cache(void);

@@ -137,5 +137,5 @@ int main(void) {
         cmocka_unit_test(each_atomic_add_sees_another_total),
         cmocka_unit_test(vectors_round_as_the_host_does),
     };
-    return compile_and_run_on_devices(source, tests, COUNT_OF(tests));
+    return compile_and_run_on_every_device(source, tests, COUNT_OF(tests));
 }

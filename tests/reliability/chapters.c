@@ -15,8 +15,6 @@
 enum { SIZE = 1 << 14 };
 
 #define SHAPE LATHE_BLOCKS(1, 64)
-#define DEVICE w->devices[0]
-#define STREAM w->streams[0]
 
 /* For a call of which `other` is a good answer too. */
 static lathe_status allow(lathe_status other, lathe_status status) {
@@ -35,8 +33,7 @@ static lathe_status make_kernel(world *w, lathe_kernel **add) {
     return lathe_program_kernel(w->programs[0], "add", add);
 }
 
-/* A failure that was swallowed shows as wrong bytes. */
-static lathe_status expect_bytes(world *w, lathe_buffer *buffer, size_t offset, const char *text) {
+lathe_status world_expect_bytes(world *w, lathe_buffer *buffer, size_t offset, const char *text) {
     static char got[32];
     TRY(lathe_buffer_read(STREAM, buffer, offset, got, strlen(text)));
     assert_memory_equal(got, text, strlen(text));
@@ -78,7 +75,7 @@ static lathe_status transfers(world *w) {
     TRY(lathe_buffer_thaw(b[0]));
     TRY(lathe_buffer_read_async(STREAM, b[1], 0, lathe_buffer_host(b[2]), 12));
     TRY(lathe_buffer_copy(STREAM, b[3], 0, b[2], 0, 11));
-    return expect_bytes(w, b[0], 0, "..abcdabcd.x");
+    return world_expect_bytes(w, b[0], 0, "..abcdabcd.x");
 }
 
 /* One buffer is used on more streams than it has room to remember, then released while busy. */
@@ -101,11 +98,9 @@ static lathe_status pools(world *w) {
     return lathe_pool_get_stats(w->pool, &stats);
 }
 
-static void count_release(void *user) {
+void world_count_release(void *user) {
     ((world *)user)->wrapped--;
 }
-
-#define WRAP(...) LATHE_WRAP_DESC(__VA_ARGS__, .release = count_release, .user = w)
 
 static lathe_status enqueue_nothing(void *stream, const void *state) {
     (void)stream, (void)state;
@@ -132,7 +127,7 @@ static lathe_status interop(world *w) {
     TRY(lathe_stream_enqueue_native(
         w->streams[1],
         LATHE_NATIVE_DESC(.enqueue = enqueue_nothing, .uses = &w->buffers[1], .use_count = 1)));
-    return expect_bytes(w, w->buffers[0], 0, "shared");
+    return world_expect_bytes(w, w->buffers[0], 0, "shared");
 }
 
 static lathe_status per_thread_stream(world *w) {
@@ -140,7 +135,7 @@ static lathe_status per_thread_stream(world *w) {
     TRY(lathe_stream_wrap(w->devices[0], WRAP(.handle = CU_STREAM_PER_THREAD), &w->streams[1]));
     w->wrapped++;
     TRY(lathe_buffer_write(w->streams[1], w->buffers[0], 0, "shared", 6));
-    return expect_bytes(w, w->buffers[0], 0, "shared");
+    return world_expect_bytes(w, w->buffers[0], 0, "shared");
 }
 
 void chapters_prepare(const char *folder) {
@@ -260,7 +255,7 @@ static lathe_status graphs(world *w) {
     TRY(lathe_executable_update_launch(w->executables[1], launch, add, SHAPE, LATHE_ARGS(b[3], 2)));
     TRY(lathe_executable_update_copy(w->executables[1], copy, b[0], 7, b[0], 5, 2));
     TRY(lathe_executable_launch(w->executables[1], STREAM));
-    return expect_bytes(w, b[0], 1, "ababcccc");
+    return world_expect_bytes(w, b[0], 1, "ababcccc");
 }
 
 #define PRODUCT(...) LATHE_MATMUL_DESC(.m = 16, .n = 64, .k = 64, .dtype = LATHE_BF16, __VA_ARGS__)
@@ -362,7 +357,7 @@ static lathe_status metering(world *w) {
 }
 
 #define CHAPTER(function, only)                                                                    \
-    { #function, function, LATHE_BACKEND_##only }
+    { #function, function, LATHE_BACKEND_##only, false }
 const chapter chapters[] = {
     CHAPTER(streams_and_events, ANY),
     CHAPTER(transfers, ANY),
@@ -374,6 +369,10 @@ const chapter chapters[] = {
     CHAPTER(launching, ANY),
     CHAPTER(assembling, CUDA),
     CHAPTER(globals_and_textures, CUDA),
+    {"registered_memory", registered_memory, .needs_new_driver = true},
+    {"strided_copies", strided_copies, .needs_new_driver = true},
+    {"growing_buffers", growing_buffers, LATHE_BACKEND_CUDA, .needs_new_driver = true},
+    {"images", images, .needs_new_driver = true},
     CHAPTER(graphs, ANY),
     CHAPTER(own_matmul, ANY),
     CHAPTER(quantised_matmul, OPENCL),
@@ -405,6 +404,8 @@ void world_release(world *w) {
     lathe_matmul_release(w->plan);
     lathe_weights_release(w->weights);
     lathe_texture_release(w->texture);
+    lathe_image_release(w->image);
+    lathe_tensor_map_release(w->tensor_map);
     lathe_graph_release(w->graph);
     lathe_pool_release(w->pool);
     RELEASE_ALL(program, w->programs);

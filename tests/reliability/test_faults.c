@@ -42,6 +42,10 @@ static void expect(bool holds, const trial *t, lathe_status status, const char *
 static bool needs_memory(const char *function) {
     static const char *const functions[] = {"cuMemAlloc",
                                             "cuMemHostAlloc",
+                                            "cuMemHostRegister",
+                                            "cuMemCreate",
+                                            "cuArray3DCreate",
+                                            "clCreateImage",
                                             "cuStreamCreateWithPriority",
                                             "cuEventCreate",
                                             "cuEventRecord",
@@ -188,14 +192,15 @@ int main(int argc, char **argv) {
     } drivers[] = {{"CUDA 13.0", LATHE_BACKEND_CUDA, 13000},
                    {"CUDA 12.0", LATHE_BACKEND_CUDA, 12000},
                    {"OpenCL", LATHE_BACKEND_OPENCL, 13000}};
-    enum { MAX_TESTS = 64 };
+    enum { MAX_TESTS = 96 };
     static char names[MAX_TESTS][64];
     static trial trials[MAX_TESTS];
     struct CMUnitTest tests[MAX_TESTS] = {cmocka_unit_test(listing_devices_survives)};
     size_t count = 1;
     for (const chapter *part = chapters; part->name; part++) {
         for (size_t i = 0; i < COUNT_OF(drivers); i++) {
-            if (part->only && part->only != drivers[i].backend)
+            if ((part->only && part->only != drivers[i].backend) ||
+                (part->needs_new_driver && drivers[i].cuda_version < 13000))
                 continue;
             snprintf(names[count], sizeof names[count], "%s on %s", part->name, drivers[i].name);
             trials[count] = (trial){part, drivers[i].backend, drivers[i].cuda_version, NULL, 0};

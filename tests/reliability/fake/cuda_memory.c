@@ -2,18 +2,19 @@
 #include "base/util.h"
 #include "reliability/fake/cuda.h"
 
-#include <string.h>
-
-enum { ALIGNMENT = 512 };
+enum { ALIGNMENT = 512, PAGE = 4096 };
 
 typedef struct allocation {
     fake_object object;
     void *block;
     CUdeviceptr start;
     size_t size;
+    size_t mapped, accessible; /* of a reservation, from its start */
 } allocation;
 
-static const char DEVICE[] = "CUdeviceptr", PINNED[] = "pinned allocation";
+static const char DEVICE[] = "CUdeviceptr", PINNED[] = "pinned allocation",
+                  REGISTERED[] = "registration";
+static const char RESERVED[] = "reservation", PIECE[] = "CUmemGenericAllocationHandle";
 
 static void destroy(void *object) {
     allocation *memory = object;
@@ -55,9 +56,17 @@ void fake_cuda_free(CUdeviceptr address) {
     release(DEVICE, address);
 }
 
+static allocation *host_holder(CUdeviceptr address) {
+    allocation *pinned = holder(PINNED, address);
+    return pinned ? pinned : holder(REGISTERED, address);
+}
+
 void *fake_cuda_bytes(CUdeviceptr address, size_t size) {
-    const allocation *memory = holder(DEVICE, address);
-    fake_require(memory && size <= memory->start + memory->size - address, "out of bounds");
+    const allocation *memory = holder(DEVICE, address), *range = holder(RESERVED, address);
+    memory = memory ? memory : host_holder(address);
+    fake_require(range ? address + size <= range->start + range->accessible
+                       : memory && size <= memory->start + memory->size - address,
+                 "out of bounds");
     return (void *)(uintptr_t)address;
 }
 
@@ -92,15 +101,94 @@ CUresult fake_cuMemFreeHost(void *host) {
     return fake_cuda_admit(NEEDS_RELAXED, injected);
 }
 
+CUresult fake_cuMemHostRegister(void *host, size_t size, unsigned flags) {
+    CUDA_FAKE(NEEDS_RELAXED);
+    fake_require(!host_holder((uintptr_t)host), "it is registered already");
+    allocation *memory = fake_create(REGISTERED, sizeof *memory, NULL);
+    memory->start = (uintptr_t)host;
+    memory->size = size;
+    return CUDA_SUCCESS;
+}
+
+CUresult fake_cuMemHostUnregister(void *host) {
+    FAKE_CALL();
+    release(REGISTERED, (uintptr_t)host);
+    return fake_cuda_admit(NEEDS_RELAXED, injected);
+}
+
+CUresult fake_cuMemGetAllocationGranularity(size_t *page, const CUmemAllocationProp *properties,
+                                            CUmemAllocationGranularity_flags which) {
+    CUDA_FAKE(NEEDS_NOTHING);
+    *page = PAGE;
+    return CUDA_SUCCESS;
+}
+
+/* The reservation has all the memory, and a piece is only a handle. */
+CUresult fake_cuMemAddressReserve(CUdeviceptr *start, size_t size, size_t alignment,
+                                  CUdeviceptr wanted, unsigned long long flags) {
+    CUDA_FAKE(NEEDS_RELAXED);
+    fake_require(size % PAGE == 0, "the size is not whole pages");
+    *start = allocate(RESERVED, size);
+    return *start ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult fake_cuMemAddressFree(CUdeviceptr start, size_t size) {
+    FAKE_CALL();
+    const allocation *range = holder(RESERVED, start);
+    fake_require(range && range->size == size && !range->mapped, "another size, or still mapped");
+    release(RESERVED, start);
+    return fake_cuda_admit(NEEDS_RELAXED, injected);
+}
+
+CUresult fake_cuMemCreate(CUmemGenericAllocationHandle *piece, size_t size,
+                          const CUmemAllocationProp *properties, unsigned long long flags) {
+    CUDA_FAKE(NEEDS_RELAXED);
+    fake_require(size && size % PAGE == 0, "the size is not whole pages");
+    *piece = (uintptr_t)fake_create(PIECE, sizeof(fake_object), NULL);
+    return CUDA_SUCCESS;
+}
+
+CUresult fake_cuMemRelease(CUmemGenericAllocationHandle piece) {
+    CUDA_FAKE_RELEASE((void *)(uintptr_t)piece, PIECE);
+}
+
+CUresult fake_cuMemMap(CUdeviceptr start, size_t size, size_t offset,
+                       CUmemGenericAllocationHandle piece, unsigned long long flags) {
+    CUDA_FAKE(NEEDS_RELAXED);
+    fake_use((void *)(uintptr_t)piece, PIECE);
+    allocation *range = holder(RESERVED, start + size - 1);
+    fake_require(range && start == range->start + range->mapped, "not next in a reservation");
+    range->mapped += size;
+    return CUDA_SUCCESS;
+}
+
+CUresult fake_cuMemSetAccess(CUdeviceptr start, size_t size, const CUmemAccessDesc *access,
+                             size_t count) {
+    CUDA_FAKE(NEEDS_RELAXED);
+    allocation *range = holder(RESERVED, start);
+    fake_require(range && start + size == range->start + range->mapped, "not what was mapped");
+    range->accessible = range->mapped;
+    return CUDA_SUCCESS;
+}
+
+CUresult fake_cuMemUnmap(CUdeviceptr start, size_t size) {
+    FAKE_CALL();
+    allocation *range = holder(RESERVED, start);
+    fake_require(range && start + size == range->start + range->mapped, "not what was mapped");
+    range->accessible = range->mapped = start - range->start;
+    return fake_cuda_admit(NEEDS_RELAXED, injected);
+}
+
 CUresult fake_cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes,
                                      void **answers, CUdeviceptr address) {
     CUDA_FAKE(NEEDS_CONTEXT);
-    const allocation *memory = holder(DEVICE, address);
+    const allocation *host = host_holder(address), *memory = host ? host : holder(DEVICE, address);
     for (unsigned i = 0; memory && i < count; i++) {
         switch (attributes[i]) {
         case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-            *(unsigned *)answers[i] = CU_MEMORYTYPE_DEVICE;
+            *(unsigned *)answers[i] = host ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
             break;
+        case CU_POINTER_ATTRIBUTE_DEVICE_POINTER: *(CUdeviceptr *)answers[i] = address; break;
         case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
             *(CUdeviceptr *)answers[i] = memory->start;
             break;
@@ -109,63 +197,4 @@ CUresult fake_cuPointerGetAttributes(unsigned count, CUpointer_attribute *attrib
         }
     }
     return CUDA_SUCCESS;
-}
-
-void fake_cuda_run(const fake_work *work) {
-    if (work->type == CU_GRAPH_NODE_TYPE_MEMCPY) {
-        const CUDA_MEMCPY3D *copy = &work->copy;
-        const size_t size = copy->WidthInBytes;
-        memmove(copy->dstHost ? copy->dstHost : fake_cuda_bytes(copy->dstDevice, size),
-                copy->srcHost ? copy->srcHost : fake_cuda_bytes(copy->srcDevice, size), size);
-    } else if (work->type == CU_GRAPH_NODE_TYPE_MEMSET) {
-        const CUDA_MEMSET_NODE_PARAMS *fill = &work->fill;
-        fake_require(fill->dst % fill->elementSize == 0, "the address is misaligned");
-        char *bytes = fake_cuda_bytes(fill->dst, fill->width * fill->elementSize);
-        for (size_t i = 0; i < fill->width; i++)
-            memcpy(bytes + i * fill->elementSize, &fill->value, fill->elementSize);
-    } else if (work->kernel.func) {
-        fake_use(work->kernel.func, "CUfunction");
-    }
-}
-
-static CUresult copy(CUstream stream, CUDA_MEMCPY3D params) {
-    fake_cuda_submit(stream, &(fake_work){.type = CU_GRAPH_NODE_TYPE_MEMCPY, .copy = params});
-    return CUDA_SUCCESS;
-}
-
-CUresult fake_cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstream stream) {
-    CUDA_FAKE(NEEDS_CONTEXT);
-    return copy(stream, (CUDA_MEMCPY3D){.dstDevice = to, .srcHost = from, .WidthInBytes = size});
-}
-
-CUresult fake_cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream stream) {
-    CUDA_FAKE(NEEDS_CONTEXT);
-    return copy(stream, (CUDA_MEMCPY3D){.dstHost = to, .srcDevice = from, .WidthInBytes = size});
-}
-
-CUresult fake_cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
-    CUDA_FAKE(NEEDS_CONTEXT);
-    return copy(stream, (CUDA_MEMCPY3D){.dstDevice = to, .srcDevice = from, .WidthInBytes = size});
-}
-
-static CUresult fill(CUstream stream, CUdeviceptr to, unsigned value, unsigned size, size_t count) {
-    const CUDA_MEMSET_NODE_PARAMS params = {
-        .dst = to, .value = value, .elementSize = size, .width = count};
-    fake_cuda_submit(stream, &(fake_work){.type = CU_GRAPH_NODE_TYPE_MEMSET, .fill = params});
-    return CUDA_SUCCESS;
-}
-
-CUresult fake_cuMemsetD8Async(CUdeviceptr to, uint8_t value, size_t count, CUstream stream) {
-    CUDA_FAKE(NEEDS_CONTEXT);
-    return fill(stream, to, value, sizeof value, count);
-}
-
-CUresult fake_cuMemsetD16Async(CUdeviceptr to, uint16_t value, size_t count, CUstream stream) {
-    CUDA_FAKE(NEEDS_CONTEXT);
-    return fill(stream, to, value, sizeof value, count);
-}
-
-CUresult fake_cuMemsetD32Async(CUdeviceptr to, uint32_t value, size_t count, CUstream stream) {
-    CUDA_FAKE(NEEDS_CONTEXT);
-    return fill(stream, to, value, sizeof value, count);
 }

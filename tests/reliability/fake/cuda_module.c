@@ -162,7 +162,10 @@ CUresult fake_cuTexObjectCreate(CUtexObject *texture, const CUDA_RESOURCE_DESC *
                                 const CUDA_TEXTURE_DESC *sampling,
                                 const CUDA_RESOURCE_VIEW_DESC *view) {
     CUDA_FAKE(NEEDS_RELAXED);
-    fake_cuda_bytes(memory->res.linear.devPtr, memory->res.linear.sizeInBytes);
+    if (memory->resType == CU_RESOURCE_TYPE_ARRAY)
+        fake_use(memory->res.array.hArray, "CUarray");
+    else
+        fake_cuda_bytes(memory->res.linear.devPtr, memory->res.linear.sizeInBytes);
     *texture = (uintptr_t)fake_create("CUtexObject", sizeof(fake_object), NULL);
     return CUDA_SUCCESS;
 }

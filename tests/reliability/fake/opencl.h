@@ -42,3 +42,9 @@ cl_int fake_answer(const void *answer, size_t answer_size, QUERY_OUTPUT);
 #define COMMAND_EVENTS cl_uint wait_count, const cl_event *waits, cl_event *event
 #define ENQUEUED(queue) fake_opencl_enqueued(queue, wait_count, waits, event)
 cl_int fake_opencl_enqueued(cl_command_queue handle, COMMAND_EVENTS);
+
+/* A new buffer, over `host` unless that is NULL. The second gives it its memory, if there is room,
+ * and the third aborts unless it has that. */
+cl_mem fake_opencl_buffer(cl_context context, size_t size, void *host);
+bool fake_opencl_back(cl_mem handle);
+char *fake_opencl_bytes(cl_mem handle, size_t offset, size_t size);

@@ -9,12 +9,15 @@ typedef struct buffer {
     struct buffer *parent;
     size_t origin, size;
     char *bytes;
+    bool borrowed; /* the bytes are the caller's */
 } buffer;
 
 static void destroy(void *object) {
     buffer *memory = object;
     if (memory->parent)
         fake_release(memory->parent, "cl_mem");
+    if (memory->borrowed)
+        return;
     if (memory->bytes)
         fake_give_memory(memory->size);
     unwatched_free(memory->bytes);
@@ -32,20 +35,30 @@ static char *range(cl_mem handle, size_t offset, size_t size) {
     return memory->bytes ? memory->bytes + offset : NULL;
 }
 
-static char *backed(cl_mem handle, size_t offset, size_t size) {
+char *fake_opencl_bytes(cl_mem handle, size_t offset, size_t size) {
     char *bytes = range(handle, offset, size);
     fake_require(bytes, "memory ran out at a buffer's use, not at its allocation");
     return bytes;
 }
 
-cl_mem fake_clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void *host,
-                           cl_int *error) {
-    OPENCL_FAKE_CREATE();
+bool fake_opencl_back(cl_mem handle) {
+    return range(handle, 0, 1) != NULL;
+}
+
+cl_mem fake_opencl_buffer(cl_context context, size_t size, void *host) {
     fake_require(size > 0, "the size is 0");
     buffer *made = fake_create("cl_mem", sizeof *made, destroy);
     made->context = fake_use(context, "cl_context");
     made->size = size;
+    made->bytes = host;
+    made->borrowed = host;
     return (cl_mem)made;
+}
+
+cl_mem fake_clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void *host,
+                           cl_int *error) {
+    OPENCL_FAKE_CREATE();
+    return fake_opencl_buffer(context, size, host);
 }
 
 cl_mem fake_clCreateSubBuffer(cl_mem handle, cl_mem_flags flags, cl_buffer_create_type type,
@@ -54,7 +67,7 @@ cl_mem fake_clCreateSubBuffer(cl_mem handle, cl_mem_flags flags, cl_buffer_creat
     const cl_buffer_region *region = info;
     buffer *parent = fake_use(handle, "cl_mem");
     fake_require(!parent->parent && region->origin % 128 == 0, "nested, or misaligned");
-    backed(handle, region->origin, region->size);
+    fake_opencl_bytes(handle, region->origin, region->size);
     fake_retain(parent, "cl_mem");
     buffer *made = fake_create("cl_mem", sizeof *made, destroy);
     made->context = parent->context;
@@ -98,28 +111,29 @@ void *fake_clEnqueueMapBuffer(cl_command_queue queue, cl_mem handle, cl_bool blo
 cl_int fake_clEnqueueUnmapMemObject(cl_command_queue queue, cl_mem handle, void *host,
                                     COMMAND_EVENTS) {
     OPENCL_FAKE();
-    fake_require(host == backed(handle, 0, 1), "that address was not mapped");
+    fake_require(host == fake_opencl_bytes(handle, 0, 1), "that address was not mapped");
     return ENQUEUED(queue);
 }
 
 cl_int fake_clEnqueueReadBuffer(cl_command_queue queue, cl_mem from, cl_bool blocking,
                                 size_t offset, size_t size, void *to, COMMAND_EVENTS) {
     OPENCL_FAKE();
-    memcpy(to, backed(from, offset, size), size);
+    memcpy(to, fake_opencl_bytes(from, offset, size), size);
     return ENQUEUED(queue);
 }
 
 cl_int fake_clEnqueueWriteBuffer(cl_command_queue queue, cl_mem to, cl_bool blocking, size_t offset,
                                  size_t size, const void *from, COMMAND_EVENTS) {
     OPENCL_FAKE();
-    memcpy(backed(to, offset, size), from, size);
+    memcpy(fake_opencl_bytes(to, offset, size), from, size);
     return ENQUEUED(queue);
 }
 
 cl_int fake_clEnqueueCopyBuffer(cl_command_queue queue, cl_mem from, cl_mem to, size_t from_offset,
                                 size_t to_offset, size_t size, COMMAND_EVENTS) {
     OPENCL_FAKE();
-    memcpy(backed(to, to_offset, size), backed(from, from_offset, size), size);
+    memcpy(fake_opencl_bytes(to, to_offset, size), fake_opencl_bytes(from, from_offset, size),
+           size);
     return ENQUEUED(queue);
 }
 
