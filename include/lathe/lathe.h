@@ -10,6 +10,7 @@
 #include <lathe/device.h>
 #include <lathe/dtype.h>
 #include <lathe/energy.h>
+#include <lathe/experts.h>
 #include <lathe/graph.h>
 #include <lathe/image.h>
 #include <lathe/interop.h>

@@ -55,8 +55,10 @@ enum {
     /* In a gated plan's bias, the gate's elements and B's alternate, as in gpt-oss's files. */
     LATHE_MATMUL_INTERLEAVED_BIAS = 1 << 7,
     /* The product takes A's rows as the RMS norm of rows.h gives them, rounded to `dtype`. With a
-     * few rows on Hopper this needs no launch of its own. It cannot go with a batch. */
+     * few rows on Hopper this needs no launch of its own. It cannot go with a batch or group
+     * numbers. */
     LATHE_MATMUL_RMS_NORM = 1 << 8,
+    LATHE_MATMUL_GROUP_NUMBERS = 1 << 9, /* a grouped plan's runs give these, and not counts */
 };
 
 /* How one of the tuner's candidates fared. Valid during the callback. */
@@ -91,8 +93,7 @@ typedef struct lathe_matmul_desc {
      * not keep them. If it is gated, `weights` is a stack of G and then B, unless G is given apart.
      */
     lathe_weights *weights, *gate_weights;
-    /* At most one of these. A batch has up to 2³¹ − 1 rows in all, and a bank up to 1,024 groups.
-     */
+    /* At most one of these. The limits are 2³¹ − 1 rows in a whole batch, and 1,024 groups. */
     int64_t batch, groups;
     /* Elements from one product of a batch to the next, where 0 shares the operand. G shares
      * stride_b, which for weights is 1 to take their bank's matrices in turn. stride_r is for a
@@ -123,6 +124,10 @@ typedef struct lathe_matmul_args {
     size_t counts_offset;
     lathe_buffer *norm_weight; /* [K] of `dtype`, with LATHE_MATMUL_RMS_NORM */
     size_t norm_weight_offset;
+    /* Or int32[M], each row's group, in any order. The product is then rounded before R is added,
+     * and a row whose number is outside 0 to groups − 1 gets only beta·R. */
+    lathe_buffer *group_numbers;
+    size_t group_numbers_offset;
 } lathe_matmul_args;
 #define LATHE_MATMUL_ARGS(...) LATHE_DESC(lathe_matmul_args, __VA_ARGS__)
 

@@ -12,6 +12,8 @@ static void destroy(resource *self) {
     for (size_t i = 0; i < plan->band_count; i++)
         if (plan->bands[i].kernel)
             resource_release(&plan->bands[i].kernel->resource);
+    for (size_t i = 0; i < PLAN_MAX_PARTS && plan->parts[i]; i++)
+        resource_release(&plan->parts[i]->resource);
     free(plan);
 }
 
@@ -150,6 +152,16 @@ lathe_status plan_create(const plan_request *request, operator_plan **plan) {
     else
         resource_release(&made->resource);
     return status;
+}
+
+lathe_status plan_set_parts(operator_plan *plan, operator_plan *const parts[PLAN_MAX_PARTS]) {
+    for (size_t i = 0; i < PLAN_MAX_PARTS && parts[i]; i++) {
+        resource_retain(&parts[i]->resource);
+        plan->parts[i] = parts[i];
+        plan->parts_bytes = MAX(plan->parts_bytes, parts[i]->workspace_bytes);
+    }
+    plan->workspace_bytes += plan->parts_bytes;
+    return device_reserve_scratch(plan->resource.device, plan->workspace_bytes);
 }
 
 lathe_status plan_find_band(const operator_plan *plan, int64_t *m, const char *caller,

@@ -165,12 +165,13 @@ lathe_status run_finish(plan_run *run, const void *call) {
                     run->caller, run->band->name, needed, kernel->workspace_bytes);
     const size_t ahead = prologue_bytes(kernel, run->band->rows.max_m);
     run->uses[run->count] = (command_use){&run->plan->resource, ACCESS_ANY};
-    run->command.encoder = (encoder){.encode = encode,
-                                     .describe = describe,
-                                     .context = run->plan,
-                                     .state = call,
-                                     .state_size = kernel->task.spec->call_size,
-                                     .scratch_size = run->has_workspace ? 0 : ahead + needed};
+    run->command.encoder =
+        (encoder){.encode = encode,
+                  .describe = describe,
+                  .context = run->plan,
+                  .state = call,
+                  .state_size = kernel->task.spec->call_size,
+                  .scratch_size = run->has_workspace ? 0 : ahead + needed + run->plan->parts_bytes};
     if (run->link_count)
         link_to_batch(run);
     run->command.name = run->band->name;

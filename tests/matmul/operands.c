@@ -9,6 +9,10 @@
 /* Multiplications that the reference may spend on one problem; past that, it samples. */
 static const int64_t REFERENCE_BUDGET = 40000000;
 
+static bool is_numbered(const lathe_matmul_desc *d) {
+    return d->flags & LATHE_MATMUL_GROUP_NUMBERS;
+}
+
 static host_matrix weights_of(const lathe_matmul_desc *d, const float *values) {
     const bool kn = d->b_layout == LATHE_LAYOUT_KN;
     return (host_matrix){values, kn ? d->k : d->n, kn ? d->n : d->k, d->ldb, d->dtype, kn};
@@ -81,7 +85,9 @@ void operands_create(const fixture *f, const lathe_matmul_desc *desc, uint64_t s
         upload_weights(ops);
     if (d->groups)
         assert_ok(lathe_buffer_create(
-            f->stream, LATHE_BUFFER_DESC(.size = (size_t)d->groups * sizeof(int32_t)),
+            f->stream,
+            LATHE_BUFFER_DESC(.size =
+                                  (size_t)(is_numbered(d) ? d->m : d->groups) * sizeof(int32_t)),
             &ops->counts));
     ops->old_c = spread(ref, output_of(ref, d->m, d->ldc), d->stride_c,
                         reference_matrices(ref, d->stride_r));
@@ -93,7 +99,14 @@ void operands_route(operands *ops, int64_t m, routing_kind kind, uint64_t *seed)
         return;
     const size_t size = lathe_buffer_size(ops->counts);
     int32_t *counts = allocate_or_abort(size);
-    draw_counts(seed, kind, ops->ref.desc.groups, m, counts, ops->ref.groups);
+    const lathe_matmul_desc *d = &ops->ref.desc;
+    if (is_numbered(d)) {
+        draw_group_numbers(seed, kind, d->groups, d->m, counts);
+        for (int64_t row = 0; row < m; row++)
+            ops->ref.groups[row] = counts[row] >= 0 && counts[row] < d->groups ? counts[row] : -1;
+    } else {
+        draw_counts(seed, kind, d->groups, m, counts, ops->ref.groups);
+    }
     assert_ok(lathe_buffer_write(ops->f->stream, ops->counts, 0, counts, size));
     assert_ok(lathe_stream_synchronize(ops->f->stream));
     free(counts);
@@ -150,8 +163,9 @@ static void set_operands(run *it) {
                            .gate_offset = gate.offset, .residual_offset = residual.offset,
                            .weights = ops->ref.desc.weights,
                            .gate_weights = ops->ref.desc.gate_weights, .matrix = ops->matrix,
-                           .counts = ops->counts, .norm_weight = norm_weight.buffer,
+                           .norm_weight = norm_weight.buffer,
                            .norm_weight_offset = norm_weight.offset);
+    *(is_numbered(&ops->ref.desc) ? &it->args.group_numbers : &it->args.counts) = ops->counts;
     lathe_buffer *const weights[] = {b.buffer, gate.buffer};
     for (size_t i = 0; i < COUNT_OF(weights) && weights[i]; i++)
         if (lathe_buffer_is_frozen(weights[i]) == it->how->mutable_weights)
@@ -196,7 +210,7 @@ static expectation expect(trial *self, int64_t row, int64_t column) {
     const run *it = (run *)self;
     locate(it, &row, &column);
     return reference_expect(&it->ops->ref, row, column, it->alpha, it->how->beta,
-                            self->who->vendor);
+                            self->who->vendor || is_numbered(&it->ops->ref.desc));
 }
 
 static void print_run(const trial *self) {
@@ -226,7 +240,7 @@ bool operands_run(operands *ops, lathe_matmul *plan, int64_t m, const variant *h
                        .spacing = (MAX(d->batch, 1) * d->m * d->n * d->k / REFERENCE_BUDGET) | 1,
                        .submit = submit,
                        .expect = expect,
-                       .writes = d->batch || d->groups ? writes : NULL,
+                       .writes = d->batch || (d->groups && !is_numbered(d)) ? writes : NULL,
                        .print_problem = print_run},
               .ops = ops,
               .how = how,

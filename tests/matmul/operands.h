@@ -11,7 +11,7 @@ typedef struct operands {
      */
     placed a[2], b[2], gate[2], bias[2], residual[2], norm_weight[2];
     int64_t matrix; /* of the description's weights, if it has any; they replace `b` and `gate` */
-    lathe_buffer *counts; /* of a grouped product */
+    lathe_buffer *counts; /* of a grouped product, or its group numbers */
     routing_kind routing;
     host_matrix old_c; /* for when C is the residual */
     guarded_output c;

@@ -178,9 +178,9 @@ static double bias_at(const reference *ref, int64_t product, int64_t column, boo
 }
 
 expectation reference_expect(reference *ref, int64_t row, int64_t column, float alpha, float beta,
-                             bool vendor) {
+                             bool rounds_early) {
     const lathe_matmul_desc *d = &ref->desc;
-    const int64_t product = d->groups ? ref->groups[row] : row / d->m;
+    const int64_t product = d->groups ? MAX(ref->groups[row], 0) : row / d->m;
     dot_products *dots = &ref->known[row * d->n + column];
     if (!dots->done) {
         const float *a = ref->a + (d->stride_a ? row : row % d->m) * d->k;
@@ -193,11 +193,13 @@ expectation reference_expect(reference *ref, int64_t row, int64_t column, float 
 
     const double bias = bias_at(ref, product, column, false);
     const estimate plain = scale_and_add(dots->b, alpha, bias);
-    const estimate y =
+    estimate y =
         ref->gate
             ? apply_gate(d, scale_and_add(dots->gate, alpha, bias_at(ref, product, column, true)),
                          plain)
             : activate(d->activation, plain);
+    if (d->groups && ref->groups[row] < 0)
+        y = (estimate){0};
     const double added =
         beta * (double)ref->residual[(d->stride_r ? row : row % d->m) * d->n + column];
     const double value = y.value + added;
@@ -207,6 +209,6 @@ expectation reference_expect(reference *ref, int64_t row, int64_t column, float 
     const double subnormal = d->out_dtype == LATHE_F16 ? 0x1p-25 : 1e-30;
     /* Some of cuBLASLt's algorithms round the sum before they add the bias or the residual. */
     const double early = (ref->bias ? fabs(value - bias) : 0) + (beta != 0 ? fabs(y.value) : 0);
-    const double rounded = fabs(value) + error + (vendor ? early : 0);
+    const double rounded = fabs(value) + error + (rounds_early ? early : 0);
     return (expectation){value, error + half_ulp * rounded + subnormal};
 }

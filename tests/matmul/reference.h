@@ -8,7 +8,7 @@ typedef struct reference {
     /* Packed, and exact in their types. The weights have a row for each output in either layout.
      * A batch or a bank has its matrices one after another, or just one if they share it. */
     float *a, *b, *gate, *bias, *residual, *norm_weight;
-    int32_t *groups;            /* of each row, in a grouped product */
+    int32_t *groups;            /* of each row in a grouped product, or -1 */
     bool rounds_weights;        /* a kernel may round each one to A's type, as tensor cores need */
     struct dot_products *known; /* for each element of C, once it was asked for */
 } reference;
@@ -28,4 +28,4 @@ void reference_prepare_a(reference *ref);
 /* The tolerance is what f32 sums in any order and one rounding into C can account for. A batch's
  * rows are counted through, with the plan's largest M for each product. */
 expectation reference_expect(reference *ref, int64_t row, int64_t column, float alpha, float beta,
-                             bool vendor);
+                             bool rounds_early);

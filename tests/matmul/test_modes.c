@@ -152,8 +152,26 @@ static void every_kernel_conforms_with_batches(void **state) {
     run_styles(*state, batched, (const size_t[]){3, 4, COUNT_OF(batched)}, false);
 }
 
+/* The products are those above, so the default kernels are enough. */
+static void rows_go_to_the_groups_that_their_numbers_name(void **state) {
+    static const mode_style numbered[] = {
+        {NULL, PLAIN, 37, {16, 32}, 0, {BF16, RAGGED, ODD, BIASED_GEGLU}},
+        {NULL, PLAIN, 3, {2049, 3000}, 0, {F32_KN, EIGHTS, PACKED, LINEAR}},
+    };
+    if (only_kernel() || getenv("LATHE_TEST_WEIGHTS") || !in_shard(0))
+        skip_because("the LATHE_TEST_* variables leave out the group numbers");
+    for (size_t i = 0; i < (scale_of(*state) == SCALE_LARGE ? COUNT_OF(numbered) : 1); i++) {
+        uint64_t seed = test_seed();
+        lathe_matmul_desc desc = draw_problem(&numbered[i], true, SCALE_TINY, &seed);
+        desc.flags |= LATHE_MATMUL_GROUP_NUMBERS;
+        run_pinned(*state, &desc);
+    }
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(every_kernel_conforms_with_groups),
-                                       cmocka_unit_test(every_kernel_conforms_with_batches)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_kernel_conforms_with_groups),
+        cmocka_unit_test(every_kernel_conforms_with_batches),
+        cmocka_unit_test(rows_go_to_the_groups_that_their_numbers_name)};
     return RUN_ON_EVERY_DEVICE(tests);
 }

@@ -15,6 +15,21 @@ LATHE_FUNCTION float load_float(int dtype, global_bytes from, size_t index) {
                                  : lathe_load_bf16((const LATHE_GLOBAL lathe_bf16 *)from, index);
 }
 
+// The same from words that were loaded earlier. Nothing waits for a load until this.
+LATHE_FUNCTION float widen_element(int dtype, const uint32_t *words, unsigned index) {
+    if (dtype == SCALES_F32)
+        return lathe_bits_float(words[index]);
+    const uint32_t word = words[index / 2];
+    if (dtype == SCALES_BF16)
+        return lathe_bits_float(index % 2 ? word & 0xffff0000 : word << 16);
+    const uint16_t bits = (uint16_t)(word >> index % 2 * 16);
+#ifdef LATHE_CUDA
+    return lathe_load_f16(&bits, 0);
+#else
+    return vload_half(0, (const half *)&bits);
+#endif
+}
+
 LATHE_FUNCTION void store_float(int dtype, LATHE_GLOBAL uint8_t *to, size_t index, float value) {
     if (dtype == SCALES_F32)
         ((LATHE_GLOBAL float *)to)[index] = value;

@@ -47,20 +47,6 @@ LATHE_FUNCTION raw_bundle load_bundle(global_bytes row, unsigned bundle) {
     return it;
 }
 
-LATHE_FUNCTION float widen(const raw_bundle *from, unsigned i) {
-    const uint32_t word = from->words[i / WORD_ELEMENTS];
-    if (IN_TYPE != SCALES_F16)
-        return lathe_bits_float(IN_TYPE == SCALES_F32 ? word
-                                : i % 2               ? word & 0xffff0000
-                                                      : word << 16);
-    const uint16_t bits = (uint16_t)(word >> i % 2 * 16);
-#ifdef LATHE_CUDA
-    return lathe_load_f16(&bits, 0);
-#else
-    return vload_half(0, (const half *)&bits);
-#endif
-}
-
 // Division that rounds correctly on every device, at three instructions for each dividend.
 typedef struct divisor {
     float lift; // keeps the remainder of a small number from underflowing
@@ -155,7 +141,8 @@ LATHE_KERNEL void quantise_a(LATHE_GLOBAL uint8_t *to, uint64_t to_at,
     unsigned own_largest = 0;
     EACH_TURN {
         const raw_bundle raw = HOLDS_ALL ? held[turn] : load_bundle(a, first + turn * THREADS);
-        EACH_ELEMENT own_largest = max(own_largest, lathe_float_bits(widen(&raw, i)) & 0x7fffffffu);
+        EACH_ELEMENT own_largest =
+            max(own_largest, lathe_float_bits(widen_element(IN_TYPE, raw.words, i)) & 0x7fffffffu);
     }
     atomic_max(&largest[thread / SHARERS], own_largest);
     lathe_barrier();
@@ -170,7 +157,7 @@ LATHE_KERNEL void quantise_a(LATHE_GLOBAL uint8_t *to, uint64_t to_at,
         const unsigned bundle = first + turn * THREADS;
         const raw_bundle raw = HOLDS_ALL ? held[turn] : load_bundle(a, bundle);
         float values[FP8_BUNDLE];
-        EACH_ELEMENT values[i] = divide(widen(&raw, i), by);
+        EACH_ELEMENT values[i] = divide(widen_element(IN_TYPE, raw.words, i), by);
         store_bundle(to, (size_t)row * LDA + (size_t)bundle * FP8_BUNDLE, values, scale,
                      bundle < BUNDLES);
     }

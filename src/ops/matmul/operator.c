@@ -73,20 +73,19 @@ static void describe(const void *problem, int64_t m, char *out, size_t size) {
              form);
 }
 
-enum { A, B, C, GATE, BIAS, RESIDUAL, NORM_WEIGHT, COUNTS };
-
 #define AT(member) OPERAND_AT(lathe_matmul_args, matmul_call, member)
 
 static const operand_spec operands[MATMUL_OPERANDS] = {
-    [A] = {"operand A", OPERAND_READ, AT(a)},
-    [B] = {"operand B", OPERAND_WEIGHTS, AT(b)},
-    [C] = {"operand C", OPERAND_WRITTEN, AT(c)},
-    [GATE] = {"the gate", OPERAND_WEIGHTS, AT(gate), .option = "LATHE_MATMUL_GATED"},
-    [BIAS] = {"the bias", OPERAND_READ, AT(bias), .option = "LATHE_MATMUL_BIAS"},
-    [RESIDUAL] = {"the residual", OPERAND_READ, AT(residual), .in_place = &operands[C]},
-    [NORM_WEIGHT] = {"the norm's weight", OPERAND_READ, AT(norm_weight),
-                     .option = "LATHE_MATMUL_RMS_NORM"},
-    [COUNTS] = {"the counts", OPERAND_READ, AT(counts), .option = "groups"},
+    [OPERAND_A] = {"operand A", OPERAND_READ, AT(a)},
+    [OPERAND_B] = {"operand B", OPERAND_WEIGHTS, AT(b)},
+    [OPERAND_C] = {"operand C", OPERAND_WRITTEN, AT(c)},
+    [OPERAND_GATE] = {"the gate", OPERAND_WEIGHTS, AT(gate), .option = "LATHE_MATMUL_GATED"},
+    [OPERAND_BIAS] = {"the bias", OPERAND_READ, AT(bias), .option = "LATHE_MATMUL_BIAS"},
+    [OPERAND_RESIDUAL] = {"the residual", OPERAND_READ, AT(residual),
+                          .in_place = &operands[OPERAND_C]},
+    [OPERAND_NORM_WEIGHT] = {"the norm's weight", OPERAND_READ, AT(norm_weight),
+                             .option = "LATHE_MATMUL_RMS_NORM"},
+    [OPERAND_COUNTS] = {"the counts", OPERAND_READ, AT(counts), .option = "groups"},
 };
 
 /* All the products' matrices as one row, with whatever lies between them. */
@@ -103,20 +102,22 @@ void matmul_shapes(const matmul_problem *p, int64_t m, bool has_residual,
     const size_t in = lathe_dtype_size(p->dtype), out = lathe_dtype_size(p->out_dtype);
     const bool kn = p->b_layout == LATHE_LAYOUT_KN;
     const int64_t b_rows = kn ? p->k : p->n, b_columns = kn ? p->n : p->k;
-    shapes[A] = (operand_shape){m, p->k, callers_lda(p), in};
-    shapes[B] = p->form.codes ? weights_shape(p) : (operand_shape){b_rows, b_columns, p->ldb, in};
-    shapes[C] = (operand_shape){m, p->n, p->ldc, out};
+    shapes[OPERAND_A] = (operand_shape){m, p->k, callers_lda(p), in};
+    shapes[OPERAND_B] =
+        p->form.codes ? weights_shape(p) : (operand_shape){b_rows, b_columns, p->ldb, in};
+    shapes[OPERAND_C] = (operand_shape){m, p->n, p->ldc, out};
     const int64_t biases = p->n * weight_matrices(p);
-    shapes[BIAS] = (operand_shape){1, biases, biases, p->bias ? in : 0};
-    shapes[RESIDUAL] = (operand_shape){m, p->n, p->ldr, has_residual ? out : 0};
-    shapes[NORM_WEIGHT] = (operand_shape){1, p->k, p->k, p->rms_norm ? in : 0};
-    shapes[COUNTS] = (operand_shape){1, p->groups, p->groups, p->groups ? sizeof(int32_t) : 0};
-    span_products(&shapes[A], p, p->stride_a);
-    span_products(&shapes[B], p, p->stride_b);
-    span_products(&shapes[C], p, p->stride_c);
-    span_products(&shapes[BIAS], p, p->stride_bias);
-    span_products(&shapes[RESIDUAL], p, p->stride_r);
-    shapes[GATE] = p->gated ? shapes[B] : (operand_shape){0};
+    shapes[OPERAND_BIAS] = (operand_shape){1, biases, biases, p->bias ? in : 0};
+    shapes[OPERAND_RESIDUAL] = (operand_shape){m, p->n, p->ldr, has_residual ? out : 0};
+    shapes[OPERAND_NORM_WEIGHT] = (operand_shape){1, p->k, p->k, p->rms_norm ? in : 0};
+    shapes[OPERAND_COUNTS] =
+        (operand_shape){1, p->groups, p->groups, p->groups ? sizeof(int32_t) : 0};
+    span_products(&shapes[OPERAND_A], p, p->stride_a);
+    span_products(&shapes[OPERAND_B], p, p->stride_b);
+    span_products(&shapes[OPERAND_C], p, p->stride_c);
+    span_products(&shapes[OPERAND_BIAS], p, p->stride_bias);
+    span_products(&shapes[OPERAND_RESIDUAL], p, p->stride_r);
+    shapes[OPERAND_GATE] = p->gated ? shapes[OPERAND_B] : (operand_shape){0};
 }
 
 const operator_spec matmul_spec = {

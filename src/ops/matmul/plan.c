@@ -2,6 +2,15 @@
 
 #include "base/sized.h"
 #include "core/device/device.h"
+#include "ops/experts/numbered.h"
+
+lathe_status matmul_create(lathe_device *device, const lathe_matmul_desc *desc,
+                           operator_plan **plan) {
+    matmul_problem problem;
+    plan_request request;
+    TRY(matmul_read_request(device, desc, matmul_families, &problem, &request));
+    return plan_create(&request, plan);
+}
 
 lathe_status lathe_matmul_create(lathe_device *device, const lathe_matmul_desc *desc,
                                  lathe_matmul **plan) {
@@ -11,11 +20,9 @@ lathe_status lathe_matmul_create(lathe_device *device, const lathe_matmul_desc *
     TRY(device_check(device, __func__));
     lathe_matmul_desc options;
     TRY(SIZED_READ(&options, desc));
-    matmul_problem problem;
-    plan_request request;
-    TRY(matmul_read_request(device, &options, matmul_families, &problem, &request));
     operator_plan *made;
-    TRY(plan_create(&request, &made));
+    TRY((options.flags & LATHE_MATMUL_GROUP_NUMBERS ? numbered_create
+                                                    : matmul_create)(device, &options, &made));
     *plan = matmul_handle(made);
     return LATHE_OK;
 }
@@ -38,10 +45,11 @@ lathe_device *lathe_matmul_device(const lathe_matmul *plan) {
 lathe_status lathe_matmul_get_info(const lathe_matmul *plan, int64_t m, lathe_matmul_info *info) {
     REQUIRE(plan);
     REQUIRE(info);
+    const operator_plan *whole = matmul_plan(plan);
     const band_choice *band;
-    TRY(plan_find_band(matmul_plan(plan), &m, __func__, &band));
+    TRY(plan_find_band(is_numbered(whole) ? whole->parts[0] : whole, &m, __func__, &band));
     const lathe_matmul_info ours = {.kernel = band->name,
-                                    .workspace_bytes = matmul_plan(plan)->workspace_bytes,
+                                    .workspace_bytes = whole->workspace_bytes,
                                     .vendor = band->choice.family->vendor,
                                     .tuned = band->tuned};
     return SIZED_WRITE(info, &ours);

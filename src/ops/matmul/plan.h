@@ -19,8 +19,23 @@ lathe_status matmul_read_request(lathe_device *device, const lathe_matmul_desc *
                                  const plan_family *const *families, matmul_problem *problem,
                                  plan_request *request);
 
-/* A shape for each of the operator's operands. */
-enum { MATMUL_OPERANDS = 8 };
+/* For a description that has been read whole, and is without group numbers. */
+lathe_status matmul_create(lathe_device *device, const lathe_matmul_desc *desc,
+                           operator_plan **plan);
+
+enum {
+    OPERAND_A,
+    OPERAND_B,
+    OPERAND_C,
+    OPERAND_GATE,
+    OPERAND_BIAS,
+    OPERAND_RESIDUAL,
+    OPERAND_NORM_WEIGHT,
+    OPERAND_COUNTS,
+    MATMUL_OPERANDS
+};
+
+/* A shape for each of those. */
 void matmul_shapes(const matmul_problem *problem, int64_t m, bool has_residual,
                    operand_shape shapes[MATMUL_OPERANDS]);
 

@@ -2,20 +2,32 @@
 #include "base/sized.h"
 #include "core/graph/graph.h"
 #include "core/stream/stream.h"
+#include "ops/experts/numbered.h"
 #include "ops/matmul/packed/operands.h"
 #include "ops/matmul/plan.h"
 
 #include <string.h>
 
-typedef struct matmul_run {
-    plan_run base;
-    matmul_call call;
+typedef union matmul_run {
+    struct {
+        plan_run base;
+        matmul_call call;
+    };
+    routed_run numbered; /* which starts alike */
 } matmul_run;
 
 static lathe_status prepare(matmul_run *run, lathe_matmul *plan, const lathe_matmul_args *given,
                             float alpha, float beta, bool may_load_early, const char *caller) {
     lathe_matmul_args args;
     TRY(sized_read(&args, sizeof args, given, caller));
+    if (is_numbered(matmul_plan(plan)))
+        return numbered_prepare(&run->numbered, matmul_plan(plan), &args, alpha, beta,
+                                may_load_early, caller);
+    if (args.group_numbers)
+        return FAIL(
+            LATHE_ERROR_INVALID,
+            "%s: group_numbers was given, but the plan was made without LATHE_MATMUL_GROUP_NUMBERS",
+            caller);
     TRY(run_begin(&run->base, matmul_plan(plan), &args.m, may_load_early, caller));
 
     const matmul_problem *problem = matmul_plan(plan)->task.problem;

@@ -1,0 +1,1 @@
+lathe_add_tests(conformance_helpers)
