@@ -1,5 +1,6 @@
 #include "attention/operator.h"
 #include "cases/selection.h"
+#include "experts/operator.h"
 #include "harness/runner.h"
 #include "matmul/operator.h"
 
@@ -20,7 +21,7 @@ static const option options[] = {
     {GROUP_OPTION(settings, attention, attention_options)},
     {"kernel", 0, "NAME",
      "force a kernel, as NAME, NAME:tile_m=128,stages=4, NAME:1,2,3 or default; repeat it for a "
-     "row each",
+     "row each; UP+DOWN gives an expert block's two products their own",
      LIST_OPTION(settings, kernels)},
     {"peer", 0, NULL,
      "also time cuBLASLt's best candidate; on OpenCL, CLBlast and on a CPU OpenBLAS (f32)",
@@ -78,13 +79,23 @@ static int run(const void *given, text_list no_operands) {
         return fail_usage("attention has no %s",
                           asked->peer ? "--peer here: benchmarks/attention_peers.py times cuDNN"
                                       : "weights for --mutable-weights");
+    const selection *chosen = &asked->chosen;
+    if (asked->peer && (chosen->experts.count || chosen->products || chosen->b_layout))
+        return fail_usage(
+            "--peer is for single products with weights as [N,K]; benchmarks/experts_peers.py "
+            "times the peers of expert blocks and batches");
+    if (chosen->experts.count && under.mutable_weights)
+        return fail_usage(
+            "an expert block's weights are always frozen; leave out --mutable-weights");
     case_list cases = {0};
     atomic_file picture = {0};
     int status = under.reads_cache ? select_attention(&asked->attention, &asked->chosen, &cases)
                                    : select_cases(&asked->chosen, &cases);
     runner self = {.site = {.under = under, .own_kernels = asked->chosen.own_kernels},
                    .seconds = asked->seconds,
-                   .found = {.op = under.reads_cache ? &attention_operator : &matmul_operator,
+                   .found = {.op = under.reads_cache       ? &attention_operator
+                                   : chosen->experts.count ? &experts_operator
+                                                           : &matmul_operator,
                              .energy = asked->energy,
                              .kernels = asked->kernels}};
     if (status == EXIT_OK)
@@ -97,7 +108,7 @@ static int run(const void *given, text_list no_operands) {
 
 const command bench_command = {
     .name = "bench",
-    .summary = "time matmuls or attention, against the vendor's library if asked",
+    .summary = "time matmuls, experts or attention, against the vendor's library if asked",
     .description =
         "Times matmuls on random data, with frozen weights rotated through at least four times the "
         "last-level cache, and checks the timed runs against f64. With no case given it runs "
@@ -110,6 +121,7 @@ const command bench_command = {
                 "lathe bench --weights int4 --shape 1x4096x4096 --batch 1,16 --peer\n"
                 "lathe bench --model model.safetensors --batch 1,16 --svg model.svg\n"
                 "lathe bench --mlp 16x2816x2112 --peer --energy\n"
+                "lathe bench --experts 128x8x2048x768 --weights int4 --batch 1,16\n"
                 "lathe bench --attention 32x8x128 --context 4096 --batch 1,16\n",
     .options = options,
     COMMAND_SETTINGS(settings, .seconds = 1),

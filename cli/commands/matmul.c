@@ -306,8 +306,6 @@ static int run(const void *given, text_list operands) {
     return status;
 }
 
-static const choice layouts[] = {{"nk", LATHE_LAYOUT_NK}, {"kn", LATHE_LAYOUT_KN}, {0}};
-
 static const option options[] = {
     {"output", 'o', "FILE", "c.npy (bf16 is written as f32), c.safetensors or c.safetensors:NAME",
      TEXT_OPTION(settings, output)},
@@ -324,7 +322,7 @@ static const option options[] = {
     {"expert", 0, "I", "take matrix I, from 0, of a bank in B and --gate",
      INTEGER_OPTION(settings, expert, 0, INT32_MAX)},
     {"b-layout", 0, NULL, "B is [N,K], as checkpoints store it (default), or [K,N]",
-     CHOICE_OPTION(settings, b_layout, layouts)},
+     CHOICE_OPTION(settings, b_layout, layout_choices)},
     {"dtype", 0, NULL,
      "round the inputs to this type (default: B's, or A's if B is quantised; else f32)",
      CHOICE_OPTION(settings, dtype, dtype_choices)},

@@ -35,6 +35,7 @@ typedef struct choice {
 /* Tables of choices end with {0}. */
 extern const choice dtype_choices[];      /* lathe_dtype */
 extern const choice activation_choices[]; /* lathe_activation */
+extern const choice layout_choices[];     /* lathe_layout */
 extern const choice fp8_choices[];        /* for --activations: 1 */
 
 typedef enum option_kind {

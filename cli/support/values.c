@@ -16,6 +16,8 @@ const choice activation_choices[] = {
     {"silu", LATHE_ACTIVATION_SILU}, {0},
 };
 
+const choice layout_choices[] = {{"nk", LATHE_LAYOUT_NK}, {"kn", LATHE_LAYOUT_KN}, {0}};
+
 const choice fp8_choices[] = {{"fp8", 1}, {0}};
 
 /* Advances past the digits at *text. */

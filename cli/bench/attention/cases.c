@@ -100,7 +100,7 @@ static int read_sizes(const char *name, const char *text, int64_t most, int64_t 
 static bool has_other_work(const selection *it) {
     return it->names.count || it->shapes.count || it->mlps.count || it->tables.count ||
            it->models.count || it->expert || it->weights || it->fp8_activations || it->activation ||
-           it->gated;
+           it->gated || it->experts.count || it->skew || it->products || it->b_layout;
 }
 
 int select_attention(const attention_selection *chosen, const selection *common, case_list *cases) {

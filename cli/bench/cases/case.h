@@ -16,6 +16,11 @@ typedef struct bench_case {
     bool gated, mlp;
     weights_kind weights;
     bool fp8_activations;
+    int64_t products; /* of a batched matmul, or 0 */
+    lathe_layout b_layout;
+
+    int64_t experts, top_k; /* of an expert block, which is otherwise like an MLP block */
+    bool skew;
 
     int64_t heads, kv_heads, head_size, sequences, context;
     bool prefill;

@@ -1,5 +1,6 @@
 #include "selection.h"
 
+#include "bench/experts/describe.h"
 #include "bench/harness/random_weights.h"
 #include "bench/matmul/describe.h"
 #include "model.h"
@@ -20,6 +21,11 @@ const option selection_options[] = {
      LIST_OPTION(selection, shapes)},
     {"mlp", 0, "MxWIDTHxINNER", "a gated MLP block with residual, as a dependent chain; repeatable",
      LIST_OPTION(selection, mlps)},
+    {"experts", 0, "EXPERTSxCHOSENxWIDTHxINNER",
+     "an expert block from its logits on, for --batch tokens (default 1); repeatable",
+     LIST_OPTION(selection, experts)},
+    {"skew", 0, NULL, "with --experts, send three tokens in four to a few experts",
+     FLAG_OPTION(selection, skew)},
     {"shapes", 0, "FILE",
      "a CSV table with columns m, n, k and optional name and dtype; repeatable",
      LIST_OPTION(selection, tables)},
@@ -30,6 +36,10 @@ const option selection_options[] = {
      TEXT_OPTION(selection, expert)},
     {"batch", 0, "M,M,...", "run every shape at each of these M (default for --model: 1)",
      TEXT_OPTION(selection, batch)},
+    {"products", 0, "COUNT", "make every product a batched matmul of that many",
+     TEXT_OPTION(selection, products)},
+    {"b-layout", 0, NULL, "how dense weights lie (default nk)",
+     CHOICE_OPTION(selection, b_layout, layout_choices)},
     {"dtype", 0, NULL, "the type of every case (default: its own, or bf16)",
      CHOICE_OPTION(selection, dtype, dtype_choices)},
     {"weights", 0, "FORMAT", "quantise every case's weights; int4, gptq and awq have groups of 128",
@@ -112,6 +122,24 @@ static int add_shape(const char *text, bool mlp, case_list *cases) {
                                     .mlp = mlp});
 }
 
+static int add_experts(const char *text, bool skew, case_list *cases) {
+    int64_t sizes[4];
+    if (parse_sizes(text, "xX", INT32_MAX / 2, sizes, 4) != 4 || sizes[0] > 1024 ||
+        sizes[1] > sizes[0] || sizes[1] > 32)
+        return fail_usage(
+            "--experts %s: give the experts (up to 1024), how many of them a token chooses (up to "
+            "32), the width and the inner size, such as 128x8x2048x768",
+            text);
+    return add(cases, &(bench_case){.m = 1,
+                                    .n = sizes[3],
+                                    .k = sizes[2],
+                                    .gated = true,
+                                    .mlp = true,
+                                    .experts = sizes[0],
+                                    .top_k = sizes[1],
+                                    .skew = skew});
+}
+
 static int add_table(const char *path, bool needs_m, case_list *cases) {
     char *bytes, error[SHAPES_ERROR_BYTES];
     size_t size = 0;
@@ -140,6 +168,8 @@ static int gather(const selection *chosen, case_list *cases) {
         CHECK(add_shape(chosen->shapes.items[i], false, cases));
     for (size_t i = 0; i < chosen->mlps.count; i++)
         CHECK(add_shape(chosen->mlps.items[i], true, cases));
+    for (size_t i = 0; i < chosen->experts.count; i++)
+        CHECK(add_experts(chosen->experts.items[i], chosen->skew, cases));
     for (size_t i = 0; i < chosen->tables.count; i++)
         CHECK(add_table(chosen->tables.items[i], !chosen->batch, cases));
     if (chosen->expert && !chosen->models.count)
@@ -151,7 +181,10 @@ static int gather(const selection *chosen, case_list *cases) {
 }
 
 /* `batch` is 0 to keep the case's own M. */
-static bench_case completed(bench_case item, const selection *chosen, int64_t batch) {
+static bench_case completed(bench_case item, const selection *chosen, int64_t batch,
+                            int64_t products) {
+    item.products = products;
+    item.b_layout = chosen->b_layout;
     item.m = batch ? batch : item.m;
     item.dtype = chosen->dtype ? chosen->dtype : item.dtype ? item.dtype : LATHE_BF16;
     if (chosen->weights)
@@ -165,7 +198,9 @@ static bench_case completed(bench_case item, const selection *chosen, int64_t ba
         item.activation = LATHE_ACTIVATION_SILU;
 
     char name[CASE_NAME_BYTES];
-    if (!item.name[0])
+    if (item.experts)
+        snprintf(name, sizeof name, "experts-%s@%" PRId64, experts_shape(&item).text, item.m);
+    else if (!item.name[0])
         snprintf(name, sizeof name, "%s%s", item.mlp ? "mlp-" : "", matmul_shape(&item).text);
     else if (batch)
         snprintf(name, sizeof name, "%.136s@%" PRId64, item.name, batch);
@@ -175,6 +210,23 @@ static bench_case completed(bench_case item, const selection *chosen, int64_t ba
     return item;
 }
 
+static int check_combination(const selection *chosen) {
+    const bool blocks = chosen->mlps.count || chosen->experts.count;
+    if (chosen->skew && !chosen->experts.count)
+        return fail_usage("--skew needs --experts");
+    if (chosen->experts.count &&
+        (chosen->names.count || chosen->shapes.count || chosen->mlps.count ||
+         chosen->tables.count || chosen->models.count))
+        return fail_usage("--experts cannot go with other cases");
+    if (chosen->experts.count && chosen->fp8_activations)
+        return fail_usage("an expert block does not quantise its activations");
+    if (blocks && (chosen->products || chosen->b_layout))
+        return fail_usage("--products and --b-layout are for single products, not blocks");
+    if (chosen->b_layout && (chosen->weights || chosen->models.count))
+        return fail_usage("--b-layout is for dense weights of your own shapes");
+    return EXIT_OK;
+}
+
 int select_cases(const selection *chosen, case_list *cases) {
     int64_t batches[MAX_BATCHES] = {0};
     const size_t batch_count =
@@ -182,12 +234,16 @@ int select_cases(const selection *chosen, case_list *cases) {
     if (!batch_count)
         return fail_usage("--batch %s: give up to %d sizes from 1 to %d, such as 1,16",
                           chosen->batch, MAX_BATCHES, INT32_MAX);
+    int64_t products = 0;
+    if (chosen->products && parse_sizes(chosen->products, ",", INT32_MAX, &products, 1) != 1)
+        return fail_usage("--products %s: give a count from 1 to %d", chosen->products, INT32_MAX);
+    CHECK(check_combination(chosen));
     case_list shapes = {0};
     int status = gather(chosen, &shapes);
     bool quantises = false;
     for (size_t i = 0; i < shapes.count * batch_count && status == EXIT_OK; i++) {
         const bench_case item =
-            completed(shapes.items[i / batch_count], chosen, batches[i % batch_count]);
+            completed(shapes.items[i / batch_count], chosen, batches[i % batch_count], products);
         status = add(cases, &item);
         quantises |= item.fp8_activations;
     }

@@ -5,13 +5,14 @@
 #include "support/cli.h"
 
 typedef struct selection {
-    text_list names, shapes, mlps, tables, models;
-    const char *batch, *expert;
+    text_list names, shapes, mlps, experts, tables, models;
+    const char *batch, *expert, *products;
+    lathe_layout b_layout;
     lathe_dtype dtype;
     int weights; /* one of weights_choices, or 0 */
     int fp8_activations;
     lathe_activation activation;
-    bool gated, own_kernels;
+    bool gated, skew, own_kernels;
 } selection;
 
 extern const option selection_options[];

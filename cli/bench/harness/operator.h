@@ -35,7 +35,8 @@ typedef struct bench_operator {
     int (*entrant_create)(const workload *work, contestant **made);
     lathe_status (*entrant_plan)(contestant *entrant, const char *kernel, plan_facts *facts);
 
-    bool (*quantises)(const workload *work); /* whether a call's first launch, and no other, does */
+    /* Whether a call's first launch, and no other, does. May be NULL. */
+    bool (*quantises)(const workload *work);
 
     /* Returns how many peers a device has. The first is the report's `peer`. */
     size_t (*list_peers)(const lathe_device_info *device, const peer_kind *kinds[MAX_PEERS]);

@@ -151,7 +151,8 @@ static int time_all(const runner *self, race *this) {
 }
 
 static void time_quantising(const runner *self, race *this) {
-    if (self->site.context.info.backend != LATHE_BACKEND_CUDA || !this->op->quantises(this->work))
+    if (self->site.context.info.backend != LATHE_BACKEND_CUDA || !this->op->quantises ||
+        !this->op->quantises(this->work))
         return;
     for (size_t i = 0; i < this->count; i++)
         this->flawed |= time_first_launch(this->entrants[i], self->seconds / 8,

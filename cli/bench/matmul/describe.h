@@ -14,6 +14,9 @@ case_text matmul_shape(const bench_case *item);
 /* "bf16 gated silu" */
 case_text matmul_details(const bench_case *item);
 
+/* 1 unless it is batched. */
+double matmul_products(const bench_case *item);
+
 /* A call's arithmetic, and the bytes that it cannot avoid moving. */
 double matmul_flops(const bench_case *item);
 double matmul_bytes(const bench_case *item);

@@ -1,6 +1,7 @@
 #include "reference.h"
 
 #include "activations.h"
+#include "bench/harness/weight_rows.h"
 #include "fp8.h"
 
 #include <math.h>
@@ -14,50 +15,32 @@ static const double BUDGET = 1 << 24;
  * and so does a chain, where the least difference in an input can turn one. */
 static const double FP8_MEAN_LIMIT = 0.12;
 
-/* Quantised weights are read back through lathe_weights_expand(), so many rows at a time. */
-enum { BATCH_ROWS = 256 };
-
 typedef struct computation {
     const matmul_workload *work;
     double *x;         /* the row of the input, with room behind it for a block's inner values */
     double *quantised; /* a stage's input, if it is */
     sample_element *inner; /* of a block */
-    lathe_buffer *numbers, *expanded;
-    float *rows;
-    lathe_status status;
+    size_t product;        /* of a batch, that the row belongs to */
+    row_reader reader;
 } computation;
 
-static lathe_status read_rows(computation *self, size_t block, const stage *step,
-                              const int32_t *numbers, size_t count) {
-    lathe_stream *stream = self->work->base.site->context.stream;
-    lathe_status status =
-        lathe_buffer_write(stream, self->numbers, 0, numbers, count * sizeof *numbers);
-    if (status == LATHE_OK)
-        status = lathe_weights_expand(
-            step->bank, stream,
-            LATHE_EXPAND_ARGS(.to = self->expanded, .matrix = (int32_t)block,
-                              .row_numbers = self->numbers, .row_count = (int64_t)count));
-    if (status == LATHE_OK)
-        status = lathe_buffer_read(stream, self->expanded, 0, self->rows,
-                                   count * (size_t)step->k * sizeof(float));
-    return status;
-}
-
-/* Up to BATCH_ROWS sums with the rows of a stage's weights, counted from row `first`. */
-static void add_up(computation *self, size_t block, const stage *step, const double *x,
-                   size_t first, const sample_element *elements, size_t count, double *sums) {
-    const matmul_workload *work = self->work;
-    const size_t k = (size_t)step->k, start = block * work->block_elements + step->first_weight;
-    int32_t numbers[BATCH_ROWS];
+/* Up to ROWS_AT_ONCE sums with the rows of a stage's first matrix, or of its second if gated. */
+static void add_up(computation *self, size_t block, const stage *step, const double *x, bool second,
+                   const sample_element *elements, size_t count, double *sums) {
+    const size_t n = (size_t)step->n, k = (size_t)step->k;
+    const weights_source from = {.bank = step->bank,
+                                 .matrix = (int64_t)(block + self->product),
+                                 .run = self->work->weight_values,
+                                 .start = block * self->work->block_elements + step->first_weight +
+                                          ((self->product << step->gated) + second) * n * k,
+                                 .k = k,
+                                 .k_step = step->b_layout == LATHE_LAYOUT_KN ? n : 1};
+    int32_t rows[ROWS_AT_ONCE];
     for (size_t i = 0; i < count; i++)
-        numbers[i] = (int32_t)(first + elements[i].column);
-    if (step->bank && self->status == LATHE_OK)
-        self->status = read_rows(self, block, step, numbers, count);
+        rows[i] = (int32_t)((step->bank && second ? n : 0) + elements[i].column);
+    multiply_rows(&self->reader, &from, rows, count, x, sums);
     for (size_t i = 0; i < count; i++)
-        sums[i] =
-            step->alpha * (step->bank ? float_dot(self->rows + i * k, x, k)
-                                      : random_dot(work->weight_values,
-                                                   start + (first + elements[i].column) * k, x, k));
+        sums[i] *= step->alpha;
 }
 
 /* Elements of a stage's result, without the residual. */
@@ -69,12 +52,12 @@ static void multiply(computation *self, size_t block, const stage *step, const d
                            step->fp8_flag == LATHE_MATMUL_FP8_PER_128 ? 128 : step->k);
         x = self->quantised;
     }
-    for (size_t done = 0; done < count; done += BATCH_ROWS) {
-        const size_t batch = count - done < BATCH_ROWS ? count - done : BATCH_ROWS;
-        double sums[BATCH_ROWS], ups[BATCH_ROWS];
-        add_up(self, block, step, x, 0, elements + done, batch, sums);
+    for (size_t done = 0; done < count; done += ROWS_AT_ONCE) {
+        const size_t batch = count - done < ROWS_AT_ONCE ? count - done : ROWS_AT_ONCE;
+        double sums[ROWS_AT_ONCE], ups[ROWS_AT_ONCE];
+        add_up(self, block, step, x, false, elements + done, batch, sums);
         if (step->gated)
-            add_up(self, block, step, x, (size_t)step->n, elements + done, batch, ups);
+            add_up(self, block, step, x, true, elements + done, batch, ups);
         for (size_t i = 0; i < batch; i++)
             elements[done + i].value =
                 reference_activation(step->activation, sums[i]) * (step->gated ? ups[i] : 1);
@@ -101,6 +84,7 @@ static void compute_row(void *user, size_t row, sample_element *elements, size_t
     const stage *first = &self->work->stages[0];
     for (size_t i = 0; i < (size_t)first->k; i++)
         self->x[i] = self->work->input_values->values[(row * (size_t)first->k + i) % RANDOM_RUN];
+    self->product = row / (size_t)first->m;
     if (self->work->stage_count > 1)
         follow_chain(self, elements);
     else
@@ -115,21 +99,8 @@ static int compute(computation *self, sample *expected) {
     self->quantised = calloc(k + inner, sizeof *self->quantised);
     if (!self->x || !self->quantised || !self->inner)
         return fail_no_memory();
-    if (first->bank) {
-        lathe_stream *stream = self->work->base.site->context.stream;
-        const size_t rows = self->work->stage_count > 1 || expected->per_row > BATCH_ROWS
-                                ? BATCH_ROWS
-                                : expected->per_row;
-        const size_t size = rows * (k > inner ? k : inner) * sizeof(float);
-        CHECK_LATHE(lathe_buffer_create(
-            stream, LATHE_BUFFER_DESC(.size = sizeof(int32_t[BATCH_ROWS])), &self->numbers));
-        CHECK_LATHE(lathe_buffer_create(stream, LATHE_BUFFER_DESC(.size = size), &self->expanded));
-        if (!(self->rows = calloc(1, size)))
-            return fail_no_memory();
-    }
     CHECK(sample_compute(expected, compute_row, self));
-    CHECK_LATHE(self->status);
-    return EXIT_OK;
+    return self->reader.status;
 }
 
 static double error_limit(const matmul_workload *work) {
@@ -144,12 +115,12 @@ static double error_limit(const matmul_workload *work) {
 int matmul_expect(const workload *base, sample *expected) {
     const matmul_workload *work = (const matmul_workload *)base;
     const stage *first = &work->stages[0], *last = &work->stages[work->stage_count - 1];
-    const double m = (double)last->m, n = (double)last->n, k = (double)first->k;
+    const double m = (double)(last->products * last->m), n = (double)last->n, k = (double)first->k;
     const bool chain = work->stage_count > 1;
     /* A row of a chain needs every weight, so few are affordable. */
     const double rows = chain ? fmax(2, BUDGET / (double)(base->blocks * work->block_elements))
                               : fmax(64, BUDGET / (n * k));
-    *expected = (sample){.height = (size_t)last->m,
+    *expected = (sample){.height = (size_t)m,
                          .width = (size_t)last->n,
                          .dtype = last->dtype,
                          .limit = error_limit(work),
@@ -159,13 +130,11 @@ int matmul_expect(const workload *base, sample *expected) {
     const double columns = fmax(4, BUDGET / k / (double)expected->row_count);
     expected->per_row = (size_t)(chain ? n : fmin(n, columns));
 
-    computation self = {.work = work};
+    computation self = {.work = work, .reader.stream = base->site->context.stream};
     const int status = compute(&self, expected);
     free(self.x);
     free(self.inner);
     free(self.quantised);
-    free(self.rows);
-    lathe_buffer_release(self.numbers);
-    lathe_buffer_release(self.expanded);
+    row_reader_free(&self.reader);
     return status;
 }

@@ -9,15 +9,21 @@
 enum { CHAIN_BLOCKS = 16, CHAIN_BYTES = 1 << 30, ALIGNED_ELEMENTS = 128 };
 
 static size_t weight_elements(const stage *step) {
-    const size_t count = (size_t)step->n * (size_t)step->k * (step->gated ? 2 : 1);
+    const size_t count =
+        (size_t)step->n * (size_t)step->k * (step->gated ? 2 : 1) * (size_t)step->products;
     return (count + ALIGNED_ELEMENTS - 1) / ALIGNED_ELEMENTS * ALIGNED_ELEMENTS;
 }
 
 size_t case_stages(const bench_case *item, stage stages[MAX_STAGES]) {
+    const int64_t m = item->experts ? item->m * item->top_k : item->m;
+    const int64_t products = item->experts ? item->experts : (int64_t)matmul_products(item);
     /* Inputs have a variance of 1/3, so this alpha gives sums a variance of 1: activations see both
      * signs, and f16 cannot overflow. */
     stages[0] =
-        (stage){.m = item->m,
+        (stage){.m = m,
+                .products = products,
+                .grouped = item->experts,
+                .b_layout = item->b_layout,
                 .n = item->n,
                 .k = item->k,
                 .dtype = item->dtype,
@@ -30,7 +36,10 @@ size_t case_stages(const bench_case *item, stage stages[MAX_STAGES]) {
         return 1;
     /* A block changes its input by about a tenth: far above rounding, and far from diverging. */
     stages[1] =
-        (stage){.m = item->m,
+        (stage){.m = m,
+                .products = products,
+                .grouped = item->experts,
+                .b_layout = item->b_layout,
                 .n = item->k,
                 .k = item->n,
                 .dtype = item->dtype,
@@ -50,22 +59,34 @@ int stage_make_bank(lathe_stream *stream, const char *case_name, stage *step, si
     if (step->k % multiple)
         return fail("%s: %s needs K to be a multiple of %lld, and it is %lld", case_name,
                     weights_kind_name(&step->kind), (long long)multiple, (long long)step->k);
-    return random_weights(stream, &step->kind, step->n << step->gated, step->k, blocks, copies,
-                          &step->bank);
+    return random_weights(stream, &step->kind, step->n << step->gated, step->k,
+                          blocks * (size_t)step->products, copies, &step->bank);
 }
 
 lathe_matmul_desc stage_desc(const stage *step, bool own_kernels) {
-    return *LATHE_MATMUL_DESC(.m = step->m, .n = step->n, .k = step->k, .dtype = step->dtype,
-                              .activation = step->activation,
-                              .flags = step->fp8_flag | (step->gated ? LATHE_MATMUL_GATED : 0U) |
-                                       (own_kernels ? LATHE_MATMUL_OWN_KERNELS : 0U),
-                              .weights = step->bank);
+    lathe_matmul_desc desc =
+        *LATHE_MATMUL_DESC(.m = step->m, .n = step->n, .k = step->k, .dtype = step->dtype,
+                           .b_layout = step->b_layout, .activation = step->activation,
+                           .flags = step->fp8_flag | (step->gated ? LATHE_MATMUL_GATED : 0U) |
+                                    (own_kernels ? LATHE_MATMUL_OWN_KERNELS : 0U),
+                           .weights = step->bank);
+    if (step->grouped) {
+        desc.groups = step->products;
+        /* As an expert block lays its rows out. */
+        desc.lda = (step->k + 7) / 8 * 8, desc.ldc = (step->n + 7) / 8 * 8;
+    } else if (step->products > 1) {
+        desc.batch = step->products;
+        desc.stride_a = step->m * step->k, desc.stride_c = step->m * step->n;
+    }
+    if (desc.groups || desc.batch)
+        desc.stride_b = step->bank ? 1 : (step->n << step->gated) * step->k;
+    return desc;
 }
 
 static double largest_buffer(const bench_case *item) {
     const double widest = fmax((double)item->n * (item->gated ? 2 : 1), (double)item->k);
-    return fmax(matmul_weight_bytes(item),
-                (double)item->m * widest * (double)lathe_dtype_size(item->dtype));
+    return fmax(matmul_weight_bytes(item), matmul_products(item) * (double)item->m * widest *
+                                               (double)lathe_dtype_size(item->dtype));
 }
 
 static size_t dense_bytes(const matmul_workload *work) {
@@ -141,7 +162,7 @@ int matmul_workload_create(bench_site *site, const bench_case *item, workload **
     CHECK(item->weights.format ? make_banks(work, item) : make_dense_weights(work));
 
     lathe_stream *stream = site->context.stream;
-    const size_t input_elements = (size_t)item->m * (size_t)item->k;
+    const size_t input_elements = (size_t)(work->stages->products * item->m) * (size_t)item->k;
     CHECK(random_buffer(stream, work->input_values, input_elements, 1, &work->input));
     if (site->under.after_kernel)
         CHECK_LATHE(lathe_buffer_create(
@@ -178,7 +199,7 @@ static lathe_status run_block(const multiplier *self, lathe_buffer *input, size_
             .c = c,
             .residual = step->beta != 0 && input != c ? input : NULL,
             .b_offset = (first_weight + step->first_weight) * lathe_dtype_size(step->dtype),
-            .matrix = (int64_t)matrix,
+            .matrix = (int64_t)matrix * step->products,
         };
         status = self->multiply(self, i, &these, stream);
         a = c;
@@ -203,7 +224,7 @@ int multiplier_init(multiplier *self, const workload *work) {
     self->weights = matmul_work(self)->weights;
     for (size_t i = 0; i < matmul_work(self)->stage_count; i++) {
         const stage *step = &matmul_work(self)->stages[i];
-        const size_t elements = (size_t)step->m * (size_t)step->n;
+        const size_t elements = (size_t)(step->products * step->m) * (size_t)step->n;
         CHECK(contestant_add_output(&self->base, elements * lathe_dtype_size(step->dtype)));
     }
     return EXIT_OK;

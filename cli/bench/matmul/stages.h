@@ -8,6 +8,9 @@ enum { MAX_STAGES = 2 };
 /* One matmul of a block. A gated stage's weights are G and then U, as one matrix of 2N rows. */
 typedef struct stage {
     int64_t m, n, k;
+    int64_t products; /* 1 unless it is batched or grouped */
+    bool grouped;
+    lathe_layout b_layout;
     lathe_dtype dtype;
     lathe_activation activation;
     bool gated;
@@ -18,7 +21,8 @@ typedef struct stage {
     lathe_weights *bank; /* if they are quantised: a matrix for each block of each copy */
 } stage;
 
-/* A plain case has one stage and an MLP block two. Returns how many. */
+/* A plain case has one stage and a block two, which an expert block's tuning takes as grouped.
+ * Returns how many. */
 size_t case_stages(const bench_case *item, stage stages[MAX_STAGES]);
 
 /* Sets a quantised stage's bank, which the caller releases. */
