@@ -99,8 +99,8 @@ static void memory_that_is_locked_already_is_shared(void **state) {
     lathe_buffer *again = registered(f, (char *)lathe_buffer_host(pinned) + 4, 4);
     lathe_buffer_release(whole);
     assert_ok(lathe_device_synchronize(f->device));
-    strcpy(lathe_buffer_host(part), "abcd");
-    strcpy(lathe_buffer_host(neighbour), "efgh");
+    memcpy(lathe_buffer_host(part), "abcd", sizeof "abcd");
+    memcpy(lathe_buffer_host(neighbour), "efgh", sizeof "efgh");
     lathe_buffer *const sources[] = {part, neighbour, again};
     for (size_t i = 0; i < COUNT_OF(sources); i++) {
         assert_ok(lathe_buffer_copy(f->stream, device, 4 * i, sources[i], 0, 4));

@@ -57,7 +57,8 @@ static int address(int index, int extent, uint64_t sampler) {
 }
 
 /* `at` counts texels. */
-static float sample_on_host(const float *texels, int rank, const float *at, uint64_t sampler) {
+static float sample_on_host(const float *texels, bool deep, const float *at, uint64_t sampler) {
+    const int rank = deep ? 3 : 2;
     const bool linear = sampler & LATHE_SAMPLER_LINEAR;
     float sum = 0;
     for (int corner = 0; corner < (linear ? 1 << rank : 1); corner++) {
@@ -77,13 +78,14 @@ static float sample_on_host(const float *texels, int rank, const float *at, uint
 
 /* The coordinates end in a quarter or three, which the hardware's 8-bit weights hold exactly. */
 static void check_sampler(const fixture *f, lathe_kernel *kernel, lathe_image *image,
-                          const float *texels, int rank, uint64_t sampler) {
+                          const float *texels, bool deep, uint64_t sampler) {
+    const int rank = deep ? 3 : 2;
     float at[SAMPLES][4] = {0}, wanted[SAMPLES], got[SAMPLES];
     uint64_t seed = sampler;
     for (size_t i = 0; i < SAMPLES; i++) {
         for (int axis = 0; axis < rank; axis++)
             at[i][axis] = (float)random_below(&seed, 2 * (size_t)extents[axis] + 8) / 2 - 1.75F;
-        wanted[i] = sample_on_host(texels, rank, at[i], sampler);
+        wanted[i] = sample_on_host(texels, deep, at[i], sampler);
         for (int axis = 0; axis < rank && sampler & LATHE_SAMPLER_NORMALIZED; axis++)
             at[i][axis] /= (float)extents[axis];
     }
@@ -123,14 +125,14 @@ static void every_sampler_agrees_with_a_model(void **state) {
         texels[i] = (float)bytes[i] / 255;
     lathe_program *program = program_for(f);
     for (int kind = 0; kind < 4; kind++) {
-        const int rank = 2 + kind / 2;
+        const bool deep = kind >= 2;
         lathe_image *image = new_image(
-            f, LATHE_IMAGE_DESC(.width = WIDTH, .height = HEIGHT, .depth = rank == 3 ? DEPTH : 0,
+            f, LATHE_IMAGE_DESC(.width = WIDTH, .height = HEIGHT, .depth = deep ? DEPTH : 0,
                                 .texel = kind % 2 ? LATHE_TEXEL_UNORM8 : LATHE_TEXEL_F32,
                                 .data = kind % 2 ? (void *)bytes : (void *)texels));
-        lathe_kernel *kernel = kernel_named(program, rank == 3 ? "sample3" : "sample2");
+        lathe_kernel *kernel = kernel_named(program, deep ? "sample3" : "sample2");
         for (size_t i = 0; i < 2 * COUNT_OF(modes); i++)
-            check_sampler(f, kernel, image, texels, rank,
+            check_sampler(f, kernel, image, texels, deep,
                           modes[i / 2] | (i % 2 ? LATHE_SAMPLER_LINEAR : 0));
         lathe_image_release(image);
     }

@@ -56,7 +56,8 @@ static void a_plain_restrict_draws_a_warning(void **state) {
         try_build(NULL, LATHE_PROGRAM_DESC(.source = CONSUMER("__restrict__", ""))).info, "");
 }
 
-static void expect_fresh_data(const fixture *f, const char *target) {
+/* With `freezes`, the consumer does not wait, as a matmul does not for frozen weights. */
+static void expect_fresh_data(const fixture *f, const char *target, bool freezes) {
     static const char producer[] =
         "#include <lathe/kernel.h>\n"
         "LATHE_KERNEL void produce(LATHE_GLOBAL float *x, float value) {\n"
@@ -67,20 +68,24 @@ static void expect_fresh_data(const fixture *f, const char *target) {
         "    x[lathe_global_id(0)] = value;\n"
         "}\n";
     lathe_program *first = build(f, LATHE_PROGRAM_DESC(.source = producer), NULL);
-    lathe_program *second = build(
-        f, LATHE_PROGRAM_DESC(.source = CONSUMER("LATHE_RESTRICT", WAIT), .target = target), NULL);
+    const char *consumer = freezes ? CONSUMER("", "") : CONSUMER("LATHE_RESTRICT", WAIT);
+    lathe_program *second =
+        build(f, LATHE_PROGRAM_DESC(.source = consumer, .target = target), NULL);
     lathe_buffer *x = zeroed_buffer(f, 1024), *y = zeroed_buffer(f, 1024),
                  *at = zeroed_buffer(f, 1024);
     for (int round = 1; round <= 20; round++) {
         float got;
         assert_ok(LATHE_LAUNCH(f->stream, kernel_named(first, "produce"), LATHE_BLOCKS(1, 256), x,
                                (float)round));
+        if (freezes)
+            assert_ok(lathe_buffer_freeze_async(f->stream, x));
         assert_ok(
             LATHE_LAUNCH(f->stream, kernel_named(second, "consume"),
                          LATHE_SHAPE(.grid = {1}, .block = {256}, .flags = LATHE_LAUNCH_DEPENDENT),
                          y, x, at, 64));
         assert_ok(lathe_buffer_read(f->stream, y, 0, &got, sizeof got));
         assert_float_equal(got, (float)round, 0.01f);
+        assert_ok(lathe_buffer_thaw(x));
     }
     lathe_buffer_release(x);
     lathe_buffer_release(y);
@@ -90,13 +95,17 @@ static void expect_fresh_data(const fixture *f, const char *target) {
 }
 
 static void restricted_inputs_are_never_stale(void **state) {
-    expect_fresh_data(*state, NULL);
+    expect_fresh_data(*state, NULL, false);
+}
+
+static void nothing_reads_ahead_of_a_freeze(void **state) {
+    expect_fresh_data(*state, NULL, true);
 }
 
 static void code_for_an_older_target_does_not_start_early(void **state) {
     const fixture *f = *state;
     NEED_CUDA(f);
-    expect_fresh_data(f, "compute_75");
+    expect_fresh_data(f, "compute_75", false);
 }
 
 int main(void) {
@@ -104,6 +113,7 @@ int main(void) {
         cmocka_unit_test(restrict_frees_loads_only_where_nothing_waits),
         cmocka_unit_test(a_plain_restrict_draws_a_warning),
         cmocka_unit_test(restricted_inputs_are_never_stale),
+        cmocka_unit_test(nothing_reads_ahead_of_a_freeze),
         cmocka_unit_test(code_for_an_older_target_does_not_start_early),
     };
     return RUN_ON_EVERY_DEVICE(tests);

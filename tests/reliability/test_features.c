@@ -32,10 +32,11 @@ static int try_bare_driver(const void *unused) {
                  lacking, "no images");
     assert_fails(lathe_buffer_fill(b.stream, b.counters, 0, 8, "abcdefgh", 8), lacking,
                  "lacks cuMemsetD2D32Async");
-    assert_fails(lathe_buffer_copy_strided(b.stream, LATHE_STRIDED_DESC(.to = {b.counters, 0, 8},
-                                                                        .from = {b.counters, 64},
-                                                                        .row_bytes = 4, .rows = 2)),
-                 lacking, "lacks cuMemcpy3DAsync");
+    assert_fails(
+        lathe_buffer_copy_strided(b.stream, LATHE_STRIDED_DESC(.to = {b.counters, .row_stride = 8},
+                                                               .from = {b.counters, .offset = 64},
+                                                               .row_bytes = 4, .rows = 2)),
+        lacking, "lacks cuMemcpy3DAsync");
     assert_ok(lathe_buffer_fill(b.stream, b.counters, 0, 8, "\7\0\0\0\7\0\0", 8));
     assert_int_equal(workbench_count(&b), 7);
     workbench_close(&b);

@@ -36,24 +36,29 @@ static lathe_status place(const lathe_strided_side *given, const op_strided *cop
     return buffer_check_range(given->buffer, device, given->offset, *span, what, caller);
 }
 
-/* Where a side's row begins, counting them in the order of their addresses. */
-static uintptr_t row_start(const op_side *side, const op_strided *copy, size_t index) {
-    const int inner = inner_axis(side, copy);
+static uintptr_t row_start(const op_side *side, const size_t at[2]) {
     return (uintptr_t)side->host + (uintptr_t)side->memory.handle + side->memory.offset +
-           index % copy->counts[inner] * side->strides[inner] +
-           index / copy->counts[inner] * side->strides[!inner];
+           at[0] * side->strides[0] + at[1] * side->strides[1];
+}
+
+/* In the order of their addresses. False after the last. */
+static bool next_row(const op_side *side, const op_strided *copy, size_t at[2]) {
+    const int inner = inner_axis(side, copy);
+    if (++at[inner] < copy->counts[inner])
+        return true;
+    at[inner] = 0;
+    return ++at[!inner] < copy->counts[!inner];
 }
 
 /* The sides may interleave, as two sets of columns of one matrix do. */
 static bool rows_meet(const op_strided *copy) {
-    const size_t rows = copy->counts[0] * copy->counts[1];
-    for (size_t written = 0, read = 0; written < rows && read < rows;) {
-        const uintptr_t to = row_start(&copy->to, copy, written);
-        const uintptr_t from = row_start(&copy->from, copy, read);
+    size_t written[2] = {0}, read[2] = {0};
+    for (bool more = true; more;) {
+        const uintptr_t to = row_start(&copy->to, written), from = row_start(&copy->from, read);
         if (to + copy->row_bytes <= from)
-            written++;
+            more = next_row(&copy->to, copy, written);
         else if (from + copy->row_bytes <= to)
-            read++;
+            more = next_row(&copy->from, copy, read);
         else
             return true;
     }

@@ -123,6 +123,10 @@ CUresult fake_cuMemGetAllocationGranularity(size_t *page, const CUmemAllocationP
     return CUDA_SUCCESS;
 }
 
+static allocation *reservation_at(CUdeviceptr address) {
+    return fake_use(holder(RESERVED, address), RESERVED);
+}
+
 /* The reservation has all the memory, and a piece is only a handle. */
 CUresult fake_cuMemAddressReserve(CUdeviceptr *start, size_t size, size_t alignment,
                                   CUdeviceptr wanted, unsigned long long flags) {
@@ -134,8 +138,8 @@ CUresult fake_cuMemAddressReserve(CUdeviceptr *start, size_t size, size_t alignm
 
 CUresult fake_cuMemAddressFree(CUdeviceptr start, size_t size) {
     FAKE_CALL();
-    const allocation *range = holder(RESERVED, start);
-    fake_require(range && range->size == size && !range->mapped, "another size, or still mapped");
+    const allocation *range = reservation_at(start);
+    fake_require(range->size == size && !range->mapped, "another size, or still mapped");
     release(RESERVED, start);
     return fake_cuda_admit(NEEDS_RELAXED, injected);
 }
@@ -156,8 +160,8 @@ CUresult fake_cuMemMap(CUdeviceptr start, size_t size, size_t offset,
                        CUmemGenericAllocationHandle piece, unsigned long long flags) {
     CUDA_FAKE(NEEDS_RELAXED);
     fake_use((void *)(uintptr_t)piece, PIECE);
-    allocation *range = holder(RESERVED, start + size - 1);
-    fake_require(range && start == range->start + range->mapped, "not next in a reservation");
+    allocation *range = reservation_at(start + size - 1);
+    fake_require(start == range->start + range->mapped, "not next in a reservation");
     range->mapped += size;
     return CUDA_SUCCESS;
 }
@@ -165,16 +169,16 @@ CUresult fake_cuMemMap(CUdeviceptr start, size_t size, size_t offset,
 CUresult fake_cuMemSetAccess(CUdeviceptr start, size_t size, const CUmemAccessDesc *access,
                              size_t count) {
     CUDA_FAKE(NEEDS_RELAXED);
-    allocation *range = holder(RESERVED, start);
-    fake_require(range && start + size == range->start + range->mapped, "not what was mapped");
+    allocation *range = reservation_at(start);
+    fake_require(start + size == range->start + range->mapped, "not what was mapped");
     range->accessible = range->mapped;
     return CUDA_SUCCESS;
 }
 
 CUresult fake_cuMemUnmap(CUdeviceptr start, size_t size) {
     FAKE_CALL();
-    allocation *range = holder(RESERVED, start);
-    fake_require(range && start + size == range->start + range->mapped, "not what was mapped");
+    allocation *range = reservation_at(start);
+    fake_require(start + size == range->start + range->mapped, "not what was mapped");
     range->accessible = range->mapped = start - range->start;
     return fake_cuda_admit(NEEDS_RELAXED, injected);
 }
