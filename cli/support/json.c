@@ -1,37 +1,19 @@
 /* The pieces that JSON reports share. */
 #include "support/cli.h"
+#include "utf8.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* The length of the UTF-8 character at `text`, or 0 if it is not one. */
-static size_t character_length(const unsigned char *text) {
-    static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
-    if (*text < 0x80)
-        return 1;
-    if (*text < 0xc0 || *text >= 0xf8)
-        return 0;
-    const size_t length = 2 + (size_t)(*text >= 0xe0) + (size_t)(*text >= 0xf0);
-    uint32_t code = *text & 0x7fU >> length;
-    for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (text[i] & 0x3fU);
-    }
-    const bool surrogate = code >= 0xd800 && code <= 0xdfff;
-    return code >= least[length] && code <= 0x10ffff && !surrogate ? length : 0;
-}
-
 json_t *json_text(const char *text) {
-    static const char replacement[] = "\xef\xbf\xbd";
     if (!text)
         return json_null();
-    char *valid = malloc(strlen(text) * strlen(replacement) + 1), *end = valid;
+    char *valid = malloc(strlen(text) * strlen(UTF8_REPLACEMENT) + 1), *end = valid;
     if (!valid)
         return NULL;
     while (*text) {
-        const size_t length = character_length((const unsigned char *)text);
-        end = length ? mempcpy(end, text, length) : stpcpy(end, replacement);
+        const size_t length = utf8_length(text);
+        end = length ? mempcpy(end, text, length) : stpcpy(end, UTF8_REPLACEMENT);
         text += length ? length : 1;
     }
     json_t *string = json_stringn(valid, (size_t)(end - valid));

@@ -77,6 +77,10 @@ LATHE_API lathe_status lathe_graph_add_callback(lathe_graph *graph, const lathe_
                                                 lathe_callback *function, void *user,
                                                 lathe_node *node);
 
+/* Each launch records a timing event here, as it does one that was recorded in a capture. */
+LATHE_API lathe_status lathe_graph_add_event(lathe_graph *graph, const lathe_after *after,
+                                             lathe_event *event, lathe_node *node);
+
 /* Draws the graph in Graphviz DOT. Like snprintf, it writes at most `capacity` bytes, the NUL
  * included, and gives the length of the whole text; `text` may be NULL if `capacity` is 0. */
 LATHE_API lathe_status lathe_graph_to_dot(lathe_graph *graph, char *text, size_t capacity,

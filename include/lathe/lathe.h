@@ -18,6 +18,7 @@
 #include <lathe/matmul.h>
 #include <lathe/measure.h>
 #include <lathe/plan.h>
+#include <lathe/profile.h>
 #include <lathe/program.h>
 #include <lathe/rows.h>
 #include <lathe/status.h>

@@ -10,7 +10,6 @@
 
 typedef struct backend_device backend_device;
 typedef struct backend_stream backend_stream;
-typedef struct backend_event backend_event;
 typedef struct backend_gate backend_gate;
 
 /* Parts of the table that have their own headers. */

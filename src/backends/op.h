@@ -3,6 +3,7 @@
 
 #include <lathe/launch.h>
 
+typedef struct backend_event backend_event;
 typedef struct backend_kernel backend_kernel;
 
 /* A place in device memory: a CUdeviceptr or a cl_mem, and bytes from its start. */
@@ -83,7 +84,7 @@ typedef struct op_host {
 } op_host;
 
 typedef struct op {
-    enum { OP_LAUNCH, OP_COPY, OP_STRIDED, OP_FILL, OP_NATIVE, OP_HOST } kind;
+    enum { OP_LAUNCH, OP_COPY, OP_STRIDED, OP_FILL, OP_NATIVE, OP_HOST, OP_EVENT } kind;
     union {
         op_launch launch;
         op_copy copy;
@@ -91,5 +92,6 @@ typedef struct op {
         op_fill fill;
         op_native native;
         op_host host;
+        backend_event *event; /* to record */
     };
 } op;

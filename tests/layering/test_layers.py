@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[2]
 SRC = ROOT / "src"
 
 # A folder of src/ may include only from itself and from those before it.
-LAYERS = ["base", "backends", "cache", "core", "comm", "measure", "plan", "weights", "ops"]
+LAYERS = ["base", "backends", "cache", "core", "comm", "measure", "trace", "plan", "weights", "ops"]
 PUBLIC_API_ONLY = ["cli", "files", "tensorfile", "examples", "benchmarks"]
 BACKENDS = sorted(path.name for path in (SRC / "backends").iterdir() if path.is_dir())
 # The public function that wraps a cl_context has to ask for that backend.

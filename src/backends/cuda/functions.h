@@ -45,6 +45,8 @@
     X(REQUIRED, CUresult, cuEventCreate, "cuEventCreate", (CUevent *, unsigned))                   \
     X(REQUIRED, CUresult, cuEventDestroy, "cuEventDestroy_v2", (CUevent))                          \
     X(REQUIRED, CUresult, cuEventRecord, "cuEventRecord", (CUevent, CUstream))                     \
+    X(REQUIRED, CUresult, cuEventRecordWithFlags, "cuEventRecordWithFlags",                        \
+      (CUevent, CUstream, unsigned))                                                               \
     X(REQUIRED, CUresult, cuEventSynchronize, "cuEventSynchronize", (CUevent))                     \
     X(REQUIRED, CUresult, cuEventQuery, "cuEventQuery", (CUevent))                                 \
     X(REQUIRED, CUresult, cuEventElapsedTime, "cuEventElapsedTime", (float *, CUevent, CUevent))   \

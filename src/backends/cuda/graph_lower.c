@@ -80,7 +80,10 @@ static lathe_status lower_step(lowering *state, const graph_step *step, size_t i
         if (!overlap)
             work.launch.flags &= ~(uint32_t)LATHE_LAUNCH_DEPENDENT;
     }
-    TRY(cuda_enqueue(graph->device, graph->recorder, &work));
+    /* A plain record in a capture makes no node. */
+    TRY(work.kind == OP_EVENT ? CUDA_CALL(cuEventRecordWithFlags, work.event->native,
+                                          graph->recorder, CU_EVENT_RECORD_EXTERNAL)
+                              : cuda_enqueue(graph->device, graph->recorder, &work));
     TRY(cuda_capture_tail(graph->recorder, &after));
 
     cuda_step *lowered = &graph->steps[index];

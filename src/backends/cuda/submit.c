@@ -102,6 +102,7 @@ lathe_status cuda_enqueue(const backend_device *device, CUstream stream, const o
     case OP_COPY: return cuda_enqueue_copy(stream, &work->copy);
     case OP_STRIDED: return cuda_enqueue_strided(stream, work->strided);
     case OP_FILL: return cuda_enqueue_fill(stream, &work->fill);
+    case OP_EVENT: return CUDA_CALL(cuEventRecord, work->event->native, stream);
     case OP_HOST: return CUDA_CALL(cuLaunchHostFunc, stream, work->host.function, work->host.user);
     case OP_NATIVE: return work->native.enqueue(stream, work->native.state);
     }

@@ -135,6 +135,7 @@ lathe_status opencl_enqueue(backend_stream *stream, const op *work) {
     case OP_COPY: return opencl_enqueue_copy(stream->native, &work->copy);
     case OP_STRIDED: return opencl_enqueue_strided(stream->native, work->strided);
     case OP_FILL: return enqueue_fill(stream->native, &work->fill);
+    case OP_EVENT: return opencl_event_record(work->event, stream);
     case OP_HOST: return opencl_enqueue_host(stream, work->host);
     case OP_NATIVE: return work->native.enqueue(stream->native, work->native.state);
     }

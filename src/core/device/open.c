@@ -4,6 +4,7 @@
 #include "core/memory/pool.h"
 #include "core/stream/collect.h"
 #include "core/stream/deputy.h"
+#include "core/stream/observer.h"
 #include "core/stream/timeline.h"
 
 #include <stdlib.h>
@@ -61,6 +62,8 @@ lathe_status device_open(const backend *driver, const backend_entry *entry, void
     for (size_t i = 0; i < STREAM_SET_COUNT; i++)
         roster_init(&device->streams[i]);
     status = device_equip(device);
+    if (status == LATHE_OK)
+        status = observer_start_from_environment();
     if (status == LATHE_OK)
         *result = device;
     else

@@ -2,6 +2,7 @@
 #include "core/graph/graph.h"
 #include "core/memory/strided.h"
 #include "core/program/launch.h"
+#include "core/stream/stream.h"
 
 /* A stream skips an empty transfer, but a node must be something that a driver can hold. */
 static lathe_status require_bytes(size_t size, const char *caller) {
@@ -53,6 +54,24 @@ lathe_status lathe_graph_add_fill(lathe_graph *graph, const lathe_after *after,
     transfer fill;
     TRY(transfer_fill(graph->device, buffer, offset, size, pattern, pattern_size, __func__, &fill));
     return graph_add(graph, after, &fill.command, node);
+}
+
+lathe_status lathe_graph_add_event(lathe_graph *graph, const lathe_after *after, lathe_event *event,
+                                   lathe_node *node) {
+    if (node)
+        *node = 0;
+    REQUIRE(graph);
+    REQUIRE(event);
+    TRY(device_check(graph->device, __func__));
+    TRY(device_check_same(graph->device, event->device, "the event", __func__));
+    if (!event->timing)
+        return FAIL(LATHE_ERROR_INVALID, "%s: the event was created without LATHE_EVENT_TIMING",
+                    __func__);
+    event_command timing;
+    TRY(event_make_command(event, &timing));
+    const lathe_status status = graph_add(graph, after, &timing.command, node);
+    resource_release(timing.use.resource);
+    return status;
 }
 
 lathe_status lathe_executable_update_launch(lathe_executable *executable, lathe_node node,

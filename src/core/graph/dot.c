@@ -1,6 +1,8 @@
 /* A graph as Graphviz DOT. */
 #include "core/device/device.h"
 #include "core/graph/batch_link.h"
+#include "core/graph/describe.h"
+#include "utf8.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -24,43 +26,33 @@ PRINTF_LIKE(2) static void put(writer *out, const char *format, ...) {
 
 /* Inside a label, Graphviz also reads backslash escapes and HTML entities. */
 static void put_escaped(writer *out, const char *name) {
-    for (; *name; name++) {
-        if (*name == '"' || *name == '\\')
+    for (size_t length; *name; name += length ? length : 1) {
+        length = utf8_length(name);
+        if (!length)
+            put(out, UTF8_REPLACEMENT);
+        else if (*name == '"' || *name == '\\')
             put(out, "\\%c", *name);
         else if (*name == '&')
             put(out, "&amp;");
         else
-            put(out, "%c", (unsigned char)*name < ' ' ? ' ' : *name);
+            put(out, "%.*s", (int)length, (unsigned char)*name < ' ' ? " " : name);
     }
 }
 
-static void put_extent(writer *out, const char *what, const uint32_t extent[3]) {
-    put(out, "%s %u", what, extent[0]);
-    const int rank = extent[2] > 1 ? 3 : extent[1] > 1 ? 2 : 1;
-    for (int axis = 1; axis < rank; axis++)
-        put(out, "x%u", extent[axis]);
+static void put_details(writer *out, const op *op) {
+    work_label label;
+    op_describe(op, &label);
+    if (*label.shape)
+        put(out, "\\n%s", label.shape);
+    if (op->kind == OP_LAUNCH && op->launch.flags & LATHE_LAUNCH_DEPENDENT)
+        put(out, "\\ndependent launch");
 }
 
-static void put_details(writer *out, const op *op) {
-    switch (op->kind) {
-    case OP_LAUNCH:
-        put_extent(out, "\\ngrid", op->launch.grid);
-        put_extent(out, ", block", op->launch.block);
-        if (op->launch.cluster[0])
-            put_extent(out, ", cluster", op->launch.cluster);
-        if (op->launch.flags & LATHE_LAUNCH_DEPENDENT)
-            put(out, "\\ndependent launch");
-        break;
-    case OP_COPY:
-        put(out, "\\n%zu bytes%s", op->copy.size,
-            op->copy.to_host     ? " to the host"
-            : op->copy.from_host ? " from the host"
-                                 : "");
-        break;
-    case OP_STRIDED: put(out, "\\n%zu bytes", op_strided_size(op->strided)); break;
-    case OP_FILL: put(out, "\\n%zu bytes", op->fill.size); break;
-    case OP_HOST:
-    case OP_NATIVE: break;
+static void put_ranges(writer *out, const graph_node *node) {
+    const named_range *range = node->range;
+    for (size_t i = 0; i < node->range_levels; i++, range = range->outer) {
+        put(out, i ? " in " : "\\nin ");
+        put_escaped(out, range->name);
     }
 }
 
@@ -109,6 +101,7 @@ lathe_status lathe_graph_to_dot(lathe_graph *graph, char *text, size_t capacity,
         else
             put_details(&out, &node->stored.op);
         put_links(&out, node);
+        put_ranges(&out, node);
         put(&out, "\"];\n");
         for (size_t edge = 0; edge < node->after_count; edge++)
             put(&out, "  n%u -> n%zu;\n", node->after[edge], i);

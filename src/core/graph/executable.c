@@ -3,7 +3,7 @@
 
 #include "base/util.h"
 #include "core/graph/remote.h"
-#include "core/memory/reclaim.h"
+#include "core/stream/observer.h"
 #include "core/stream/stream.h"
 
 #include <stdlib.h>
@@ -73,7 +73,10 @@ void executable_commit_uses(lathe_executable *executable, size_t index, const co
 
 /* All but its uses. */
 static lathe_status copy_node(graph_node *node, const graph_node *source) {
-    *node = (graph_node){.owner = source->owner, .scaling = source->scaling};
+    *node = (graph_node){.owner = source->owner,
+                         .scaling = source->scaling,
+                         .range = range_retain(source->range),
+                         .range_levels = source->range_levels};
     const size_t edges_size = source->after_count * sizeof *node->after;
     const size_t name_size = strlen(source->name) + 1;
     node->after = malloc(edges_size + name_size);
@@ -102,6 +105,10 @@ static lathe_status lower(lathe_executable *executable, const lathe_graph *graph
                                             has_early_use(source->uses, source->use_count);
         TRY(executable_prepare_uses(executable, i, source->uses, source->use_count));
         executable_commit_uses(executable, i, source->uses, source->use_count);
+        if (node_is_event(source)) {
+            executable->states[i].earlier_event = executable->last_event;
+            executable->last_event = i + 1;
+        }
     }
     return LATHE_OK;
 }
@@ -193,24 +200,31 @@ static lathe_status check_nodes(lathe_executable *executable, const char *caller
     return LATHE_OK;
 }
 
+typedef struct launching {
+    lathe_executable *executable;
+    lowering *lowered;
+} launching;
+
 static lathe_status run(lathe_stream *stream, void *context) {
-    const lowering *lowered = context;
-    size_t next_step = 0;
-    const lathe_status status =
-        lowered->backend->launch(lowered->handle, stream->handle, &next_step);
-    if (status == LATHE_ERROR_OUT_OF_MEMORY && next_step != SIZE_MAX && stream_reclaim(stream))
-        return lowered->backend->launch(lowered->handle, stream->handle, &next_step);
-    return status;
+    lathe_executable *executable = ((launching *)context)->executable;
+    lowering *lowered = ((launching *)context)->lowered;
+    const observer *watching = observer_now();
+    TRY(watching ? watching->launch(stream, executable, lowered)
+                 : lowering_launch(lowered, stream));
+    for (size_t i = executable->last_event; i; i = executable->states[i - 1].earlier_event)
+        event_note_record(executable->recorded.nodes[i - 1].uses->resource, stream);
+    return LATHE_OK;
 }
 
 /* Needs the lock, like the next. */
 static lathe_status launch(lathe_executable *executable, lowering *lowered, lathe_stream *stream,
                            const char *caller) {
     TRY(check_nodes(executable, caller));
+    launching what = {executable, lowered};
     if (!executable->remote_uses)
-        return stream_run(stream, &executable->resource, run, lowered, caller);
+        return stream_run(stream, &executable->resource, run, &what, caller);
     TRY(remote_nodes_begin(&executable->recorded, stream, caller));
-    const lathe_status status = stream_run(stream, &executable->resource, run, lowered, caller);
+    const lathe_status status = stream_run(stream, &executable->resource, run, &what, caller);
     remote_nodes_end(&executable->recorded, stream);
     return status;
 }

@@ -8,6 +8,7 @@
 typedef struct node_state {
     bool loads_early; /* no update changes it */
     size_t use_capacity;
+    size_t earlier_event; /* for a timing event: the one before, like `last_event` */
 } node_state;
 
 struct lathe_executable {
@@ -21,6 +22,8 @@ struct lathe_executable {
     batch_cache batches;
     uint64_t freeze_epoch; /* the device's, when every node was last found fit to run */
     size_t remote_uses;
+    uint64_t observed_launches;
+    size_t last_event; /* the last node that is a timing event, counted from 1 */
     node_state states[];
 };
 

@@ -20,6 +20,7 @@ lathe_status lathe_graph_create(lathe_device *device, lathe_graph **graph) {
     refcount_init(&created->references);
     created->device = device_retain(device);
     created->serial = atomic_fetch_add(&serials, 1) + 1;
+    created->range = range_hold_current();
     pthread_mutex_init(&created->lock, NULL);
     *graph = created;
     return LATHE_OK;
@@ -42,6 +43,7 @@ void lathe_graph_release(lathe_graph *graph) {
         free(node->uses);
     }
     free(graph->nodes);
+    range_release(graph->range);
     pthread_mutex_destroy(&graph->lock);
     device_release(graph->device);
     free(graph);
@@ -117,6 +119,7 @@ lathe_status node_copy_work(graph_node *node, const op *work, const encoder *enc
 void node_free_work(graph_node *node) {
     op_store_free(&node->stored);
     free((void *)node->encoder.state);
+    range_release(node->range);
 }
 
 static lathe_status append(lathe_graph *graph, lathe_after after, const command *command) {
@@ -141,6 +144,8 @@ static lathe_status append(lathe_graph *graph, lathe_after after, const command 
     node.after = (uint32_t *)(node.uses + node.use_count);
     node.name = memcpy(node.after + after.count, command->name, name_size);
     set_after(&node, graph->serial, after);
+    node.range = range_hold_current();
+    node.range_levels = range_levels_apart(node.range, graph->range);
     graph->nodes[graph->count++] = node;
     return LATHE_OK;
 }

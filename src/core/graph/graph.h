@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/op_store.h"
+#include "base/range.h"
 #include "core/stream/command.h"
 
 #include <lathe/graph.h>
@@ -27,12 +28,19 @@ typedef struct graph_node {
     uint32_t *after; /* indices of earlier nodes, ascending */
     size_t after_count;
     const char *name;
+    named_range *range;  /* the innermost that it was recorded in, with a reference */
+    size_t range_levels; /* how many of those were pushed after the graph was made */
 } graph_node;
+
+static inline bool node_is_event(const graph_node *node) {
+    return !node->owner && node->stored.op.kind == OP_EVENT;
+}
 
 struct lathe_graph {
     refcount references;
     lathe_device *device;
-    uint32_t serial; /* part of every lathe_node, so that another graph's are noticed */
+    uint32_t serial;    /* part of every lathe_node, so that another graph's are noticed */
+    named_range *range; /* that it was made in */
 
     pthread_mutex_t lock; /* for the nodes */
     graph_node *nodes;
@@ -54,6 +62,8 @@ lathe_status graph_add(lathe_graph *graph, const lathe_after *after, const comma
 
 /* Gives a node that has no work a copy of a command's, or of another node's. */
 lathe_status node_copy_work(graph_node *node, const op *work, const encoder *encoded);
+
+/* Frees that, and lets go of its range. */
 void node_free_work(graph_node *node);
 
 /* Has a node follow the batch. */

@@ -1,6 +1,7 @@
 #include "core/graph/lowering.h"
 
 #include "core/memory/reclaim.h"
+#include "core/stream/stream.h"
 
 #include <stdlib.h>
 
@@ -74,10 +75,20 @@ lathe_status lowering_create(const recording *source, const batch_sizes *sizes, 
 void lowering_destroy(lowering *lowered) {
     if (!lowered)
         return;
+    lowering_drop_note(lowered);
     if (lowered->handle)
         lowered->backend->destroy(lowered->handle);
     steps_free(&lowered->steps);
     free(lowered);
+}
+
+lathe_status lowering_launch(const lowering *lowered, lathe_stream *stream) {
+    size_t next_step = 0;
+    const lathe_status status =
+        lowered->backend->launch(lowered->handle, stream->handle, &next_step);
+    if (status == LATHE_ERROR_OUT_OF_MEMORY && next_step != SIZE_MAX && stream_reclaim(stream))
+        return lowered->backend->launch(lowered->handle, stream->handle, &next_step);
+    return status;
 }
 
 static lathe_status refresh(lowering *lowered, const recording *source, size_t index) {
@@ -94,6 +105,7 @@ static lathe_status refresh(lowering *lowered, const recording *source, size_t i
 }
 
 bool lowering_refresh(lowering *lowered, const recording *source, size_t index) {
+    lowering_drop_note(lowered);
     error_mute();
     const lathe_status status = refresh(lowered, source, index);
     error_unmute();

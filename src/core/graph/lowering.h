@@ -14,12 +14,18 @@ typedef struct recording {
     graph_scratch scratch;
 } recording;
 
+/* What a profiler has worked out about a lowering. It is dropped when any node changes. */
+typedef struct lowering_note {
+    void (*drop)(struct lowering_note *self);
+} lowering_note;
+
 typedef struct lowering {
     batch_sizes sizes;
     const graph_backend *backend;
     backend_graph *handle;
     step_list steps;
-    step_span spans[]; /* one for each node */
+    lowering_note *note; /* or NULL */
+    step_span spans[];   /* one for each node */
 } lowering;
 
 /* On failure it sets `failed_node` if one node is at fault, and to SIZE_MAX otherwise. */
@@ -28,6 +34,15 @@ lathe_status lowering_create(const recording *source, const batch_sizes *sizes, 
 
 /* Takes NULL. Its launches must have ended. */
 void lowering_destroy(lowering *lowered);
+
+/* Under the stream's lock. */
+lathe_status lowering_launch(const lowering *lowered, lathe_stream *stream);
+
+static inline void lowering_drop_note(lowering *lowered) {
+    if (lowered->note)
+        lowered->note->drop(lowered->note);
+    lowered->note = NULL;
+}
 
 /* A node's operations at some sizes. Put it on the stack, uninitialised. */
 typedef struct node_ops {

@@ -5,7 +5,10 @@
 #include "backends/graph.h"
 #include "core/memory/buffer.h"
 #include "core/memory/reclaim.h"
+#include "core/stream/observer.h"
 #include "core/stream/timeline.h"
+
+_Atomic(const observer *) stream_observer;
 
 /* No other thread can be storing a higher number: that takes the stream's lock. */
 static stamp *stamp_use(lathe_stream *stream, resource *used) {
@@ -50,6 +53,17 @@ static lathe_status enqueue(lathe_stream *stream, const command *work, const all
                                    : submit_op(stream, &work->op, work->op.kind != OP_NATIVE));
 }
 
+__attribute__((cold)) static lathe_status enqueue_observed(lathe_stream *stream,
+                                                           const command *work,
+                                                           const allocation *scratch,
+                                                           const observer *watching) {
+    observation *begun = watching->before(stream, work);
+    const lathe_status status = enqueue(stream, work, scratch);
+    if (begun)
+        watching->after(begun, stream, status);
+    return status;
+}
+
 /* A command that fails keeps its number and stamps, since a part of it may have been enqueued. */
 static lathe_status run_stamped(lathe_stream *stream, const command *work) {
     allocation *scratch = scratch_needed(work) ? stream->scratch : NULL;
@@ -59,7 +73,9 @@ static lathe_status run_stamped(lathe_stream *stream, const command *work) {
             return FAIL_NO_HOST_MEMORY();
     if (scratch && !stamp_use(stream, &scratch->resource))
         return FAIL_NO_HOST_MEMORY();
-    return enqueue(stream, work, scratch);
+    const observer *watching = observer_now();
+    return watching ? enqueue_observed(stream, work, scratch, watching)
+                    : enqueue(stream, work, scratch);
 }
 
 static lathe_status run_pinned(lathe_stream *stream, const command *work) {

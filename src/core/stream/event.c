@@ -57,8 +57,65 @@ lathe_device *lathe_event_device(const lathe_event *event) {
     return event ? event->device : NULL;
 }
 
+/* Keeps an event for as long as a graph may record it. */
+typedef struct event_hold {
+    resource resource;
+    lathe_event *event;
+} event_hold;
+
+static void destroy_hold(resource *self) {
+    event_hold *hold = CONTAINER_OF(self, event_hold, resource);
+    lathe_event_release(hold->event);
+    free(hold);
+}
+
+lathe_status event_make_command(lathe_event *event, event_command *made) {
+    event_hold *hold = malloc(sizeof *hold);
+    if (!hold)
+        return FAIL_NO_HOST_MEMORY();
+    resource_init(&hold->resource, event->device, destroy_hold);
+    hold->event = lathe_event_retain(event);
+    made->use = (command_use){&hold->resource, ACCESS_ANY};
+    made->command = (command){.op = {.kind = OP_EVENT, .event = event->handle},
+                              .name = "timing event",
+                              .uses = &made->use,
+                              .use_count = 1};
+    return LATHE_OK;
+}
+
+static void set_record(lathe_event *event, lathe_stream *stream, bool foreign) {
+    if (event->capture.capture)
+        capture_point_clear(&event->capture);
+    event->state = foreign ? EVENT_FOREIGN : EVENT_RECORDED;
+    event->stream = stream;
+    event->sequence = stream->submitted;
+}
+
+/* The event may pass before the rest of the command ends, so it vouches for no command. */
+void event_note_record(resource *used, lathe_stream *stream) {
+    lathe_event *event = CONTAINER_OF(used, event_hold, resource)->event;
+    pthread_mutex_lock(&event->lock);
+    event->records++;
+    set_record(event, stream, false);
+    event->sequence = 0;
+    pthread_mutex_unlock(&event->lock);
+}
+
+/* The stream's last node stays the last of its commands. */
+static lathe_status capture_timing(lathe_stream *stream, lathe_event *event) {
+    event_command timing;
+    TRY(event_make_command(event, &timing));
+    const lathe_node last = stream->capture.last;
+    const lathe_status status = capture_record(&stream->capture, &timing.command);
+    stream->capture.last = last;
+    resource_release(timing.use.resource);
+    return status;
+}
+
 static lathe_status record_locked(lathe_stream *stream, lathe_event *event) {
     if (capture_is_active(&stream->capture)) {
+        if (event->timing)
+            TRY(capture_timing(stream, event));
         TRY(capture_record_event(&event->capture, &stream->capture));
         event->state = EVENT_CAPTURED;
         return LATHE_OK;
@@ -67,11 +124,7 @@ static lathe_status record_locked(lathe_stream *stream, lathe_event *event) {
     TRY(stream_query_foreign(stream, &foreign));
     event->records++;
     TRY(stream->device->backend->event_record(event->handle, stream->handle));
-    if (event->capture.capture)
-        capture_point_clear(&event->capture);
-    event->state = foreign ? EVENT_FOREIGN : EVENT_RECORDED;
-    event->stream = stream;
-    event->sequence = stream->submitted;
+    set_record(event, stream, foreign);
     return LATHE_OK;
 }
 
@@ -171,7 +224,7 @@ static lathe_status find_place(lathe_event *event, const char *caller, event_pla
     if (captured)
         return FAIL(LATHE_ERROR_INVALID,
                     "%s: the event was last recorded in a capture, where it only orders streams; "
-                    "record it outside one first",
+                    "record it outside one first or, for a timing event, launch the executable",
                     caller);
     return LATHE_OK;
 }

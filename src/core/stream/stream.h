@@ -103,6 +103,16 @@ struct lathe_event {
     _Atomic uint64_t records; /* counted before the driver is told */
 };
 
+/* A timing event's record, for a graph to keep. Release `use.resource` once it has been added. */
+typedef struct event_command {
+    command command;
+    command_use use;
+} event_command;
+lathe_status event_make_command(lathe_event *event, event_command *made);
+
+/* For that resource: an executable that records it has been launched on the stream. */
+void event_note_record(resource *used, lathe_stream *stream);
+
 /* Runs something other than an op, such as an executable, as one command under the stream's lock.
  * It is ordered after all that `whole` inherited, and after the resource's previous run on any
  * stream (the caller serialises those calls), and stamps the resource. Refused in a capture. */

@@ -120,6 +120,18 @@ void matmul_shapes(const matmul_problem *p, int64_t m, bool has_residual,
     shapes[OPERAND_GATE] = p->gated ? shapes[OPERAND_B] : (operand_shape){0};
 }
 
+/* Groups without rows leave their weights unread, and only the device knows which those are. */
+static uint64_t traffic(const void *problem, const void *context) {
+    const matmul_problem *p = problem;
+    const matmul_call *call = context;
+    operand_shape shapes[MATMUL_OPERANDS];
+    matmul_shapes(p, call->m, call->beta != 0, shapes);
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < MATMUL_OPERANDS && !p->groups; i++)
+        bytes += (uint64_t)shapes[i].rows * (uint64_t)shapes[i].columns * shapes[i].element;
+    return bytes;
+}
+
 const operator_spec matmul_spec = {
     .name = "matmul",
     .fields = fields,
@@ -127,6 +139,7 @@ const operator_spec matmul_spec = {
     .problem_size = sizeof(matmul_problem),
     .unnamed_fields = MATMUL_GATED + 1,
     .describe = describe,
+    .traffic = traffic,
     .operands = operands,
     .operand_count = COUNT_OF(operands),
     .call_size = sizeof(matmul_call),

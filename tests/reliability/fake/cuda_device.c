@@ -267,6 +267,10 @@ CUresult fake_cuEventRecord(CUevent event, CUstream stream) {
     return CUDA_SUCCESS;
 }
 
+CUresult fake_cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) {
+    return flags ? CUDA_ERROR_NOT_SUPPORTED : fake_cuEventRecord(event, stream);
+}
+
 CUresult fake_cuEventSynchronize(CUevent event) {
     CUDA_FAKE(NEEDS_RELAXED);
     fake_use(event, "CUevent");
