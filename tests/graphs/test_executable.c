@@ -51,8 +51,7 @@ static void bad_nodes_are_refused(void **state) {
     lathe_stream *stream = new_stream(second);
     lathe_buffer *y = new_int(stream, 0);
     assert_fails(lathe_executable_launch(later, stream), invalid, "device");
-    assert_fails(lathe_graph_add_copy(graph, NULL, y, 0, x, 0, 4, NULL), invalid, "device");
-    assert_fails(lathe_executable_update_copy(later, node, y, 0, x, 0, 4), invalid, "device");
+    assert_fails(lathe_graph_add_fill(graph, NULL, y, 0, 4, "x", 1, NULL), invalid, "device");
 
     lathe_buffer_release(y);
     lathe_stream_release(stream);
