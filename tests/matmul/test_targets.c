@@ -216,6 +216,38 @@ static void no_form_of_a_hopper_kernel_loses_speed(void **state) {
     }
 }
 
+/* A plan falls back in silence from a kernel that does not compile, so each mode is tried here. */
+static void nor_does_one_with_groups_a_batch_or_a_fused_norm(void **state) {
+    (void)state;
+    require_target("sm_90a");
+    static const struct {
+        const char *kernel;
+        int64_t m, groups, batch;
+        const weights_form *form;
+    } cases[] = {{"hopper-wgmma:128,256,4,1,2,1,2", 4096, 128, 0, NULL},
+                 {"hopper-wgmma:128,256,4,2,1,1,2", 512, 0, 8, NULL},
+                 {"hopper-wgmma:96,128,6,1,1,1,2,1", 4096, 1024, 0, &forms[NVFP4]},
+                 {"hopper-quant-decode:32,4,8,128,1,6,3,2,1", 8, 128, 0, &forms[INT4]},
+                 {"ampere-mma:16,32,128,3,1,2,4", 64, 8, 0, NULL},
+                 {"hopper-decode:32,3,4,2,16,8,0,1", 2, 0, 0, NULL},
+                 {"hopper-quant-decode:32,4,8,128,2,6,3,2,1,1,1", 1, 0, 0, &forms[Q6_K]}};
+    const lathe_device_info device = card(90, 132, 227);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        matmul_problem problem = packed(2048, 2048, LATHE_BF16, LATHE_LAYOUT_NK);
+        problem.form = cases[i].form ? *cases[i].form : (weights_form){0};
+        problem.groups = cases[i].groups, problem.batch = cases[i].batch;
+        problem.rms_norm = !problem.groups && !problem.batch;
+        problem.stride_b = problem.rms_norm ? 0 : 1 << 22;
+        problem.stride_a = problem.stride_c = problem.batch ? 1 << 20 : 0;
+        const plan_choice choice = cuda_choice(cases[i].kernel);
+        compiler all = {.sink = {compile},
+                        .task =
+                            matmul_task(&device, &problem, (plan_band){cases[i].m, cases[i].m})};
+        assert_ok(choice.family->sources(&all.task, choice.settings.values, &all.sink));
+        assert_in_range(all.most_private_bytes, 0, 64);
+    }
+}
+
 static void nor_does_one_for_fp8_activations(void **state) {
     (void)state;
     require_target("sm_90a");
@@ -408,7 +440,7 @@ static void quantised_plans_take_ampere_mma_and_stay_in_registers(void **state) 
 
 int main(void) {
     use_test_cache();
-    struct CMUnitTest tests[9 + COUNT_OF(cards)] = {
+    struct CMUnitTest tests[10 + COUNT_OF(cards)] = {
         cmocka_unit_test(every_proposal_is_valid),
         cmocka_unit_test(wgmma_settings_are_refused_with_the_rule),
         cmocka_unit_test(quantised_plans_take_ampere_mma_and_stay_in_registers),
@@ -418,13 +450,14 @@ int main(void) {
         cmocka_unit_test(a_narrow_layer_with_a_long_k_fills_the_card),
         cmocka_unit_test(a_loss_of_speed_is_noticed),
         cmocka_unit_test(no_form_of_a_hopper_kernel_loses_speed),
+        cmocka_unit_test(nor_does_one_with_groups_a_batch_or_a_fused_norm),
         cmocka_unit_test(nor_does_one_for_fp8_activations)};
     char names[COUNT_OF(cards)][48];
     for (size_t i = 0; i < COUNT_OF(cards); i++) {
         snprintf(names[i], sizeof names[i], "every_kernel_compiles_for_sm_%u", cards[i][0]);
-        tests[9 + i] = (struct CMUnitTest){.name = names[i],
-                                           .test_func = every_kernel_compiles_for,
-                                           .initial_state = (void *)cards[i]};
+        tests[10 + i] = (struct CMUnitTest){.name = names[i],
+                                            .test_func = every_kernel_compiles_for,
+                                            .initial_state = (void *)cards[i]};
     }
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
