@@ -236,8 +236,9 @@ static bool conforms(const fixture *f, int fault, way how) {
     float *values = random_elements(&seed, ROWS * WIDTH, LATHE_F32);
     host_matrix matrix = {values, ROWS, WIDTH, WIDTH, LATHE_F32, false};
     guarded_output output;
-    relay_trial it = {{f, &who, "a relay", how, &output, 1, submit, expect, print_problem, 0},
-                      .values = values};
+    relay_trial it = {
+        {f, &who, "a relay", how, &output, 1, submit, expect, .print_problem = print_problem},
+        .values = values};
     upload_guarded(f, &matrix, 1, true, (placed *[]){&it.in});
     matrix.values = NULL;
     output_create(f, &matrix, &output);
