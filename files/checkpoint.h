@@ -54,6 +54,7 @@ struct lathe_checkpoint {
     json_t *metadata;          /* or NULL */
     const char *metadata_text; /* as the file has it, where that is JSON */
     json_t *texts;             /* those that have been given out, by key */
+    const struct model *model; /* once it has been read */
 };
 
 /* Files (mapping.c) */

@@ -10,6 +10,7 @@
 #ifndef LATHE_FILES_H
 #define LATHE_FILES_H
 
+#include <lathe/attention.h>
 #include <lathe/matmul.h>
 #include <lathe/weights.h>
 
@@ -110,5 +111,65 @@ enum { LATHE_WHOLE_LAYER = -1 };
 LATHE_API lathe_status lathe_checkpoint_describe_weights(const lathe_checkpoint *checkpoint,
                                                          size_t layer, int64_t expert,
                                                          lathe_weights_desc *desc);
+
+/* Models. These read a decoder of the Llama, Qwen2, Qwen3 or Qwen3-MoE architecture in the same
+ * way from a Hugging Face folder and from GGUF, which name their settings and tensors differently.
+ * A setting that would change the result, and that no field here reports, is refused as
+ * LATHE_ERROR_UNSUPPORTED. */
+
+typedef struct lathe_model_info {
+    size_t struct_size;
+    const char *architecture; /* as config.json has it: "llama", "qwen2", "qwen3", "qwen3_moe" */
+    int64_t blocks;           /* each is attention and then a gated SiLU MLP, behind RMS norms */
+    int64_t width, inner;     /* of the hidden state, and inside an MLP or one expert */
+    int64_t heads, kv_heads, head_size;
+    int64_t vocabulary;
+    int64_t context;          /* the most tokens that it was made for */
+    int64_t experts, chosen;  /* of a block, and for a token; 0 without experts */
+    double epsilon;           /* of every norm */
+    const float *frequencies; /* of the rotary embedding, already scaled: head_size / 2 */
+    lathe_rotary rotary;      /* the pairing that goes with the file's order of Q and K */
+    lathe_dtype dtype;        /* of the embedding table, or bf16 if that is quantised */
+    bool tied;                /* the output layer is the embedding table */
+    bool renormalised;        /* the chosen experts' softmax weights are divided by their sum */
+    uint8_t reserved[6];
+} lathe_model_info;
+
+LATHE_API lathe_status lathe_checkpoint_get_model(lathe_checkpoint *checkpoint,
+                                                  lathe_model_info *info);
+
+/* Several parts, joined with |, are stacked in this order. */
+enum {
+    LATHE_PART_EMBEDDING = 1 << 0, /* these three are in no block */
+    LATHE_PART_OUTPUT_NORM = 1 << 1,
+    LATHE_PART_OUTPUT = 1 << 2,
+    LATHE_PART_ATTENTION_NORM = 1 << 3,
+    LATHE_PART_Q = 1 << 4,
+    LATHE_PART_K = 1 << 5,
+    LATHE_PART_V = 1 << 6,
+    LATHE_PART_Q_NORM = 1 << 7,
+    LATHE_PART_K_NORM = 1 << 8,
+    LATHE_PART_ATTENTION_OUTPUT = 1 << 9,
+    LATHE_PART_MLP_NORM = 1 << 10,
+    LATHE_PART_ROUTER = 1 << 11,
+    LATHE_PART_GATE = 1 << 12, /* with experts, these three are banks */
+    LATHE_PART_UP = 1 << 13,
+    LATHE_PART_DOWN = 1 << 14,
+};
+
+/* Makes weights of a block's matrices, whose shapes must be those that the settings give. Dense
+ * ones are rounded to `dtype`, unless that is LATHE_DTYPE_DEFAULT. Parts that cannot share a stack,
+ * as Q and V often cannot in GGUF, are LATHE_ERROR_UNSUPPORTED: load them apart. */
+LATHE_API lathe_status lathe_checkpoint_load_weights(lathe_checkpoint *checkpoint,
+                                                     lathe_stream *stream, int64_t block,
+                                                     uint64_t parts, lathe_dtype dtype,
+                                                     lathe_weights **weights);
+
+/* Makes a frozen buffer of `dtype` with norms' weights, or with matrices' biases. Where the model
+ * has none, it succeeds and gives NULL. */
+LATHE_API lathe_status lathe_checkpoint_load_vector(lathe_checkpoint *checkpoint,
+                                                    lathe_stream *stream, int64_t block,
+                                                    uint64_t parts, lathe_dtype dtype,
+                                                    lathe_buffer **vector);
 
 #endif

@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 typedef struct file_bytes {
-    unsigned char data[1 << 16];
+    unsigned char data[1 << 17];
     size_t size;
 } file_bytes;
 
