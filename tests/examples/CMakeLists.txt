@@ -1,6 +1,5 @@
 lathe_add_tests(tensorfile lathe_internal)
 add_dependencies(test_examples_llama example_llama)
-target_include_directories(test_examples_llama PRIVATE ${PROJECT_BINARY_DIR}/examples)
 add_dependencies(test_examples_pages example_first_kernel example_matmul example_graph_update
                  example_energy lathe_shared)
 

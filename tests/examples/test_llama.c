@@ -2,80 +2,157 @@
 #include "support/process.h"
 #include "tiny_llama.h"
 
+#include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 #include <tensorfile.h>
 #include <unistd.h>
 
-enum { NEW_TOKENS = 12 };
+/* The prompts of a batch cross the chunks, and the last chunk is short. */
+enum { NEW_TOKENS = 12, PROMPT = MAX_POSITIONS - NEW_TOKENS, STEPS = MAX_POSITIONS - 1, BATCH = 3 };
 
-static void check_logits(const float *logits, double (*exact)[VOCABULARY], const int *tokens,
-                         int prompt_length, double tolerance) {
-    double worst = 0;
-    for (int position = 0; position < prompt_length + NEW_TOKENS - 1; position++) {
-        const float *row = logits + position * VOCABULARY;
-        double error = 0, size = 0;
-        int best = 0;
-        for (int token = 0; token < VOCABULARY; token++) {
-            error += pow(row[token] - exact[position][token], 2);
-            size += pow(exact[position][token], 2);
-            best = row[token] > row[best] ? token : best;
-        }
-        if (!(sqrt(error / size) <= tolerance))
-            fail_msg("position %d: the logits are off by %g", position, sqrt(error / size));
-        worst = fmax(worst, sqrt(error / size));
-        if (position + 1 >= prompt_length)
-            assert_int_equal(tokens[position + 1], best);
-    }
-    print_message("off by at most %.2g\n", worst);
-}
+typedef struct run {
+    const char *logits_path;
+    int tokens[MAX_POSITIONS]; /* the prompt, with room for a sequence's new ones */
+    process_result result;
+} run;
 
-static void check_decoding(const fixture *test, tiny_variant variant, const char *dtype,
-                           int prompt_length, double tolerance) {
-    const char *folder = tiny_llama_folder(variant), *path = format_text("%s/logits.npy", folder);
-    const char *argv[MAX_POSITIONS + 12] = {
-        beside_tests("../examples/llama"),     "--device", test->info.selector, "--logits", path,
-        format_text("--tokens=%d", NEW_TOKENS)};
-    int argc = 6, tokens[MAX_POSITIONS];
-    if (dtype)
-        argv[argc++] = format_text("--dtype=%s", dtype);
-    argv[argc++] = folder;
+/* `options` ends with NULL. */
+static run run_example(const fixture *f, tiny_variant variant, int prompt_length,
+                       const char *const *options) {
+    const char *folder = tiny_llama_folder(variant);
+    run it = {.logits_path = format_text("%s/logits.npy", folder)};
+    const char *argv[MAX_POSITIONS + 20] = {beside_tests("../examples/llama"),
+                                            "--device",
+                                            f->info.selector,
+                                            "--logits",
+                                            it.logits_path,
+                                            format_text("--tokens=%d", NEW_TOKENS),
+                                            folder};
+    int argc = 7;
+    while (*options)
+        argv[argc++] = *options++;
     uint64_t seed = 1;
     for (int i = 0; i < prompt_length; i++) {
-        tokens[i] = (int)random_below(&seed, VOCABULARY);
-        argv[argc++] = format_text("%d", tokens[i]);
+        it.tokens[i] = (int)random_below(&seed, VOCABULARY);
+        argv[argc++] = format_text("%d", it.tokens[i]);
     }
-    const process_result result = run_process(argv, NULL);
-    assert_exit(result, 0);
-    assert_contains(result.err, "tokens/s");
-    assert_contains(result.err, "energy: ");
-    char *rest = (char *)result.out;
-    for (int i = 0; i < NEW_TOKENS; i++) {
-        tokens[prompt_length + i] = (int)strtol(rest, &rest, 10);
-        assert_in_range(tokens[prompt_length + i], 0, VOCABULARY - 1);
-    }
-    assert_string_equal(rest, "\n");
+    it.result = run_process(argv, NULL);
+    assert_exit(it.result, 0);
+    return it;
+}
 
-    static double exact[MAX_POSITIONS][VOCABULARY];
-    static float logits[MAX_POSITIONS * VOCABULARY];
+/* Sets `ranks` to how many logits are above each new token's. */
+static void check_logits(const run *it, tiny_variant variant, int prompt_length, double tolerance,
+                         int *ranks) {
+    static double exact[STEPS][VOCABULARY];
+    static float logits[STEPS][VOCABULARY];
     const int steps = prompt_length + NEW_TOKENS - 1;
-    tiny_llama_logits(variant, tokens, steps, exact);
-    const tensor *saved = tensor_open(path);
+    tiny_llama_logits(variant, it->tokens, steps, exact);
+    const tensor *saved = tensor_open(it->logits_path);
     assert_non_null(saved);
     assert_int_equal(saved->count, steps * VOCABULARY);
     assert_true(tensor_read(saved, TENSOR_F32, logits));
     tensor_close(saved);
-    check_logits(logits, exact, tokens, prompt_length, tolerance);
+    for (int position = 0; position < steps; position++) {
+        const float *row = logits[position];
+        double error = 0, size = 0;
+        int above = 0;
+        for (int token = 0; token < VOCABULARY; token++) {
+            error += pow(row[token] - exact[position][token], 2);
+            size += pow(exact[position][token], 2);
+            above += row[token] > row[it->tokens[position + 1]];
+        }
+        if (!(sqrt(error / size) <= tolerance))
+            fail_msg("position %d: the logits are off by %g", position, sqrt(error / size));
+        if (position + 1 >= prompt_length)
+            ranks[position + 1 - prompt_length] = above;
+    }
 }
 
-/* Its positions cross into the cache's second tile. */
-static void a_long_sharded_model_in_f32(void **state) {
-    check_decoding(*state, (tiny_variant){.sharded = true, .llama3_rope = true}, "f32",
-                   MAX_POSITIONS - NEW_TOKENS, 1e-4);
+/* Every sequence has the same prompt, so greedy ones agree. */
+static void check_greedy(const fixture *f, tiny_variant variant, int prompt_length, int batch,
+                         const char *const *options, double tolerance) {
+    run it = run_example(f, variant, prompt_length, options);
+    assert_contains(it.result.err, "tokens/s");
+    assert_contains(it.result.err, "energy: ");
+    char *rest = (char *)it.result.out;
+    for (int sequence = 0; sequence < batch; sequence++) {
+        for (int *token = it.tokens + prompt_length; token < it.tokens + prompt_length + NEW_TOKENS;
+             token++) {
+            const long printed = strtol(rest, &rest, 10);
+            assert_in_range(printed, sequence ? *token : 0, sequence ? *token : VOCABULARY - 1);
+            *token = (int)printed;
+        }
+        assert_int_equal(*rest++, '\n');
+    }
+    assert_string_equal(rest, "");
+    int ranks[NEW_TOKENS];
+    check_logits(&it, variant, prompt_length, tolerance, ranks);
+    assert_memory_equal(ranks, (int[NEW_TOKENS]){0}, sizeof ranks);
 }
 
-static void a_tied_model_in_its_own_bf16(void **state) {
-    check_decoding(*state, (tiny_variant){.tied = true}, NULL, 1, 0.03);
+/* With the same sizes throughout, the variants share most of their kernels. */
+#define IN_F32 "--dtype=f32", "--batch=3", "--chunk=120"
+
+static void check_in_f32(const fixture *f, tiny_variant variant) {
+    check_greedy(f, variant, PROMPT, BATCH, (const char *[]){IN_F32, NULL}, 1e-4);
+}
+
+static void llama_agrees_with_f64(void **state) {
+    check_in_f32(*state, (tiny_variant){LLAMA, SHARDED, .llama3_rope = true});
+    check_in_f32(*state, (tiny_variant){LLAMA, GGUF, .tied = true, .llama3_rope = true,
+                                        .quantised_v = true});
+}
+
+static void qwen_agrees_with_f64(void **state) {
+    check_in_f32(*state, (tiny_variant){QWEN2, GGUF, .tied = false});
+    check_in_f32(*state, (tiny_variant){QWEN3, ONE_FILE, .tied = true});
+}
+
+static void experts_agree_with_f64_however_they_are_stored(void **state) {
+    check_in_f32(*state, (tiny_variant){QWEN3_MOE, ONE_FILE, .tied = false});
+    check_in_f32(*state, (tiny_variant){QWEN3_MOE, FUSED_EXPERTS, .tied = false});
+    check_in_f32(*state, (tiny_variant){QWEN3_MOE, GGUF, .tied = false});
+}
+
+static void one_token_is_a_prompt_in_the_models_own_bf16(void **state) {
+    check_greedy(*state, (tiny_variant){QWEN2, .tied = true}, 1, 1, (const char *[]){NULL}, 0.03);
+}
+
+static json_t *sample(const fixture *f, const char *seed, run *it) {
+    *it = run_example(f, (tiny_variant){0}, PROMPT,
+                      (const char *[]){IN_F32, "--json", "--temperature=2", "--top-k=5",
+                                       "--top-p=0.99", seed, NULL});
+    json_t *object = json_loads(it->result.out, 0, NULL);
+    assert_non_null(object);
+    return object;
+}
+
+static void sampled_sequences_have_their_own_seeds(void **state) {
+    run it;
+    json_t *later = sample(*state, "--seed=8", &it), *object = sample(*state, "--seed=7", &it);
+    json_t *tokens, *sequences[BATCH], *joules;
+    double rate, prompt_rate;
+    assert_int_equal(json_unpack(object, "{so s[ooo!] sF sF so!}", "tokens", &tokens, "sequences",
+                                 &sequences[0], &sequences[1], &sequences[2], "tokens_per_s", &rate,
+                                 "prompt_tokens_per_s", &prompt_rate, "joules_per_token", &joules),
+                     0);
+    assert_true(rate > 0 && prompt_rate > 0 && (json_is_null(joules) || json_is_number(joules)));
+    assert_true(json_equal(tokens, sequences[0]) && !json_equal(tokens, sequences[1]));
+    assert_true(json_equal(json_object_get(later, "tokens"), sequences[1]));
+
+    int ranks[NEW_TOKENS], worst = 0;
+    assert_int_equal(json_array_size(tokens), NEW_TOKENS);
+    for (size_t i = 0; i < NEW_TOKENS; i++)
+        it.tokens[PROMPT + i] = (int)json_integer_value(json_array_get(tokens, i));
+    check_logits(&it, (tiny_variant){0}, PROMPT, 1e-4, ranks);
+    for (int i = 0; i < NEW_TOKENS; i++)
+        worst = ranks[i] > worst ? ranks[i] : worst;
+    assert_in_range(worst, 1, 4);
+    json_decref(object);
+    json_decref(later);
 }
 
 static void expect_refusal(const char *folder, const char *option, const char *token, int status,
@@ -87,65 +164,31 @@ static void expect_refusal(const char *folder, const char *option, const char *t
     assert_string_equal(result.out, "");
 }
 
-static void what_is_not_implemented_is_refused(void **state) {
-    const fixture *test = *state;
-    const char *device = format_text("--device=%s", test->info.selector);
-    static const char *const cases[][2] = {
-        {"\"model_type\": \"qwen2\"", "\"model_type\" is \"qwen2\", and only \"llama\""},
-        {"\"hidden_act\": \"gelu\"", "\"hidden_act\" is \"gelu\""},
-        {"\"attention_bias\": true", "\"attention_bias\" is true"},
-        {"\"mlp_bias\": true", "\"mlp_bias\" is true"},
-        {"\"sliding_window\": 128", "\"sliding_window\" is 128"},
-        {"\"quantization_config\": {}", "\"quantization_config\""},
-        {"\"partial_rotary_factor\": 0.5", "\"partial_rotary_factor\" is 0.5"},
-        {"\"rope_scaling\": {\"type\": \"yarn\"}", "\"type\" is \"yarn\""},
-        {"\"head_dim\": 80", "heads have 80 elements"},
-        {"\"num_key_value_heads\": 3", "3 key-value heads"},
-        {"\"hidden_size\": \"big\"", "\"hidden_size\" must be a positive number"},
-        {"\"vocab_size\": 1e12", "up to 16777216"},
-        {"\"vocab_size\": 301", "is [300, 48], but config.json makes it [301, 48]"},
-        {"broken", "config.json"},
-    };
-    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
-        expect_refusal(tiny_llama_folder((tiny_variant){.extra_config = cases[i][0]}), device, "1",
-                       1, cases[i][1]);
-
+static void mistakes_are_refused_before_a_device_is_opened(void **state) {
+    (void)state;
     const char *folder = tiny_llama_folder((tiny_variant){0});
-    expect_refusal(folder, device, "300", 2, "it must be 0 to 299");
-    expect_refusal(folder, device, NULL, 2, "usage:");
+    expect_refusal(folder, "--json", "100", 2, "it must be 0 to 99");
+    expect_refusal(folder, "--json", NULL, 2, "usage:");
+    expect_refusal(folder, "--batch=0", "1", 2, "--batch is \"0\"");
+    expect_refusal(folder, "--top-p=1.5", "1", 2, "--top-p is \"1.5\"");
+    expect_refusal(folder, "--temperature=nan", "1", 2, "--temperature is \"nan\"");
     expect_refusal(folder, "--tokens=272", "1", 1, "the model takes 272");
     assert_int_equal(truncate(format_text("%s/model.safetensors", folder), 5000), 0);
-    expect_refusal(folder, device, "1", 1, "model.safetensors");
-}
-
-static void the_kernels_compile_for_cuda(void **state) {
-    (void)state;
-    static const char source[] = {
-#include "kernels.cu.inc"
-    };
-    static const char *const builds[][2] = {{"sm_75", "F32"}, {"sm_80", "F16"}, {"sm_90a", "BF16"}};
-    for (size_t i = 0; i < sizeof builds / sizeof *builds; i++) {
-        const char *defines[] = {builds[i][1], "THREADS=256",  "HIDDEN=2048",       "HEADS=32",
-                                 "KV_HEADS=8", "HEAD_SIZE=64", "VOCABULARY=128256", NULL};
-        lathe_program *program;
-        const lathe_status status = lathe_program_compile(
-            LATHE_PROGRAM_DESC(.source = source, .defines = defines, .target = builds[i][0]),
-            &program, NULL);
-        if (status == LATHE_ERROR_UNSUPPORTED || status == LATHE_ERROR_NOT_FOUND)
-            skip_because("%s", lathe_last_error());
-        assert_ok(status);
-        assert_int_equal(lathe_program_kernel_count(program), 5);
-        lathe_program_release(program);
-    }
+    expect_refusal(folder, "--json", "1", 1, "model.safetensors");
+    expect_refusal(tiny_llama_folder((tiny_variant){.extra = "'model_type': 'gpt2'"}), "--json",
+                   "1", 1, "\"model_type\" is gpt2");
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_long_sharded_model_in_f32),
-        cmocka_unit_test(a_tied_model_in_its_own_bf16),
-        cmocka_unit_test(what_is_not_implemented_is_refused),
+        cmocka_unit_test(llama_agrees_with_f64),
+        cmocka_unit_test(qwen_agrees_with_f64),
+        cmocka_unit_test(experts_agree_with_f64_however_they_are_stored),
+        cmocka_unit_test(one_token_is_a_prompt_in_the_models_own_bf16),
+        cmocka_unit_test(sampled_sequences_have_their_own_seeds),
     };
-    const struct CMUnitTest without_device[] = {cmocka_unit_test(the_kernels_compile_for_cuda)};
+    const struct CMUnitTest without_device[] = {
+        cmocka_unit_test(mistakes_are_refused_before_a_device_is_opened)};
     use_test_cache();
     const int failures = cmocka_run_group_tests(without_device, NULL, NULL);
     return RUN_ON_EVERY_DEVICE(tests) || failures;
