@@ -8,3 +8,6 @@ foreach(name overhead copies devices energy_accuracy packing rows)
   target_link_libraries(${name} PRIVATE lathe_static ${CMAKE_DL_LIBS} m)
 endforeach()
 target_sources(overhead PRIVATE bare_cuda.c)
+
+add_executable(models models.c random_model.c)
+target_link_libraries(models PRIVATE llama_generator)
