@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 import torch
 from figures import Case
 from figures.quantised_tables import matmul_us
-from quantised_peers import PEERS, Multiply, Peer
-from torch_timing import capture, time_in_turns
+from quantised_peers import PEERS, Peer
+from torch_timing import time_calls
 
 GRAPH_US, MOST_CALLS = 1000, 256  # a graph is long enough that its launch does not count
 MOST_ERROR = 0.01  # over the whole result; a right one in bf16 is off by under half of this
@@ -27,23 +27,6 @@ def compile_side_by_side(work: list[tuple[Peer, int]]) -> None:
     with ThreadPoolExecutor() as pool:
         for peer, m in work:
             pool.submit(peer.compile, m)
-
-
-def time_calls(
-    multiply: Multiply, copies: int, calls: int, seconds: float
-) -> tuple[float, torch.Tensor]:
-    """Microseconds a call, and what the last call of the last replay wrote."""
-    *others, last = list(range(copies)) * -(-calls // copies)
-    results = []
-
-    def work() -> None:
-        for copy in others:
-            multiply(copy)
-        results.append(multiply(last))
-
-    graph = capture(work, torch.cuda.Stream())
-    results[-1].fill_(torch.nan)
-    return time_in_turns([graph], seconds)[0] / (len(others) + 1), results[-1].float()
 
 
 def time_peer(peer: Peer, case: Case, seconds: float) -> Case:

@@ -40,3 +40,20 @@ def time_in_turns(graphs: list[torch.cuda.CUDAGraph], seconds: float) -> list[fl
             spans[index].append((start, end))
     torch.cuda.synchronize()
     return [1000 * statistics.median(a.elapsed_time(b) for a, b in each) for each in spans]
+
+
+def time_calls(
+    call: Callable[[int], torch.Tensor], copies: int, calls: int, seconds: float
+) -> tuple[float, torch.Tensor]:
+    """Microseconds a call, and what the last call of the last replay wrote."""
+    *others, last = list(range(copies)) * -(-calls // copies)
+    results = []
+
+    def work() -> None:
+        for copy in others:
+            call(copy)
+        results.append(call(last))
+
+    graph = capture(work, torch.cuda.Stream())
+    results[-1].fill_(torch.nan)
+    return time_in_turns([graph], seconds)[0] / (len(others) + 1), results[-1].float()

@@ -16,7 +16,7 @@ from figures.sections import SECTIONS, results_text
 from machine import ROOT
 
 SCHEMA = 1
-PAGES = [ROOT / "docs/performance.md", ROOT / "docs/performance-quantised.md"]
+PAGES = [ROOT / f"docs/performance{topic}.md" for topic in ("", "-quantised", "-attention")]
 
 
 def read_raw(*paths: Path) -> dict[str, Measured]:

@@ -22,7 +22,7 @@ Item = TypeVar("Item")
 
 TIMEOUT_SECONDS = 600
 CASES_A_PROCESS = 8
-PRINT_JSON = ("lathe bench", "behind_rms_norm.py", "quantised.py")
+PRINT_JSON = ("lathe bench", "behind_rms_norm.py", "quantised.py", "attention_peers.py")
 
 # The options of `lathe bench` that name cases, and those others that decide what is compiled.
 CASE_OPTIONS = ("--case", "--shape", "--mlp")

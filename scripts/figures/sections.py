@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from machine import Device
 
-from figures import Measured, Report, quantised_tables, tables
+from figures import Measured, Report, attention_tables, quantised_tables, tables
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ SECTIONS = {
     "quantised-planning": Section(quantised_tables.planning),
     "packing": Section(quantised_tables.packing, programs=("benchmarks/packing",)),
     "quantised-cpu": Section(quantised_tables.on_a_cpu, "opencl", "CPU", runs=3),
+    "attention": Section(attention_tables.attention, modules=("torch",)),
 }
 
 

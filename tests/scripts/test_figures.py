@@ -18,7 +18,16 @@ sys.path += [str(ROOT / "scripts"), str(ROOT / "benchmarks")]
 
 import make_figures
 import random_shapes
-from figures import comparing, headline, measuring, page, quantised_tables, sections, tables
+from figures import (
+    attention_tables,
+    comparing,
+    headline,
+    measuring,
+    page,
+    quantised_tables,
+    sections,
+    tables,
+)
 
 PAGE = """Before.
 
@@ -133,6 +142,20 @@ class Figures(unittest.TestCase):
         self.assertIn("| Humming | 4.0 | missing | missing |", table)
         self.assertIn("| tinygemm |  | 7.0 | 1.75× |", table)
         self.assertTrue(table.endswith("Humming is missing: `no such shape`."))
+
+    def test_attention_has_a_table_for_decoding_and_one_for_prefill(self):
+        shape = {"heads": 32, "kv_heads": 8, "head_size": 128, "batch": 2, "context": 1000}
+        cases = [
+            int4_case(2, 4, cuDNN=6, FlashAttention=8) | shape | {"prefill": False},
+            int4_case(2, 32, {"cuDNN": "no kernel"}, FlashAttention=16) | shape | {"prefill": True},
+        ]
+        decode, prefill, note = attention_tables.attention([{"cases": cases}]).split("\n\n")
+        self.assertIn("| speed-up over cuDNN | 1.50× |", decode)
+        self.assertIn("| Lathe, GB/s | 2,048 |", decode)
+        self.assertIn("| Lathe, TFLOP/s | 512 |", prefill)
+        self.assertIn("| cuDNN, µs | missing |", prefill)
+        self.assertIn("| speed-up over FlashAttention | **0.50×** |", prefill)
+        self.assertEqual(note, "cuDNN is missing: `no kernel`.")
 
     def test_quantising_the_activations_is_shown_and_not_counted(self):
         timed = int4_case(2048, 12, peer=15) | {"contest": "fp8-rows", "dense": None}
