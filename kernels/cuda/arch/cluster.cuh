@@ -16,6 +16,15 @@ INLINE void cluster_sync() {
                      : "memory");
 }
 
+// Its two halves, for a warp that has work to do in between.
+INLINE void cluster_arrive() {
+    asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+}
+
+INLINE void cluster_wait() {
+    asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
+}
+
 INLINE void arrive_in_block(const Mbarrier &barrier, u32 rank) {
     asm volatile(
         "mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier.address(), rank))

@@ -81,10 +81,11 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 2)
     Shared &shared = *(Shared *)lathe_dynamic_shared;
     const int warp = warp_index();
 #if __CUDA_ARCH__ >= 900
-    RawHeads::prefetch_constants(ops);
+    prefetch_constants(ops);
     int tiles = 0;
     for_each_run<false>(ops, [&](const Run &run, int, int) {
-        prefetch_run(ops, run, ahead - tiles);
+        if (tiles < ahead)
+            Feed(ops, run).prefetch(ops, ahead - tiles);
         tiles += run.count;
     });
     if (tiles <= lead)
@@ -92,9 +93,14 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 2)
     grid_dependency_wait();
 #endif
     for_each_run<true>(ops, [&](const Run &run, int part, int later) {
-        attend(ops, run, min(lead - later, run.count), shared.rings[warp], shared.heads[warp])
-            .store([&](int i) {
-                return part_at(ops, ops->sequences, part, head_in_pack(run.pack, i));
-            });
+        Ring &ring = shared.rings[warp];
+        Feed feed(ops, run);
+        const RawHeads<1> raw(ops, run.sequence.first_row, run.pack, 0);
+        feed.fill(ops, ring);
+        raw.make_ready(ops, run.sequence.length - 1, shared.heads[warp]);
+        __syncwarp();
+        attend(ops, feed, min(lead - later, run.count), ring, shared.heads[warp]).store([&](int i) {
+            return part_at(ops, ops->sequences, part, head_in_pack(run.pack, i));
+        });
     });
 }

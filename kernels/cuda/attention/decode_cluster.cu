@@ -19,7 +19,7 @@ constexpr int OWNED = ceil_div(ITEMS, CLUSTER);                  // by a block, 
 
 struct Shared {
     Ring rings[WARPS]; // each warp leaves its part in its own
-    ReadyHeads heads[WARPS];
+    ReadyHeads heads;
 #if CLUSTER > 1
     // From each block, the mean of its values, and the logarithm of the sum of their weights.
     float4 means[CLUSTER][OWNED];
@@ -62,8 +62,8 @@ INLINE void join_cluster(Shared &shared, int rank) {
         shared.all_arrived.arrive_expecting(owned_by(rank) * CLUSTER *
                                             (sizeof(float4) + sizeof(float)));
     }
-    __syncthreads();
-    cluster_sync();
+    __syncwarp();
+    cluster_arrive();
 }
 
 INLINE void merge(const Operands *ops, const Run &run, Shared &shared, int rank) {
@@ -105,26 +105,55 @@ INLINE Run own_run(const Operands *ops, int rank) {
             int((Run::tiles_of(sequence) + STEP - 1 - first) / STEP)};
 }
 
+// Starts the copies of a feed that was made before the previous kernel had ended, without waiting
+// to learn whether that kernel changed the length or the pages. It seldom has, and then they start
+// again.
+struct Guess {
+    int length, pages, next_pages; // as they are now
+
+    INLINE Guess(const Operands *ops, const Run &run)
+        : length(ops->lengths[run.sequence.index]), pages(run.pages_from(ops, 0)),
+          next_pages(run.pages_from(ops, 32)) {
+    }
+
+    INLINE bool holds(const Feed &feed) const {
+        return __all_sync(~0u, length == feed.run.sequence.length && pages == feed.pages &&
+                                   next_pages == feed.next_pages);
+    }
+};
+
 extern "C" __global__ void __launch_bounds__(32 * WARPS, 2)
     attention(OPERAND_PARAMETERS, int ahead, int lead) {
     READ_OPERANDS;
     Shared &shared = *(Shared *)lathe_dynamic_shared;
     const int warp = warp_index(), rank = blockIdx.x % CLUSTER;
-#if __CUDA_ARCH__ >= 900
-    const Run stale = own_run(ops, rank);
-    prefetch_run(ops, stale, ahead);
-    RawHeads::prefetch_constants(ops);
-    if (stale.count <= lead)
-        launch_dependents();
+    Ring &ring = shared.rings[warp];
+    Feed feed(ops, own_run(ops, rank));
     join_cluster(shared, rank);
+    prefetch_constants(ops);
+    feed.prefetch(ops, ahead);
+    if (feed.run.count <= lead)
+        launch_dependents();
     grid_dependency_wait();
-#endif
-    const Run run = own_run(ops, rank);
+
+    const RawHeads<WARPS> raw(ops, feed.run.sequence.first_row, feed.run.pack, warp);
+    const Guess guess(ops, feed.run);
+    feed.fill(ops, ring);
+    if (!guess.holds(feed)) {
+        cp_async_wait<0>();
+        __syncwarp();
+        feed = Feed(ops, own_run(ops, rank));
+        feed.fill(ops, ring);
+    }
     if (HAS_SINKS)
-        prefetch_l1(ops->sinks + head_in_pack(run.pack, lane_index() % PACK_HEADS));
-    attend(ops, run, lead, shared.rings[warp], shared.heads[warp]).store([&](int head) {
-        return part_in(shared.rings[warp], head);
-    });
+        prefetch_l1(ops->sinks + head_in_pack(feed.run.pack, lane_index() % PACK_HEADS));
+    raw.make_ready(ops, feed.run.sequence.length - 1, shared.heads);
+#if CLUSTER > 1
+    cluster_wait();
+#endif
     __syncthreads();
-    merge(ops, run, shared, rank);
+    Attended result = attend(ops, feed, lead, ring, shared.heads);
+    result.store([&](int head) { return part_in(ring, head); });
+    __syncthreads();
+    merge(ops, feed.run, shared, rank);
 }

@@ -1,5 +1,5 @@
-// A warp readies one token's heads for decoding: a pack of Q, and the key and value to append.
-// HEAD_LANES lanes share a head, with eight elements each.
+// Readies one token's heads for decoding: a pack of Q, and the key and value to append. A warp
+// takes a whole head, and each lane has both elements of its pairs, so rotating needs no shuffle.
 #pragma once
 
 #include "attention/elements.h"
@@ -14,105 +14,109 @@ struct alignas(16) ReadyHeads {
     element at[OWN_HEADS][HEAD_SIZE + 8];
 };
 
-// Loads when it is made, and works later, so that other loads can be started in between.
-struct RawHeads {
-    static constexpr int OCTETS = HEAD_SIZE / 8, PAIRS = ROTARY_SIZE / 2;
-    static constexpr int HEAD_LANES = OCTETS > 16 ? 32 : OCTETS > 8 ? 16 : 8;
-    static constexpr int AT_ONCE = 32 / HEAD_LANES, TURNS = ceil_div(OWN_HEADS, AT_ONCE);
+// One of `sharers` warps that take the heads in turn. It loads when it is made, and works later, so
+// that other loads can be started in between.
+template <int sharers> struct RawHeads {
+    static constexpr int TURNS = ceil_div(OWN_HEADS, sharers);
+    static constexpr int TURNING = ROTARY_SIZE / 2, LANE_PAIRS = ceil_div(HEAD_SIZE / 2, 32);
 
-    const bool inside = lane_index() % HEAD_LANES < OCTETS;
-    const int first = inside ? lane_index() % HEAD_LANES * 8 : 0;
-    Eight<element> heads[TURNS], q_weights, k_weights;
-    float frequencies[8];
+    struct Pairs {
+        element at[LANE_PAIRS][2];
+    };
 
-    static INLINE int head_at(int turn) {
-        return turn * AT_ONCE + lane_index() / HEAD_LANES;
+    int sharer;
+    Pairs heads[TURNS], q_weights, k_weights;
+    float frequencies[LANE_PAIRS];
+
+    static INLINE bool is_below(int pairs, int i) {
+        return 32 * i + 32 <= pairs || int(lane_index()) + 32 * i < pairs;
     }
 
-    // Pair 0 for an element that does not turn.
-    static INLINE int pair_of_element(int d) {
-        return d >= ROTARY_SIZE ? 0 : ROTARY != ROTARY_HALVES ? d / 2 : d < PAIRS ? d : d - PAIRS;
+    // Where the lane's pair i has that side. Lanes past the head's end repeat its first pair.
+    static INLINE u32 place_of(int i, int side) {
+        const u32 pair = is_below(HEAD_SIZE / 2, i) ? lane_index() + 32 * i : 0;
+        return ROTARY == ROTARY_HALVES && is_below(TURNING, i) ? pair + side * TURNING
+                                                               : 2 * pair + side;
     }
 
-    INLINE RawHeads(const Operands *ops, i64 row, int pack) {
-        const auto load = [&](const element *head) {
-            return *(const Eight<element> *)(head + first);
-        };
+    static INLINE Pairs load(const element *head) {
+        Pairs pairs;
+        UNROLL for (int i = 0; i < 2 * LANE_PAIRS; i++) pairs.at[i / 2][i % 2] =
+            head[place_of(i / 2, i % 2)];
+        return pairs;
+    }
+
+    INLINE RawHeads(const Operands *ops, i64 row, int pack, int sharer) : sharer(sharer) {
         const int in_cache = pack / GROUP_PACKS * HEAD_SIZE;
         UNROLL for (int turn = 0; turn < TURNS; turn++) {
-            const int head = min(head_at(turn), OWN_HEADS - 1);
-            heads[turn] = load(!APPEND || head < NEW_KEY
-                                   ? ops->q + row * LDQ + head_in_pack(pack, head) * HEAD_SIZE
-                               : head == NEW_KEY ? ops->k + row * LDK + in_cache
-                                                 : ops->v + row * LDV + in_cache);
+            const int head = min(turn * sharers + sharer, OWN_HEADS - 1);
+            heads[turn] =
+                load(is_query(turn)    ? ops->q + row * LDQ + head_in_pack(pack, head) * HEAD_SIZE
+                     : head == NEW_KEY ? ops->k + row * LDK + in_cache
+                                       : ops->v + row * LDV + in_cache);
         }
         if (QK_NORM)
             q_weights = load(ops->q_norm), k_weights = APPEND ? load(ops->k_norm) : q_weights;
-        const float *const own = ops->frequencies + u32(pair_of_element(first));
-        UNROLL for (int i = 0; ROTARY && i < 8; i++) {
-            frequencies[i] = PAIRS % 8 == 0 ? own[ROTARY == ROTARY_HALVES ? i : i / 2]
-                                            : ops->frequencies[pair_of_element(first + i)];
+        UNROLL for (int i = 0; ROTARY && i < LANE_PAIRS; i++) frequencies[i] =
+            is_below(TURNING, i) ? ops->frequencies[lane_index() + 32 * i] : 0;
+    }
+
+    INLINE bool is_query(int turn) const {
+        return !APPEND || (turn + 1) * sharers <= NEW_KEY || turn * sharers + sharer < NEW_KEY;
+    }
+
+    INLINE void norm(const Operands *ops, float2 (&x)[LANE_PAIRS], const Pairs &weights) const {
+        float squares = 0;
+        UNROLL for (int i = 0; i < LANE_PAIRS; i++) squares +=
+            is_below(HEAD_SIZE / 2, i) ? x[i].x * x[i].x + x[i].y * x[i].y : 0;
+        UNROLL for (int bit = 1; bit < 32; bit *= 2) squares += __shfl_xor_sync(~0u, squares, bit);
+        const float factor = rsqrt(squares * (1.0f / HEAD_SIZE) + ops->epsilon);
+        UNROLL for (int i = 0; i < LANE_PAIRS; i++) {
+            x[i].x *= factor * widen(T{weights.at[i][0]});
+            x[i].y *= factor * widen(T{weights.at[i][1]});
         }
     }
 
-    // For when the previous kernel still runs.
-    static INLINE void prefetch_constants(const Operands *ops) {
-        const int at = lane_index() * 8;
-        if (at < PAIRS)
-            prefetch_l2(ops->frequencies + at);
-        if (QK_NORM && at < HEAD_SIZE)
-            prefetch_l2(ops->q_norm + at), prefetch_l2((APPEND ? ops->k_norm : ops->q_norm) + at);
-    }
-
-    INLINE void norm(const Operands *ops, float (&x)[8], bool is_query) const {
-        float squares = inside ? sum_of(octet_of(x) * octet_of(x)) : 0;
-        UNROLL for (int bit = 1; bit < HEAD_LANES; bit *= 2) squares +=
-            __shfl_xor_sync(~0u, squares, bit);
-        const float factor = rsqrt(squares * (1.0f / HEAD_SIZE) + ops->epsilon);
-        UNROLL for (int i = 0; i < 8; i++) x[i] *=
-            factor * widen(T{is_query ? q_weights.at[i] : k_weights.at[i]});
-    }
-
-    // The element that turns with element i, signed as its sine is.
-    INLINE float partner(const float (&x)[8], int i) const {
-        if (ROTARY != ROTARY_HALVES)
-            return i % 2 ? x[i - 1] : -x[i + 1];
-        const bool low = first + i < PAIRS;
-        const int above = lane_index() + (i + PAIRS) / 8,
-                  below = lane_index() - (PAIRS + 7 - i) / 8;
-        if (PAIRS % 8 == 0)
-            return __shfl_sync(~0u, low ? x[i] : -x[i], low ? above : below);
-        const float up = __shfl_sync(~0u, x[(i + PAIRS) % 8], above);
-        const float down = __shfl_sync(~0u, x[(i - PAIRS) & 7], below);
-        return low ? -up : down;
-    }
-
+    // The sharers must then meet before they read `ready`.
     INLINE void make_ready(const Operands *ops, int position, ReadyHeads &ready) const {
-        float2 rotations[8];
-        UNROLL for (int i = 0; ROTARY && i < 8; i++) rotations[i] =
+        float2 rotations[LANE_PAIRS];
+        UNROLL for (int i = 0; ROTARY && i < LANE_PAIRS; i++) rotations[i] =
             rotation_of(position, frequencies[i]);
         UNROLL for (int turn = 0; turn < TURNS; turn++) {
-            const int head = head_at(turn);
-            const bool is_query = !APPEND || head < NEW_KEY, is_value = APPEND && head == NEW_VALUE;
-            float x[8], y[8];
-            UNROLL for (int i = 0; i < 8; i++) x[i] = widen(T{heads[turn].at[i]});
+            const int head = turn * sharers + sharer;
+            const bool is_value = !is_query(turn) && head == NEW_VALUE;
+            float2 given[LANE_PAIRS], x[LANE_PAIRS];
+            UNROLL for (int i = 0; i < LANE_PAIRS; i++) x[i] =
+                given[i] = {widen(T{heads[turn].at[i][0]}), widen(T{heads[turn].at[i][1]})};
             if (QK_NORM)
-                norm(ops, x, is_query);
-            UNROLL for (int i = 0; i < 8; i++) {
-                const float turned =
-                    ROTARY ? x[i] * rotations[i].x + partner(x, i) * rotations[i].y : 0;
-                y[i] = is_value ? widen(T{heads[turn].at[i]})
-                       : ROTARY_SIZE == HEAD_SIZE || first + i < ROTARY_SIZE ? turned
-                                                                             : x[i];
+                norm(ops, x, is_query(turn) ? Pairs(q_weights) : Pairs(k_weights));
+            UNROLL for (int i = 0; i < LANE_PAIRS; i++) {
+                const float2 by = rotations[i];
+                if (ROTARY && is_below(TURNING, i))
+                    x[i] = {x[i].x * by.x - x[i].y * by.y, x[i].y * by.x + x[i].x * by.y};
+                const float2 y = is_value ? given[i] : x[i];
+                if (!is_below(HEAD_SIZE / 2, i) ||
+                    ((turn + 1) * sharers > OWN_HEADS && head >= OWN_HEADS))
+                    continue;
+                element *const to = ready.at[head];
+                if (FP8_CACHE && !is_query(turn)) {
+                    const float factor = 1 / (is_value ? ops->v_scale : ops->k_scale);
+                    ((u8 *)to)[place_of(i, 0)] = e4m3_code(y.x * factor);
+                    ((u8 *)to)[place_of(i, 1)] = e4m3_code(y.y * factor);
+                } else {
+                    const u32 both = narrow_pair<T>(y.x, y.y);
+                    to[place_of(i, 0)] = element(both), to[place_of(i, 1)] = element(both >> 16);
+                }
             }
-            if (!inside || head >= OWN_HEADS)
-                continue;
-            if (is_query || !FP8_CACHE)
-                store_octet(ready.at[head] + first, y);
-            else
-                store_cached((cache_element *)ready.at[head] + first, y,
-                             is_value ? ops->v_scale : ops->k_scale);
         }
-        __syncwarp();
     }
 };
+
+// For when the previous kernel still runs.
+INLINE void prefetch_constants(const Operands *ops) {
+    const int at = lane_index() * 8;
+    if (at < ROTARY_SIZE / 2)
+        prefetch_l2(ops->frequencies + at);
+    if (QK_NORM && at < HEAD_SIZE)
+        prefetch_l2(ops->q_norm + at), prefetch_l2((APPEND ? ops->k_norm : ops->q_norm) + at);
+}

@@ -45,23 +45,6 @@ INLINE void prefetch_l2_bytes(const void *from, u32 bytes) {
 #endif
 }
 
-// Asks the L2 for a run's first tiles, 32 at most. That is safe while the previous kernel still
-// runs: the length and the pages may be stale, but they are checked, and the L2 is coherent.
-INLINE void prefetch_run(const Operands *ops, const Run &run, int most) {
-    constexpr int ROWS = TILE_IN_ONE_PAGE && TOKEN_STRIDE == HEAD_SIZE ? TILE_KEYS : 1; // at once
-    constexpr int PIECES = TILE_KEYS / ROWS;
-    for (int piece = lane_index(); piece < most * PIECES; piece += 32) {
-        const int position = run.position_at(piece / PIECES) + piece % PIECES;
-        const int page = page_or_none(ops, run.sequence.index, position);
-        const int rows = min(run.sequence.length - position, ROWS);
-        if (piece >= run.count * PIECES || rows <= 0 || !is_page(ops, page))
-            continue;
-        const i64 index = cache_index(page, position, run.kv_head());
-        prefetch_l2_bytes(ops->k_cache + index, rows * CHUNKS * 16);
-        prefetch_l2_bytes(ops->v_cache + index, rows * CHUNKS * 16);
-    }
-}
-
 // The online softmax. A lane has two heads, and two of each 16 keys or elements.
 struct Attended {
     float sums[STEPS][4] = {};
@@ -83,7 +66,7 @@ struct Attended {
     INLINE void add_tile(const Operands *ops, u32 tile, const uint2 (&queries)[STEPS], int begin,
                          int end) {
         float products[2][4] = {}; // two chains, for their latency
-        for_each_fragment<false>(tile, [&](int step, uint4 keys) {
+        for_each_fragment<false, true>(tile, [&](int step, uint4 keys) {
             mma<T>(products[step % 2], keys, queries[step].x, queries[step].y);
         });
         float scores[4];
@@ -101,8 +84,8 @@ struct Attended {
         }
         const u32 low = transpose(narrow_pair<T>(scores[0], scores[1]));
         const u32 high = transpose(narrow_pair<T>(scores[2], scores[3]));
-        for_each_fragment<true>(tile + VALUES_AT, [&](int step, uint4 values) {
-            mma<T>(sums[step], {values.x, values.z, values.y, values.w}, low, high);
+        for_each_fragment<true, true>(tile + VALUES_AT, [&](int step, uint4 values) {
+            mma<T>(sums[step], values, low, high);
         });
     }
 
@@ -147,37 +130,82 @@ INLINE void append(const Operands *ops, const Run &run, int page, const ReadyHea
     __syncwarp();
 }
 
-// The next kernel may start when `lead` tiles are left.
-INLINE Attended attend(const Operands *ops, const Run &run, int lead, Ring &ring,
-                       ReadyHeads &ready) {
-    const int begin = Run::begin_of(run.sequence), end = run.sequence.length;
-    int pages = run.pages_from(ops, 0), next_pages = run.pages_from(ops, 32);
-    const RawHeads raw(ops, run.sequence.first_row, run.pack);
-    int last_page = -1; // that of the new token, once its tile is on the way
+// A run's tiles on their way through a ring.
+struct Feed {
+    Run run;
+    int pages, next_pages; // a lane has that of one tile in each 32
+    int last_page = -1;    // that of the new token, once its tile is on the way
 
-    const auto start_copy = [&](int index, int stage) {
+    INLINE Feed(const Operands *ops, const Run &run)
+        : run(run), pages(run.pages_from(ops, 0)), next_pages(run.pages_from(ops, 32)) {
+    }
+
+    // The page of the tile's key lane % 16.
+    INLINE int page_at_tile(const Operands *ops, int index) const {
+        return TILE_IN_ONE_PAGE ? __shfl_sync(~0u, pages, index)
+                                : page_or_none(ops, run.sequence.index,
+                                               run.position_at(index) + lane_index() % TILE_KEYS);
+    }
+
+    INLINE void start_copy(const Operands *ops, Ring &ring, int index, int stage) {
         if (index < run.count) {
-            const int first = run.position_at(index);
-            last_page = TILE_IN_ONE_PAGE
-                            ? __shfl_sync(~0u, pages, index)
-                            : page_or_none(ops, run.sequence.index, first + lane_index() % 16);
-            copy_tile(ops, shared_address(ring.tiles[stage]), run.kv_head(), first, begin,
-                      end - APPEND, last_page);
-            if (index % 32 == 31)
-                pages = next_pages, next_pages = run.pages_from(ops, index + 33);
+            last_page = page_at_tile(ops, index);
+            copy_tile(ops, shared_address(ring.tiles[stage]), run.kv_head(), run.position_at(index),
+                      Run::begin_of(run.sequence), run.sequence.length - APPEND, last_page);
         }
         cp_async_commit();
-    };
-#pragma unroll 1
-    for (int stage = 0; stage < STAGES; stage++)
-        start_copy(stage, stage);
+    }
 
-    raw.make_ready(ops, end - 1, ready);
+    // Asks the L2 for the first tiles, 32 at most. That is safe while the previous kernel still
+    // runs: the length and the pages may be stale, but they are checked, and the L2 is coherent.
+    INLINE void prefetch(const Operands *ops, int most) const {
+        const int lane = lane_index(), count = min(run.count, most);
+        constexpr bool WHOLE = TILE_IN_ONE_PAGE && TOKEN_STRIDE == HEAD_SIZE;
+        if (WHOLE) {
+            const int first = run.position_at(lane);
+            const i64 index = cache_index(pages, first, run.kv_head());
+            const u32 bytes = min(run.sequence.length - first, TILE_KEYS) * CHUNKS * 16;
+            if (lane < count && is_page(ops, pages)) {
+                prefetch_l2_bytes(ops->k_cache + index, bytes);
+                prefetch_l2_bytes(ops->v_cache + index, bytes);
+            }
+        }
+#pragma unroll 1
+        for (int tile = 0; !WHOLE && tile < count; tile++) {
+            const int position = run.position_at(tile) + lane % TILE_KEYS;
+            const int page = page_at_tile(ops, tile);
+            const cache_element *const head = (lane < TILE_KEYS ? ops->k_cache : ops->v_cache) +
+                                              cache_index(page, position, run.kv_head());
+            UNROLL for (int line = 0; line < CHUNKS * 16;
+                        line += 128) if (position < run.sequence.length && is_page(ops, page))
+                prefetch_l2((const char *)head + line);
+        }
+    }
+
+    INLINE void fill(const Operands *ops, Ring &ring) {
+#pragma unroll 1
+        for (int stage = 0; stage < STAGES; stage++)
+            start_copy(ops, ring, stage, stage);
+    }
+
+    INLINE void refill(const Operands *ops, Ring &ring, int index, int stage) {
+        start_copy(ops, ring, index, stage);
+        if (index % 32 == 31)
+            pages = next_pages, next_pages = run.pages_from(ops, index + 33);
+    }
+};
+
+// Takes a feed that has filled the ring. The next kernel may start when `lead` tiles are left.
+INLINE Attended attend(const Operands *ops, Feed &feed, int lead, Ring &ring,
+                       const ReadyHeads &ready) {
+    const Run &run = feed.run;
+    const int begin = Run::begin_of(run.sequence), end = run.sequence.length;
     uint2 queries[STEPS];
     UNROLL for (int step = 0; step < STEPS; step++) queries[step] =
         query_pairs(ready.at[min(lane_index() / 4, PACK_HEADS - 1)], step);
 
     Attended result;
+#pragma unroll 1
     for (int index = 0, stage = 0; index < run.count; index++) {
         if (run.count - index == lead)
             launch_dependents();
@@ -185,12 +213,12 @@ INLINE Attended attend(const Operands *ops, const Run &run, int lead, Ring &ring
         cp_async_wait<STAGES - 1>();
         __syncwarp();
         if (APPEND && end - first <= TILE_KEYS)
-            append(ops, run, __shfl_sync(~0u, last_page, end - first - 1), ready,
+            append(ops, run, __shfl_sync(~0u, feed.last_page, end - first - 1), ready,
                    ring.tiles[stage]);
         result.add_tile(ops, shared_address(ring.tiles[stage]), queries, begin - first,
                         end - first);
         __syncwarp();
-        start_copy(index + STAGES, stage);
+        feed.refill(ops, ring, index + STAGES, stage);
         stage = stage + 1 == STAGES ? 0 : stage + 1;
     }
     __syncwarp();

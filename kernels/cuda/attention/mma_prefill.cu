@@ -97,11 +97,11 @@ using Scores = float[ROW_TILES][2 * KEY_TILES][4];
 
 INLINE void find_scores(const Shared &shared, u32 stage, Scores &scores) {
     UNROLL for (int keys = 0; keys < KEY_TILES; keys++) {
-        for_each_fragment<false>(stage + keys * TILE_BYTES, [&](int step, uint4 k) {
+        for_each_fragment<false, false>(stage + keys * TILE_BYTES, [&](int step, uint4 k) {
             UNROLL for (int tile = 0; tile < ROW_TILES; tile++) {
                 const uint4 q = shared.queries[threadIdx.x / 32][tile][step][lane_index()];
-                mma<T>(scores[tile][2 * keys], q, k.x, k.z);
-                mma<T>(scores[tile][2 * keys + 1], q, k.y, k.w);
+                mma<T>(scores[tile][2 * keys], q, k.x, k.y);
+                mma<T>(scores[tile][2 * keys + 1], q, k.z, k.w);
             }
         });
     }
@@ -170,12 +170,13 @@ struct Softmax {
                                  narrow_pair<T>(high[0], high[1]),
                                  narrow_pair<T>(high[2], high[3])};
             }
-            for_each_fragment<true>(stage + keys * TILE_BYTES + VALUES_AT, [&](int step, uint4 v) {
-                UNROLL for (int tile = 0; tile < ROW_TILES; tile++) {
-                    mma<T>(sums[tile][2 * step], rounded[tile], v.x, v.y);
-                    mma<T>(sums[tile][2 * step + 1], rounded[tile], v.z, v.w);
-                }
-            });
+            for_each_fragment<true, false>(
+                stage + keys * TILE_BYTES + VALUES_AT, [&](int step, uint4 v) {
+                    UNROLL for (int tile = 0; tile < ROW_TILES; tile++) {
+                        mma<T>(sums[tile][2 * step], rounded[tile], v.x, v.y);
+                        mma<T>(sums[tile][2 * step + 1], rounded[tile], v.z, v.w);
+                    }
+                });
         }
     }
 

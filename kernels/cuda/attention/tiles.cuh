@@ -61,15 +61,20 @@ INLINE void copy_tile(const Operands *ops, u32 tile, int kv_head, int first, int
 }
 
 // Calls use(step, fragment) for each 16 elements along the heads of a tile's keys, or with
-// `transposed` of its values. A fragment's four matrices are of keys 0 to 7 and 8 to 15, for the
-// first half of those elements and then for the second.
+// `transposed` of its values. A fragment's four matrices have keys 0 to 7 or 8 to 15, and the first
+// or the second half of those elements. They come in the order that an mma takes them: as its one
+// left operand, or else as two right ones.
 //
 // In an fp8 cache, those halves are the even elements and the odd ones.
-template <bool transposed, class Use> INLINE void for_each_fragment(u32 rows, Use use) {
-    const u32 row = lane_index() % 16, half = lane_index() / 16;
+template <bool transposed, bool left, class Use> INLINE void for_each_fragment(u32 rows, Use use) {
+    constexpr bool BY_KEYS = transposed == left; // the first two matrices have the same keys
+    const u32 lane = lane_index();
+    const u32 row = BY_KEYS && !FP8_CACHE ? lane / 16 * 8 + lane % 8 : lane % 16;
+    const u32 half = BY_KEYS && !FP8_CACHE ? lane / 8 % 2 : lane / 16;
     const auto widened = [](u32 low, u32 high) {
-        return uint4{E4m3::widen_pair<T>(low, 7), E4m3::widen_pair<T>(high, 7),
-                     E4m3::widen_pair<T>(low, 15), E4m3::widen_pair<T>(high, 15)};
+        const uint4 four = {E4m3::widen_pair<T>(low, 7), E4m3::widen_pair<T>(high, 7),
+                            E4m3::widen_pair<T>(low, 15), E4m3::widen_pair<T>(high, 15)};
+        return BY_KEYS ? uint4{four.x, four.z, four.y, four.w} : four;
     };
     UNROLL for (int chunk = 0; chunk < CHUNKS; chunk += 2) {
         const bool both = chunk + 1 < CHUNKS;

@@ -6,7 +6,7 @@
 
 static const setting named_settings[DECODE_SETTINGS] = {
     [DECODE_WARPS] = {"warps", 1, 8, .help = "a block's warps"},
-    [DECODE_STAGES] = {"stages", 2, 8, .help = "the tiles of 16 keys that a warp has in flight"},
+    [DECODE_STAGES] = {"stages", 1, 8, .help = "the tiles of 16 keys that a warp has in flight"},
     [DECODE_CLUSTER] = {"cluster", 0, 16,
                         .help = "the blocks that share a token's keys; 0 balances the whole batch"},
     [DECODE_BLOCKS] = {"blocks", 0, 4096, .help = "the blocks that share a balanced batch"},
@@ -41,11 +41,10 @@ static int32_t shared_bytes(const attention_problem *problem, const int32_t *s) 
     const int32_t group = problem->heads / problem->kv_heads;
     const int32_t pack = CEIL_DIV(group, PACKS_OF(group)), cluster = s[DECODE_CLUSTER];
     const int32_t heads = pack + (compiled_problem(problem).append ? 2 : 0);
-    const int32_t warp =
-        s[DECODE_STAGES] * tile_bytes(problem) + heads * (problem->head_size + 8) * 2;
+    const int32_t ready = (cluster ? 1 : s[DECODE_WARPS]) * heads * (problem->head_size + 8) * 2;
     const int32_t exchange =
         cluster > 1 ? ROUND_UP(pack * problem->head_size / 4, cluster) * 20 + 32 : 0;
-    return s[DECODE_WARPS] * warp + exchange;
+    return s[DECODE_WARPS] * s[DECODE_STAGES] * tile_bytes(problem) + ready + exchange;
 }
 
 static int64_t most_sequences(const plan_task *task) {
@@ -95,11 +94,6 @@ static plan_settings fit(const plan_task *task, int32_t cluster) {
 
 plan_settings balanced_settings(const plan_task *task) {
     return fit(task, 0);
-}
-
-static bool preferred(const plan_task *task) {
-    (void)task;
-    return false;
 }
 
 static void propose(const plan_task *task, proposal_list *list) {
@@ -201,7 +195,6 @@ const plan_family mma_decode_family = {
     .supports = {ATTENTION_IN_HALVES, ATTENTION_ANY_PREPARATION,
                  ATTENTION_ANY_SOFTMAX, [ATTENTION_FP8_CACHE] = SUPPORTS_EITHER},
     .check = mma_check,
-    .preferred = preferred,
     .propose = propose,
     .sources = decode_sources,
     .replaces = replaces,

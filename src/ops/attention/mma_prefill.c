@@ -78,11 +78,6 @@ static lathe_status encode(const plan_kernel *kernel, const void *context, encod
     return LATHE_OK;
 }
 
-static bool preferred(const plan_task *task) {
-    (void)task;
-    return false;
-}
-
 const plan_family mma_prefill_family = {
     .name = "mma-prefill",
     .backend = LATHE_BACKEND_CUDA,
@@ -91,7 +86,6 @@ const plan_family mma_prefill_family = {
     .supports = {ATTENTION_IN_HALVES, ATTENTION_ANY_PREPARATION, ATTENTION_ANY_SOFTMAX,
                  [ATTENTION_RAGGED] = SUPPORTS(true), [ATTENTION_FP8_CACHE] = SUPPORTS_EITHER},
     .check = mma_check,
-    .preferred = preferred,
     .propose = propose,
     .sources = sources,
     .prepare = prepare,
