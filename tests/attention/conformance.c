@@ -49,11 +49,6 @@ static host_matrix output_matrix(const lathe_attention_desc *d, int64_t m, const
     return (host_matrix){values, m, d->heads * d->head_size, d->ldo, d->dtype, false};
 }
 
-void output_create_for(const fixture *f, const lathe_attention_desc *desc, guarded_output *output) {
-    const host_matrix largest = output_matrix(desc, desc->m, NULL);
-    output_create(f, &largest, output);
-}
-
 /* Every element of a small batch is compared, and some heads of each row of a large one. */
 static int64_t spacing_for(const scene *s) {
     int64_t keys = 0;
@@ -63,7 +58,8 @@ static int64_t spacing_for(const scene *s) {
     return over * s->desc.head_size | 1;
 }
 
-bool run_checked(reference *expected, const contender *who, way how, guarded_output *output) {
+static bool run_checked(reference *expected, const contender *who, way how,
+                        guarded_output *output) {
     const scene *s = expected->of;
     const int64_t width = s->desc.heads * s->desc.head_size;
     float *before = allocate_or_abort((size_t)(s->m * width) * sizeof *before);
@@ -108,7 +104,8 @@ static size_t run_contenders(const fixture *f, const lathe_attention_desc *desc,
                              const contenders *all, uint64_t seed) {
     bool wrong[COUNT_OF(all->list)] = {0};
     guarded_output output;
-    output_create_for(f, desc, &output);
+    const host_matrix largest = output_matrix(desc, desc->m, NULL);
+    output_create(f, &largest, &output);
     for (batch_kind kind = 0; kind < BATCH_KINDS; kind++) {
         if (scale_of(f) == SCALE_TINY && kind != BATCH_FULL && kind != BATCH_BROKEN)
             continue;
@@ -131,15 +128,19 @@ static size_t run_contenders(const fixture *f, const lathe_attention_desc *desc,
     return failures;
 }
 
-void run_styles(const fixture *f, const style *styles, size_t count) {
+int64_t longest_context(const fixture *f) {
     static const int64_t longest[] = {[SCALE_TINY] = 200, [SCALE_SMALL] = 700, INT32_MAX};
+    return longest[scale_of(f)];
+}
+
+void run_styles(const fixture *f, const style *styles, size_t count) {
     const test_scale scale = scale_of(f);
     size_t plans = 0, failures = 0;
     for (size_t i = 0; i < count; i++) {
         if (styles[i].least_scale > scale || !in_shard(i))
             continue;
         lathe_attention_desc desc = styles[i].desc;
-        desc.context = MIN(desc.context, longest[scale]);
+        desc.context = MIN(desc.context, longest_context(f));
         desc = complete_desc(desc, styles[i].order);
         attention_problem problem;
         plan_request request;

@@ -12,7 +12,5 @@ typedef struct style {
 
 void run_styles(const fixture *f, const style *styles, size_t count);
 
-/* One checked run. It prints what is wrong. */
-bool run_checked(reference *expected, const contender *who, way how, guarded_output *output);
-
-void output_create_for(const fixture *f, const lathe_attention_desc *desc, guarded_output *output);
+/* At the present scale. */
+int64_t longest_context(const fixture *f);
