@@ -1,6 +1,7 @@
 /* Reading a decoder's settings from config.json or from GGUF's keys. */
 #include "model/model.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -50,11 +51,6 @@ static const char *text(reader *r, const char *key) {
     return value;
 }
 
-static bool is(reader *r, const char *key, const char *value) {
-    const char *stored = text(r, key);
-    return stored && strcmp(stored, value) == 0;
-}
-
 /* With a fallback of 0 the key is required. */
 static double number(reader *r, const char *key, double fallback) {
     double value = fallback;
@@ -71,6 +67,17 @@ static int64_t size(reader *r, const char *key, int64_t fallback) {
         return (int64_t)value;
     COMPLAIN(r, LATHE_ERROR_INVALID, "is %g; it must be a whole number up to %d", value, MAX_SIZE);
     return 1;
+}
+
+/* False if it is missing. Python would take 1 as true, and so do some configs. */
+static bool flag(reader *r, const char *key) {
+    double value = 0;
+    const char *stored = text(r, key);
+    if (stored && (lathe_checkpoint_get_number(r->checkpoint, r->key, &value) != LATHE_OK ||
+                   (value != 0 && value != 1)))
+        COMPLAIN(r, LATHE_ERROR_INVALID, "is %.100s; it must be true or false, without quotes",
+                 stored);
+    return value == 1;
 }
 
 /* Refuses a key that is there with another value. */
@@ -125,18 +132,18 @@ static void read_config(reader *r, const struct architecture *kind, model *m) {
     info->vocabulary = size(r, "vocab_size", 0);
     info->context = size(r, "max_position_embeddings", kind == architectures ? 2048 : 32768);
     info->epsilon = number(r, "rms_norm_eps", 1e-6);
-    info->tied = is(r, "tie_word_embeddings", "true");
+    info->tied = flag(r, "tie_word_embeddings");
     info->rotary = LATHE_ROTARY_HALVES;
     if (kind->experts) {
         info->experts = size(r, text(r, "num_experts") ? "num_experts" : "num_local_experts", 0);
         info->chosen = size(r, "num_experts_per_tok", 0);
-        info->renormalised = is(r, "norm_topk_prob", "true");
+        info->renormalised = flag(r, "norm_topk_prob");
         expect_number(r, "decoder_sparse_step", 1);
         expect(r, "mlp_only_layers", "[]");
     }
-    if (is(r, "attention_bias", "true") && !(m->vectors & LATHE_PART_Q))
+    if (flag(r, "attention_bias") && !(m->vectors & LATHE_PART_Q))
         m->vectors |= LATHE_PART_Q | LATHE_PART_K | LATHE_PART_V | LATHE_PART_ATTENTION_OUTPUT;
-    if (is(r, "mlp_bias", "true") && kind == architectures)
+    if (flag(r, "mlp_bias") && kind == architectures)
         m->vectors |= LATHE_PART_GATE | LATHE_PART_UP | LATHE_PART_DOWN;
     expect(r, "hidden_act", "silu");
     expect(r, "rope_interleaved", "false");
@@ -213,6 +220,15 @@ static lathe_status divide_frequencies(const lathe_checkpoint *checkpoint, model
     return LATHE_OK;
 }
 
+static lathe_status check_frequencies(const char *path, const model *m) {
+    for (int64_t i = 0; i < m->info.head_size / 2; i++)
+        if (!(m->frequencies[i] >= 0 && m->frequencies[i] <= FLT_MAX))
+            return FAIL(LATHE_ERROR_INVALID,
+                        "%s: the rotary embedding's base and scaling make frequency %lld %g", path,
+                        (long long)i, m->frequencies[i]);
+    return LATHE_OK;
+}
+
 static lathe_status check_sizes(const char *path, const lathe_model_info *info) {
     if (info->head_size % 2 || info->head_size > MAX_HEAD_SIZE)
         return FAIL(LATHE_ERROR_UNSUPPORTED,
@@ -255,7 +271,8 @@ static lathe_status read_model(lathe_checkpoint *checkpoint, model *m) {
     const tensor *table =
         named_tensor(checkpoint, m->gguf ? "token_embd.weight" : "model.embed_tokens.weight");
     m->info.dtype = table && type_dtype(table->type) ? type_dtype(table->type) : LATHE_BF16;
-    return divide_frequencies(checkpoint, m);
+    TRY(divide_frequencies(checkpoint, m));
+    return check_frequencies(checkpoint->path, m);
 }
 
 /* A folder with a GGUF model may have a config.json too, which hides the file's keys. */
@@ -269,8 +286,7 @@ static lathe_status read_own_settings(lathe_checkpoint *checkpoint, model *m) {
     return status;
 }
 
-/* Reading takes the lock for each key, so threads that race each read it, and the first one wins.
- */
+/* Reading takes the lock for each key, so threads that race each read it, and the first wins. */
 lathe_status model_get(lathe_checkpoint *checkpoint, const model **found) {
     pthread_mutex_lock(&checkpoint->lock);
     *found = checkpoint->model;

@@ -114,8 +114,9 @@ LATHE_API lathe_status lathe_checkpoint_describe_weights(const lathe_checkpoint 
 
 /* Models. These read a decoder of the Llama, Qwen2, Qwen3 or Qwen3-MoE architecture in the same
  * way from a Hugging Face folder and from GGUF, which name their settings and tensors differently.
- * A setting that would change the result, and that no field here reports, is refused as
- * LATHE_ERROR_UNSUPPORTED. */
+ * A setting that would change the result, and that no field or part here reports, is refused as
+ * LATHE_ERROR_UNSUPPORTED. A later release will refuse it too, unless struct_size has room for it.
+ */
 
 typedef struct lathe_model_info {
     size_t struct_size;
@@ -165,8 +166,8 @@ LATHE_API lathe_status lathe_checkpoint_load_weights(lathe_checkpoint *checkpoin
                                                      uint64_t parts, lathe_dtype dtype,
                                                      lathe_weights **weights);
 
-/* Makes a frozen buffer of `dtype` with norms' weights, or with matrices' biases. Where the model
- * has none, it succeeds and gives NULL. */
+/* Makes a frozen buffer with norms' weights, or with matrices' biases. Its default `dtype` is the
+ * model's. Where the model has none, it succeeds and gives NULL. */
 LATHE_API lathe_status lathe_checkpoint_load_vector(lathe_checkpoint *checkpoint,
                                                     lathe_stream *stream, int64_t block,
                                                     uint64_t parts, lathe_dtype dtype,

@@ -1,5 +1,4 @@
-/* What the files library makes of a model's settings and parts. test_llama.c checks their values.
- */
+/* What the files library makes of a model's settings and parts. test_llama.c checks the values. */
 #include "support/harness.h"
 #include "support/process.h"
 #include "tiny_llama.h"
@@ -37,6 +36,8 @@ static void settings_that_would_change_the_result_are_refused(void **state) {
         {{.extra = "'num_attention_heads': 0"}, INVALID, "must be a positive number"},
         {{.extra = "'hidden_size': 'big'"}, INVALID, "\"hidden_size\" must be a positive number"},
         {{.extra = "'vocab_size': 1e12"}, INVALID, "up to 16777216"},
+        {{.extra = "'tie_word_embeddings': 'yes'"}, INVALID, "must be true or false"},
+        {{.extra = "'rope_parameters': {'rope_theta': 1e-300}"}, INVALID, "make frequency 2 inf"},
         {{LLAMA, GGUF, .extra = "llama.rope.scaling.type string yarn"}, UNSUPPORTED, "is yarn"},
         {{LLAMA, GGUF, .extra = "llama.rope.dimension_count u32 8"}, UNSUPPORTED, "only 16"},
         {{LLAMA, GGUF, .extra = "llama.expert_count u32 8"}, UNSUPPORTED, "llama.expert_count"},
@@ -48,6 +49,15 @@ static void settings_that_would_change_the_result_are_refused(void **state) {
                      cases[i].message);
         lathe_checkpoint_release(checkpoint);
     }
+}
+
+static void a_flag_may_be_a_number(void **state) {
+    (void)state;
+    lathe_checkpoint *checkpoint = open_tiny((tiny_variant){.extra = "'tie_word_embeddings': 1"});
+    lathe_model_info info = {.struct_size = sizeof info};
+    assert_ok(lathe_checkpoint_get_model(checkpoint, &info));
+    assert_true(info.tied);
+    lathe_checkpoint_release(checkpoint);
 }
 
 static void linear_scaling_reads_alike_from_both_kinds_of_file(void **state) {
@@ -105,6 +115,7 @@ static void parts_that_disagree_with_the_settings_are_refused(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(settings_that_would_change_the_result_are_refused),
+        cmocka_unit_test(a_flag_may_be_a_number),
         cmocka_unit_test(linear_scaling_reads_alike_from_both_kinds_of_file),
         cmocka_unit_test(parts_that_disagree_with_the_settings_are_refused),
     };
