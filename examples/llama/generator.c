@@ -136,24 +136,49 @@ double generator_read_prompt(generator *self, const int32_t *prompt, lathe_sampl
     for (int64_t first = 0; first < tokens; first += self->prompt.most)
         read_chunk(self, prompt, first, clamp(tokens - first, self->prompt.most));
     choose_tokens(self);
+    self->steps = 0;
     keep_logits(self, &self->step, self->job.prompt_length - 1, 1);
     return (double)tokens / (seconds_when_idle(self->stream) - start);
 }
 
-/* All that a step needs is on the device, so the host runs ahead unless it keeps the logits. */
-double generator_decode(generator *self) {
-    const int64_t steps = self->job.new_tokens - 1;
-    const double start = seconds_when_idle(self->stream);
-    for (int64_t i = 0; i < steps; i++) {
-        check(lathe_executable_launch(self->decode, self->stream));
-        keep_logits(self, &self->step, self->job.prompt_length + i, 1);
-    }
-    const double seconds = seconds_when_idle(self->stream) - start;
-    return steps ? (double)(steps * self->job.sequences) / seconds : NAN;
+static bool is_stop(const job *wanted, int32_t token) {
+    for (int i = 0; i < wanted->stop_count; i++)
+        if (token == wanted->stops[i])
+            return true;
+    return false;
 }
 
-void generator_get_tokens(const generator *self, int64_t sequence, int32_t *tokens) {
+int64_t generator_get_tokens(const generator *self, int64_t sequence, int32_t *tokens) {
     const size_t first = (size_t)(sequence * self->cache.context + self->job.prompt_length);
     check(lathe_buffer_read(self->stream, self->history, first * sizeof *tokens, tokens,
-                            (size_t)self->job.new_tokens * sizeof *tokens));
+                            (size_t)(self->steps + 1) * sizeof *tokens));
+    int64_t last = 0;
+    while (last < self->steps && !is_stop(&self->job, tokens[last]))
+        last++;
+    return last + 1;
+}
+
+static bool all_have_ended(const generator *self) {
+    int32_t *tokens = allocate(self->steps + 1, sizeof *tokens);
+    bool ended = true;
+    for (int64_t i = 0; ended && i < self->job.sequences; i++) {
+        const int64_t count = generator_get_tokens(self, i, tokens);
+        ended = is_stop(&self->job, tokens[count - 1]);
+    }
+    free(tokens);
+    return ended;
+}
+
+/* All that a step needs is on the device, so the host runs ahead, unless it keeps the logits or
+ * looks for the end. */
+double generator_decode(generator *self) {
+    const double start = seconds_when_idle(self->stream);
+    for (; self->steps < self->job.new_tokens - 1; self->steps++) {
+        if (self->job.stop_count && all_have_ended(self))
+            break;
+        check(lathe_executable_launch(self->decode, self->stream));
+        keep_logits(self, &self->step, self->job.prompt_length + self->steps, 1);
+    }
+    const double seconds = seconds_when_idle(self->stream) - start;
+    return self->steps ? (double)(self->steps * self->job.sequences) / seconds : NAN;
 }

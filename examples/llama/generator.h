@@ -4,12 +4,14 @@
 
 #include "pass.h"
 
-enum { DEFAULT_CHUNK = 2048 };
+enum { DEFAULT_CHUNK = 2048, MAX_STOPS = 8 };
 
 typedef struct job {
     int64_t sequences, prompt_length, new_tokens;
-    int64_t chunk; /* the most tokens of the prompts in one pass */
-    float *logits; /* NULL, or a row for each token of the first sequence but its last */
+    int64_t chunk;            /* the most tokens of the prompts in one pass */
+    float *logits;            /* NULL, or a row for each token of the first sequence but its last */
+    int32_t stops[MAX_STOPS]; /* tokens that end a sequence */
+    int stop_count;
 } job;
 
 typedef struct generator {
@@ -21,6 +23,7 @@ typedef struct generator {
     lathe_sampler *sampler;
     lathe_buffer *sampling; /* lathe_sampling [sequences] */
     lathe_buffer *history;  /* int32 [sequences, context], with each new token at its position */
+    int64_t steps;          /* of decoding, since the prompt */
 } generator;
 
 generator *generator_create(lathe_stream *stream, const model *llama, job wanted);
@@ -30,8 +33,9 @@ void generator_release(generator *self);
  * and the next wait for the device, and give the tokens a second of all sequences together. */
 double generator_read_prompt(generator *self, const int32_t *prompt, lathe_sampling how);
 
-/* Chooses the other new tokens. The rate is NaN if there are none. */
+/* Chooses the other new tokens, until every sequence has ended. The rate is NaN if there are none.
+ */
 double generator_decode(generator *self);
 
-/* Copies a sequence's new tokens. */
-void generator_get_tokens(const generator *self, int64_t sequence, int32_t *tokens);
+/* Copies a sequence's new tokens, up to any that ends it, and gives their number. */
+int64_t generator_get_tokens(const generator *self, int64_t sequence, int32_t *tokens);

@@ -11,6 +11,7 @@ static const char usage[] =
     "usage: llama [OPTION...] MODEL ID...\n"
     "Continues the prompt ID... with the model in a Hugging Face folder or a GGUF file.\n"
     "  --tokens N             how many to add (default 32)\n"
+    "  --stop ID              end a sequence after this token; may be repeated\n"
     "  --batch N              continue it in N sequences at once, and print a line for each\n"
     "  --temperature T        sample; the default, 0, is greedy\n"
     "  --top-k K, --top-p P   sample only from the likeliest tokens\n"
@@ -57,19 +58,13 @@ static float real_number(const char *what, const char *text, double least, doubl
 
 static request parse(int argc, char **argv) {
     static const struct option options[] = {
-        {"tokens", required_argument, NULL, 'n'},
-        {"batch", required_argument, NULL, 'b'},
-        {"temperature", required_argument, NULL, 'T'},
-        {"top-k", required_argument, NULL, 'k'},
-        {"top-p", required_argument, NULL, 'p'},
-        {"seed", required_argument, NULL, 's'},
-        {"chunk", required_argument, NULL, 'c'},
-        {"dtype", required_argument, NULL, 't'},
-        {"logits", required_argument, NULL, 'l'},
-        {"json", no_argument, NULL, 'j'},
-        {"device", required_argument, NULL, 'd'},
-        {"help", no_argument, NULL, 'h'},
-        {0},
+        {"tokens", required_argument, NULL, 'n'}, {"stop", required_argument, NULL, 'e'},
+        {"batch", required_argument, NULL, 'b'},  {"temperature", required_argument, NULL, 'T'},
+        {"top-k", required_argument, NULL, 'k'},  {"top-p", required_argument, NULL, 'p'},
+        {"seed", required_argument, NULL, 's'},   {"chunk", required_argument, NULL, 'c'},
+        {"dtype", required_argument, NULL, 't'},  {"logits", required_argument, NULL, 'l'},
+        {"json", no_argument, NULL, 'j'},         {"device", required_argument, NULL, 'd'},
+        {"help", no_argument, NULL, 'h'},         {0},
     };
     request it = {.job = {.sequences = 1, .new_tokens = 32, .chunk = DEFAULT_CHUNK}};
     for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
@@ -84,10 +79,18 @@ static request parse(int argc, char **argv) {
         case 'l': it.logits_path = optarg; break;
         case 'j': it.json = true; break;
         case 'd': it.device = optarg; break;
+        case 'e':
+            if (it.job.stop_count == MAX_STOPS)
+                die("--stop may be given at most %d times", MAX_STOPS);
+            it.job.stops[it.job.stop_count++] =
+                (int32_t)whole_number("--stop", optarg, 0, INT32_MAX);
+            break;
         case 't':
             it.dtype = tensor_type_dtype(tensor_type_named(optarg));
-            if (it.dtype == LATHE_DTYPE_DEFAULT)
+            if (it.dtype == LATHE_DTYPE_DEFAULT) {
+                fprintf(stderr, "error: --dtype is \"%s\"; it must be f32, f16 or bf16\n", optarg);
                 refuse_usage();
+            }
             break;
         case 'h': fputs(usage, stdout); exit(EXIT_SUCCESS);
         default: refuse_usage();
@@ -117,7 +120,7 @@ static void decode_and_meter(generator *llama, figures *found) {
     if (region) {
         lathe_energy energy = {.struct_size = sizeof energy};
         check(lathe_region_end(region, &energy));
-        const double tokens = (double)((llama->job.new_tokens - 1) * llama->job.sequences);
+        const double tokens = (double)(llama->steps * llama->job.sequences);
         found->joules = energy.joules / tokens;
         if (isfinite(found->joules))
             fprintf(stderr, "energy: %.3g +/- %.1g J/token at %.0f W (%s%s)\n", found->joules,
@@ -132,8 +135,8 @@ static void decode_and_meter(generator *llama, figures *found) {
 
 static void print_tokens(const generator *llama, int64_t sequence, const char *separator) {
     int32_t *tokens = allocate(llama->job.new_tokens, sizeof *tokens);
-    generator_get_tokens(llama, sequence, tokens);
-    for (int64_t i = 0; i < llama->job.new_tokens; i++)
+    const int64_t count = generator_get_tokens(llama, sequence, tokens);
+    for (int64_t i = 0; i < count; i++)
         printf("%s%d", i ? separator : "", tokens[i]);
     free(tokens);
 }
@@ -181,6 +184,11 @@ static void run(const request *wanted, lathe_checkpoint *checkpoint, const int32
         print_tokens(llama, i, " ");
         putchar('\n');
     }
+    const tensor_shape shape = {
+        .rank = 2, .dims = {wanted->job.prompt_length + llama->steps, weights.info.vocabulary}};
+    if (wanted->logits_path &&
+        !tensor_write(wanted->logits_path, "logits", TENSOR_F32, &shape, wanted->job.logits))
+        die("%s", lathe_last_error());
 
     generator_release(llama);
     model_release(&weights);
@@ -207,10 +215,6 @@ int main(int argc, char **argv) {
 
     run(&wanted, checkpoint, prompt);
 
-    const tensor_shape shape = {.rank = 2, .dims = {length - 1, info.vocabulary}};
-    if (wanted.logits_path &&
-        !tensor_write(wanted.logits_path, "logits", TENSOR_F32, &shape, wanted.job.logits))
-        die("%s", lathe_last_error());
     if (fflush(stdout) != 0)
         die("%s", "the tokens could not be written");
     lathe_checkpoint_release(checkpoint);

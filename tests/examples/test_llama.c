@@ -9,7 +9,6 @@
 #include <tensorfile.h>
 #include <unistd.h>
 
-/* The prompts of a batch cross the chunks, and the last chunk is short. */
 enum { NEW_TOKENS = 12, PROMPT = MAX_POSITIONS - NEW_TOKENS, STEPS = MAX_POSITIONS - 1, BATCH = 3 };
 
 typedef struct run {
@@ -93,15 +92,17 @@ static void check_greedy(const fixture *f, tiny_variant variant, int prompt_leng
     assert_memory_equal(ranks, (int[NEW_TOKENS]){0}, sizeof ranks);
 }
 
-/* With the same sizes throughout, the variants share most of their kernels. */
-#define IN_F32 "--dtype=f32", "--batch=3", "--chunk=120"
+/* The prompts of the batch cross the chunks. The variants share most of their kernels, and on a
+ * CPU, which compiles slowly, so do the chunks and the steps. */
+#define IN_F32(f)                                                                                  \
+    "--dtype=f32", "--batch=3", (f)->info.kind == LATHE_KIND_CPU ? "--chunk=3" : "--chunk=120"
 
 static void check_in_f32(const fixture *f, tiny_variant variant) {
-    check_greedy(f, variant, PROMPT, BATCH, (const char *[]){IN_F32, NULL}, 1e-4);
+    check_greedy(f, variant, PROMPT, BATCH, (const char *[]){IN_F32(f), NULL}, 1e-4);
 }
 
 static void llama_agrees_with_f64(void **state) {
-    check_in_f32(*state, (tiny_variant){LLAMA, SHARDED, .llama3_rope = true});
+    check_in_f32(*state, (tiny_variant){LLAMA, SHARDED, .llama3_rope = true, .quantised_v = true});
     check_in_f32(*state, (tiny_variant){LLAMA, GGUF, .tied = true, .llama3_rope = true,
                                         .quantised_v = true});
 }
@@ -117,14 +118,19 @@ static void experts_agree_with_f64_however_they_are_stored(void **state) {
     check_in_f32(*state, (tiny_variant){QWEN3_MOE, GGUF, .tied = false});
 }
 
+static void the_last_chunk_may_be_short(void **state) {
+    check_greedy(*state, (tiny_variant){0}, 5, BATCH,
+                 (const char *[]){"--dtype=f32", "--batch=3", "--chunk=4", NULL}, 1e-4);
+}
+
 static void one_token_is_a_prompt_in_the_models_own_bf16(void **state) {
     check_greedy(*state, (tiny_variant){QWEN2, .tied = true}, 1, 1, (const char *[]){NULL}, 0.03);
 }
 
-static json_t *sample(const fixture *f, const char *seed, run *it) {
+static json_t *sample(const fixture *f, const char *seed, const char *stop, run *it) {
     *it = run_example(f, (tiny_variant){0}, PROMPT,
-                      (const char *[]){IN_F32, "--json", "--temperature=2", "--top-k=5",
-                                       "--top-p=0.99", seed, NULL});
+                      (const char *[]){IN_F32(f), "--json", "--temperature=2", "--top-k=5",
+                                       "--top-p=0.99", seed, stop, NULL});
     json_t *object = json_loads(it->result.out, 0, NULL);
     assert_non_null(object);
     return object;
@@ -132,7 +138,8 @@ static json_t *sample(const fixture *f, const char *seed, run *it) {
 
 static void sampled_sequences_have_their_own_seeds(void **state) {
     run it;
-    json_t *later = sample(*state, "--seed=8", &it), *object = sample(*state, "--seed=7", &it);
+    json_t *later = sample(*state, "--seed=8", NULL, &it),
+           *object = sample(*state, "--seed=7", NULL, &it);
     json_t *tokens, *sequences[BATCH], *joules;
     double rate, prompt_rate;
     assert_int_equal(json_unpack(object, "{so s[ooo!] sF sF so!}", "tokens", &tokens, "sequences",
@@ -155,6 +162,38 @@ static void sampled_sequences_have_their_own_seeds(void **state) {
     json_decref(later);
 }
 
+static void each_sequence_ends_at_its_first_stop(void **state) {
+    run it;
+    json_t *whole = sample(*state, "--seed=7", NULL, &it);
+    const json_t *stop = json_array_get(json_object_get(whole, "tokens"), 3);
+    json_t *cut =
+        sample(*state, "--seed=7", format_text("--stop=%d", (int)json_integer_value(stop)), &it);
+    for (size_t i = 0; i < BATCH; i++) {
+        json_t *wanted = json_array_get(json_object_get(whole, "sequences"), i);
+        for (size_t at = 0; at < json_array_size(wanted); at++)
+            while (json_equal(json_array_get(wanted, at), stop) &&
+                   json_array_remove(wanted, at + 1) == 0)
+                ;
+        assert_true(json_equal(json_array_get(json_object_get(cut, "sequences"), i), wanted));
+    }
+    assert_in_range(json_array_size(json_object_get(cut, "tokens")), 1, 4);
+    json_decref(cut);
+
+    /* Greedy sequences all end at once, and no step follows. */
+    it = run_example(*state, (tiny_variant){0}, PROMPT,
+                     (const char *[]){IN_F32((const fixture *)*state), NULL});
+    const long first = strtol(it.result.out, NULL, 10);
+    it = run_example(
+        *state, (tiny_variant){0}, PROMPT,
+        (const char *[]){IN_F32((const fixture *)*state), format_text("--stop=%ld", first), NULL});
+    assert_string_equal(it.result.out, format_text("%ld\n%ld\n%ld\n", first, first, first));
+    const tensor *saved = tensor_open(it.logits_path);
+    assert_non_null(saved);
+    assert_int_equal(saved->count, PROMPT * VOCABULARY);
+    tensor_close(saved);
+    json_decref(whole);
+}
+
 static void expect_refusal(const char *folder, const char *option, const char *token, int status,
                            const char *message) {
     const char *argv[] = {beside_tests("../examples/llama"), option, folder, token, NULL};
@@ -172,6 +211,7 @@ static void mistakes_are_refused_before_a_device_is_opened(void **state) {
     expect_refusal(folder, "--batch=0", "1", 2, "--batch is \"0\"");
     expect_refusal(folder, "--top-p=1.5", "1", 2, "--top-p is \"1.5\"");
     expect_refusal(folder, "--temperature=nan", "1", 2, "--temperature is \"nan\"");
+    expect_refusal(folder, "--dtype=i8", "1", 2, "--dtype is \"i8\"");
     expect_refusal(folder, "--tokens=272", "1", 1, "the model takes 272");
     assert_int_equal(truncate(format_text("%s/model.safetensors", folder), 5000), 0);
     expect_refusal(folder, "--json", "1", 1, "model.safetensors");
@@ -184,8 +224,10 @@ int main(void) {
         cmocka_unit_test(llama_agrees_with_f64),
         cmocka_unit_test(qwen_agrees_with_f64),
         cmocka_unit_test(experts_agree_with_f64_however_they_are_stored),
+        cmocka_unit_test(the_last_chunk_may_be_short),
         cmocka_unit_test(one_token_is_a_prompt_in_the_models_own_bf16),
         cmocka_unit_test(sampled_sequences_have_their_own_seeds),
+        cmocka_unit_test(each_sequence_ends_at_its_first_stop),
     };
     const struct CMUnitTest without_device[] = {
         cmocka_unit_test(mistakes_are_refused_before_a_device_is_opened)};

@@ -40,11 +40,19 @@ static void add_values(draft *file, const float *values, int count, lathe_dtype 
     file->data.size += (size_t)count * lathe_dtype_size(dtype);
 }
 
-static void add_q8_0(draft *file, const float *values, int count) {
-    for (int i = 0; i < count; i++) {
-        if (i % 32 == 0)
-            add_values(file, &(float){1.0f / 256}, 1, LATHE_F16);
+static void add_scale(draft *file) {
+    add_values(file, &(float){1.0f / 256}, 1, LATHE_F16);
+}
+
+static void add_codes(draft *file, const float *values, int count) {
+    for (int i = 0; i < count; i++)
         file->data.data[file->data.size++] = (unsigned char)(int)(values[i] * 256);
+}
+
+static void add_q8_0(draft *file, const float *values, int count) {
+    for (int i = 0; i < count; i += 32) {
+        add_scale(file);
+        add_codes(file, values + i, 32);
     }
 }
 
@@ -64,12 +72,25 @@ static const char *put_draft(const char *folder, const char *name, const file_by
     return put_bytes(folder, name, &whole);
 }
 
-static void add_to_safetensors(draft *file, const weight *all, int index, bool fused) {
+static void add_int8(draft *file, const char *name, const weight *w) {
+    declare(file, name, "I8", 0, w->rows, w->columns);
+    add_codes(file, w->values, w->rows * w->columns);
+    declare(file, format_text("%s_scale", name), "F16", 0, w->rows, 1);
+    for (int row = 0; row < w->rows; row++)
+        add_scale(file);
+}
+
+static void add_to_safetensors(draft *file, tiny_variant variant, const weight *all, int index) {
+    const bool fused = variant.storage == FUSED_EXPERTS;
     const weight *w = &all[index];
     const int part = index < TABLE ? index % PER_BLOCK : index,
               count = w->rows * (w->columns ? w->columns : 1);
     const char *name = names[part][0],
                *block = index < TABLE ? format_text("model.layers.%d.", index / PER_BLOCK) : "";
+    if (variant.quantised_v && part == V) {
+        add_int8(file, format_text("%s%s", block, name), w);
+        return;
+    }
     if (fused && part == UP)
         return;
     if (fused && w->matrices)
@@ -116,7 +137,7 @@ static void write_folder(const char *folder, tiny_variant variant, const weight 
         file = (draft){.list = ""};
         for (int i = shard; i < WEIGHTS; i += shards)
             if (all[i].rows)
-                add_to_safetensors(&file, all, i, variant.storage == FUSED_EXPERTS);
+                add_to_safetensors(&file, variant, all, i);
         put_draft(folder,
                   shards > 1 ? format_text("model-0000%d-of-00002.safetensors", shard + 1)
                              : "model.safetensors",

@@ -21,7 +21,7 @@ typedef struct tiny_variant {
     enum { LLAMA, QWEN2, QWEN3, QWEN3_MOE } architecture;
     enum { ONE_FILE, SHARDED, FUSED_EXPERTS, GGUF } storage;
     bool tied, llama3_rope;
-    bool quantised_v;  /* to Q8_0, in GGUF */
+    bool quantised_v;  /* to Q8_0 in GGUF, and to int8 in a folder */
     const char *extra; /* JSON members or GGUF keys; the first override the others. Or NULL */
 } tiny_variant;
 
