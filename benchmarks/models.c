@@ -1,9 +1,9 @@
 /* Usage: models [--rounds N] MODEL CASE... [MODEL CASE...]...
  *
  * Times the Llama example's generator. A model is a path, or a name in random_model.h. A case is
- * SEQUENCESxPROMPT+TOKENS, such as 16x1024+128. It runs once to warm up and then N times (default
- * 3), and prints a line of JSON with the medians. All models are loaded, and all cases prepared,
- * side by side before any is timed, so they must fit on the device together. */
+ * SEQUENCESxPROMPT+TOKENS, such as 16x1024+128, and may end in /CHUNK. It runs once to warm up and
+ * then N times (default 3), and prints a line of JSON with the medians. All models are loaded, and
+ * all cases prepared, side by side before any is timed, so they must fit on the device together. */
 #include "common.h"
 #include "random_model.h"
 
@@ -70,16 +70,21 @@ static void time_case(const item *it, size_t rounds) {
 }
 
 static bool read_case(const char *text, job *wanted) {
-    int64_t *const numbers[] = {&wanted->sequences, &wanted->prompt_length, &wanted->new_tokens};
-    for (int i = 0; i < 3; i++) {
+    *wanted = (job){.chunk = DEFAULT_CHUNK};
+    int64_t *const numbers[] = {&wanted->sequences, &wanted->prompt_length, &wanted->new_tokens,
+                                &wanted->chunk};
+    for (int i = 0;; i++) {
         char *end;
         *numbers[i] = strtoll(text, &end, 10);
-        if (*text < '1' || *text > '9' || *numbers[i] > MAX_SIZE || *end != "x+"[i])
+        if (*text < '1' || *text > '9' || *numbers[i] > MAX_SIZE)
+            return false;
+        if (i >= 2 && !*end)
+            break;
+        if (*end != "x+/"[i])
             return false;
         text = end + 1;
     }
     wanted->new_tokens++; /* the prompt's pass chooses the first */
-    wanted->chunk = DEFAULT_CHUNK;
     return true;
 }
 

@@ -8,6 +8,7 @@ import functools
 import math
 import os
 import struct
+import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -173,6 +174,16 @@ def write(path: Path, keys: dict[str, str | int | float], listed: list[Tensor]) 
             job.result()
 
 
+def write_model(path: Path, shape: str, mix: str, blocks: int | None = None) -> None:
+    """The path exists only once the file is whole."""
+    model = SHAPES[shape]
+    blocks = blocks or model.blocks
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        draft = Path(scratch, path.name)
+        write(draft, settings(model, blocks), list(tensors(model, mix, blocks)))
+        draft.rename(path)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shape", choices=SHAPES)
@@ -180,10 +191,12 @@ def main() -> None:
     parser.add_argument("path", type=Path, help="a file that does not exist yet")
     parser.add_argument("--blocks", type=int, help="fewer than the model has")
     args = parser.parse_args()
-    model = SHAPES[args.shape]
-    blocks = args.blocks or model.blocks
+    if args.blocks is not None and args.blocks < 1:
+        parser.error("--blocks must be at least 1")
+    if args.path.exists():
+        parser.error(f"{args.path} exists already")
     try:
-        write(args.path, settings(model, blocks), list(tensors(model, args.mix, blocks)))
+        write_model(args.path, args.shape, args.mix, args.blocks)
     except OSError as error:
         parser.exit(1, f"error: {args.path}: {error.strerror}\n")
 

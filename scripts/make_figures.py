@@ -8,15 +8,16 @@ import tempfile
 import time
 from pathlib import Path
 
-from figures import Measured, page
+from figures import Measured, headline, page
 from figures.comparing import compare
-from figures.headline import headline
 from figures.measuring import CommandError, Workshop
 from figures.sections import SECTIONS, results_text
 from machine import ROOT
 
 SCHEMA = 1
-PAGES = [ROOT / f"docs/performance{topic}.md" for topic in ("", "-quantised", "-attention")]
+PAGES = [
+    ROOT / f"docs/performance{topic}.md" for topic in ("", "-quantised", "-attention", "-models")
+]
 
 
 def read_raw(*paths: Path) -> dict[str, Measured]:
@@ -84,15 +85,16 @@ def measure(args: argparse.Namespace, scratch: Path) -> tuple[dict[str, Measured
 
 
 def write_headline(readme: Path, sections: dict[str, Measured]) -> None:
-    if not readme.exists() or "headline" not in page.commands_by_section(readme.read_text()):
-        return
-    try:
-        table = headline({name: each["reports"] for name, each in sections.items()})
-    except KeyError as missing:
-        print(f"{readme}: left as it is, because the results lack {missing}")
-        return
-    save(readme, page.with_block(readme.read_text(), "headline", [], table))
-    print(f"{readme}: wrote the headline")
+    marked = page.commands_by_section(readme.read_text()) if readme.exists() else {}
+    reports = {name: each["reports"] for name, each in sections.items()}
+    for name in filter(marked.__contains__, headline.TABLES):
+        try:
+            table = headline.TABLES[name](reports)
+        except KeyError as missing:
+            print(f"{readme}: {name} is left as it is, because the results lack {missing}")
+            continue
+        save(readme, page.with_block(readme.read_text(), name, [], table))
+        print(f"{readme}: wrote {name}")
 
 
 def write_page(path: Path, sections: dict[str, Measured], show: bool) -> bool:

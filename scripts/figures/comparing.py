@@ -13,9 +13,6 @@ def timed_cases(name: str, measured: Measured) -> list[list[Case]]:
     reports = measured["reports"]
     if name == "overhead":
         return [tables.overhead_cases(reports[0])]
-    if name == "llama":
-        ours, theirs = tables.llama_speeds(reports[0])
-        return [[{"name": "a token", "device_us": 1e6 / ours, "speedup": ours / theirs}]]
     if name.endswith("planning"):
         return [[c | {"device_us": 1000 * c["plan_ms"]} for c in r["cases"]] for r in reports]
     return [report.get("cases", []) for report in reports]

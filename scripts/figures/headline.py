@@ -1,8 +1,8 @@
-"""The README's table, from the reports of several sections."""
+"""The README's tables, from the reports of several sections."""
 
 from collections.abc import Iterator
 
-from figures import Report, tables
+from figures import Report, model_tables, tables
 from figures.quantised_tables import best, dense, of_contest, peer_names, speedup_cell
 from figures.tables import by_m, cases_of
 from figures.text import speedup, summed_speedup, table
@@ -40,13 +40,17 @@ def other_work(sections: dict[str, list[Report]]) -> Iterator[tuple[str, str, fl
     for case in cases_of(sections.get("batches", [])):
         if case["mlp"]:
             yield f"a gated MLP block with residual, M = {case['m']}", "cuBLASLt", case["speedup"]
-    for report in sections.get("llama", []):
-        ours, theirs = tables.llama_speeds(report)
-        label = f"decoding in Llama-3.2-1B's shape, {ours:,.0f} tokens/s"
-        yield label, "PyTorch under a CUDA graph", ours / theirs
 
 
-def headline(sections: dict[str, list[Report]]) -> str:
+def matmuls(sections: dict[str, list[Report]]) -> str:
     rows = [[work, peer, speedup(ratio)] for work, peer, ratio in other_work(sections)]
     others = [table(["Other work in bf16", "Beside", "Speed-up"], rows, 2)] if rows else []
     return "\n\n".join([layer_table(sections), *others])
+
+
+def whole_models(sections: dict[str, list[Report]]) -> str:
+    return model_tables.beside_llama_cpp(sections["whole-models"])
+
+
+# By the names in their markers. Each raises KeyError for a section that it needs and lacks.
+TABLES = {"headline": whole_models, "matmuls": matmuls}

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 from collections.abc import Iterator
@@ -22,7 +23,14 @@ Item = TypeVar("Item")
 
 TIMEOUT_SECONDS = 600
 CASES_A_PROCESS = 8
-PRINT_JSON = ("lathe bench", "behind_rms_norm.py", "quantised.py", "attention_peers.py")
+PRINT_JSON = (
+    "lathe bench",
+    "behind_rms_norm.py",
+    "quantised.py",
+    "attention_peers.py",
+    "beside_llama_cpp.py",
+    "compare.py",
+)
 
 # The options of `lathe bench` that name cases, and those others that decide what is compiled.
 CASE_OPTIONS = ("--case", "--shape", "--mlp")
@@ -73,6 +81,9 @@ class Workshop:
                 ["python3", "-c", probe], check=False, env=self.environment
             ).returncode:
                 return f"python3 has no {module}"
+        for tool in section.tools:
+            if not shutil.which(tool, path=self.environment["PATH"]):
+                return f"{tool} is not on the PATH"
         missing = [name for name in section.programs if not (self.build / name).exists()]
         return f"{self.build / missing[0]} is missing" if missing else ""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from machine import Device
 
-from figures import Measured, Report, attention_tables, quantised_tables, tables
+from figures import Measured, Report, attention_tables, model_tables, quantised_tables, tables
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Section:
     libraries: tuple[str, ...] = ()
     modules: tuple[str, ...] = ()  # Python's
     programs: tuple[str, ...] = ()  # in the build folder
+    tools: tuple[str, ...] = ()  # on the PATH
     runs: int = 1
 
     def runs_on(self, device: Device) -> bool:
@@ -34,7 +35,6 @@ SECTIONS = {
     "epilogues": Section(tables.row_each),
     "rms-norm": Section(tables.rms_norm, modules=("torch",), programs=("liblathe.so",)),
     "planning": Section(tables.planning),
-    "llama": Section(tables.llama, modules=("torch", "transformers"), programs=("examples/llama",)),
     "overhead": Section(tables.overhead, programs=("benchmarks/overhead",)),
     "meter": Section(tables.meter, programs=("benchmarks/energy_accuracy",)),
     "other-kernels": Section(tables.other_kernels),
@@ -50,6 +50,24 @@ SECTIONS = {
     "packing": Section(quantised_tables.packing, programs=("benchmarks/packing",)),
     "quantised-cpu": Section(quantised_tables.on_a_cpu, "opencl", "CPU", runs=3),
     "attention": Section(attention_tables.attention, modules=("torch",)),
+    "whole-models": Section(
+        model_tables.beside_llama_cpp,
+        modules=("numpy",),
+        programs=("benchmarks/models",),
+        tools=("llama-bench", "llama-batched-bench"),
+    ),
+    "agreement": Section(
+        model_tables.agreement, modules=("torch", "transformers"), programs=("examples/llama",)
+    ),
+    "agreement-cpu": Section(
+        model_tables.agreement,
+        "opencl",
+        "CPU",
+        modules=("torch", "transformers", "gguf", "accelerate", "sentencepiece"),
+        programs=("examples/llama",),
+        tools=("hf", "convert_hf_to_gguf.py", "llama-quantize"),
+    ),
+    "rows": Section(model_tables.rows, programs=("benchmarks/rows",)),
 }
 
 

@@ -171,31 +171,6 @@ def found(pattern: str, report: Report) -> list[str]:
     return list(match.groups())
 
 
-def llama_speeds(report: Report) -> list[float]:
-    lines = r"^speed: ([\d.]+) tokens/s", r"^PyTorch under a CUDA graph: ([\d.]+) tokens/s"
-    return [float(found(line, report)[0]) for line in lines]
-
-
-def llama(reports: list[Report]) -> str:
-    (report,) = reports
-    ours, theirs = llama_speeds(report)
-    (read,) = found(r"([\d.]+) GB/s of weights", report)
-    share, peak = found(r"reaches (\d+%) of its (\d+) GB/s", report)
-    error, allowed = map(float, found(r"off by at most (\S+) \((\S+) allowed", report))
-    rows = [
-        ["Lathe", f"{ours:,.0f} tokens/s"],
-        ["PyTorch under a CUDA graph", f"{theirs:,.0f} tokens/s"],
-        ["speed-up", speedup(ours / theirs)],
-        ["weights read", f"{float(read):,.0f} GB/s, {share} of the card's nominal {int(peak):,}"],
-        ["energy", found(r"^energy: (.*)$", report)[0].replace("+/-", "±")],
-        [
-            "worst error in the logits, against transformers in f32",
-            f"{error:.1%}; transformers in bf16 has {allowed:.1%}",
-        ],
-    ]
-    return table(["Measure", "Result"], rows)
-
-
 def overhead_cases(report: Report) -> list[Case]:
     """The rows of benchmarks/overhead, in the form of a benchmark's cases."""
     row = r"^(\S.*?|  \S.*?) +([\d.]+) +([\d.]+) +[\d.]+x +[<>]= [\d.]+x +\S+ +(.*)$"

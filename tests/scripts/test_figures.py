@@ -167,11 +167,22 @@ class Figures(unittest.TestCase):
 
         def row(**rivals):
             int4 = {"cases": [int4_case(m, 2, **rivals) for m in headline.BATCHES]}
-            return headline.headline({"layer": [dense] * 2, "int4": [int4]}).splitlines()[2]
+            return headline.matmuls({"layer": [dense] * 2, "int4": [int4]}).splitlines()[2]
 
         both = "| the faster of Humming and tinygemm in int4 | 1.50× |"
         self.assertIn(both, row(Humming=3, tinygemm=4))
         self.assertIn("| tinygemm in int4 | 2.00× |", row(missing={"Humming": "no"}, tinygemm=4))
+
+    def test_the_headline_has_tokens_a_second_and_leaves_what_was_not_measured(self):
+        timed = [case(2000, 5000) | {"model": "A, bf16", "work": work} for work in ("one", "two")]
+        readme = self.scratch / "README.md"
+        kept = "<!-- figures: matmuls -->\nOld.\n<!-- end -->\n"
+        readme.write_text("<!-- figures: headline -->\n<!-- end -->\n" + kept)
+        with contextlib.redirect_stdout(io.StringIO()):
+            make_figures.write_headline(readme, {"whole-models": {"reports": [{"cases": timed}]}})
+        rows = "| A, bf16 | one | 500 | 200 | 2.50× |\n|  | two | 500 | 200 | 2.50× |\n"
+        self.assertIn(rows, readme.read_text())
+        self.assertTrue(readme.read_text().endswith(kept))
 
     def test_a_summary_has_the_sum_the_mean_and_the_worst(self):
         table = tables.random_shapes([{"cases": [case(1, 8), case(100, 50, m=7)]}])
