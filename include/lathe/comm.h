@@ -91,7 +91,10 @@ typedef enum lathe_reduction {
  *   all-to-all       a block for each     each rank's block for this one
  *
  * The two must not overlap, except in place: where both are the same block, or one is this rank's
- * block of the other. All-to-all has no form in place. */
+ * block of the other. All-to-all has no form in place.
+ *
+ * In a graph, `count` can follow a changing batch (graph.h), and the shorter blocks are then
+ * packed. An all-gather or a reduce-scatter in place cannot. */
 typedef struct lathe_collective {
     size_t struct_size;
     lathe_buffer *to;

@@ -118,8 +118,8 @@ LATHE_API lathe_status lathe_executable_update_copy(lathe_executable *executable
 enum { LATHE_MAX_BATCH_SIZES = 4 };
 #define LATHE_BATCH(index) (INT64_MIN + (index))
 
-/* How a launch, a copy or a fill follows the batch. It is recorded for the largest size. A copy's
- * or a fill's bytes, and a launch's grid, then shrink in proportion; the grid is rounded up. */
+/* How a launch, a copy, a fill or a collective follows the batch. It is recorded for the largest
+ * size. Its bytes, or a launch's grid, then shrink in proportion; the grid is rounded up. */
 typedef struct lathe_follow_desc {
     size_t struct_size;
     int64_t largest;   /* the size that it was recorded for */

@@ -75,7 +75,13 @@ typedef struct op_native {
     lathe_status (*enqueue)(void *native_stream, const void *state);
     const void *state; /* plain bytes: copying them copies the work */
     size_t state_size;
+    bool sized;       /* the state begins with a size_t: the bytes that it works on */
+    uint32_t granule; /* unless it is 0, those can shrink to any multiple of this */
 } op_native;
+
+static inline size_t op_native_size(const op_native *work) {
+    return work->sized ? *(const size_t *)work->state : 0;
+}
 
 /* A function that runs on the host, and holds later work back until it returns. */
 typedef struct op_host {

@@ -30,34 +30,41 @@ typedef struct collective_kind {
 
 /* One checked call, as plain bytes. */
 typedef struct collective_call {
+    size_t block_bytes; /* first, where a changing batch can shrink it */
     const collective_kind *kind;
     lathe_comm *comm;
     char *to;
     const char *from;
-    size_t count, block_bytes;
+    size_t element_size;
     int type, reduction, root;
 } collective_call;
 
+_Static_assert(sizeof(collective_call) <= ENCODER_MAX_STATE, "a batch shrinks a copy of it");
+
+static size_t count_of(const collective_call *call) {
+    return call->block_bytes / call->element_size;
+}
+
 static int all_reduce(nccl_comm *handle, void *stream, const void *state) {
     const collective_call *call = state;
-    return nccl.all_reduce(call->from, call->to, call->count, call->type, call->reduction, handle,
-                           stream);
+    return nccl.all_reduce(call->from, call->to, count_of(call), call->type, call->reduction,
+                           handle, stream);
 }
 
 static int all_gather(nccl_comm *handle, void *stream, const void *state) {
     const collective_call *call = state;
-    return nccl.all_gather(call->from, call->to, call->count, call->type, handle, stream);
+    return nccl.all_gather(call->from, call->to, count_of(call), call->type, handle, stream);
 }
 
 static int reduce_scatter(nccl_comm *handle, void *stream, const void *state) {
     const collective_call *call = state;
-    return nccl.reduce_scatter(call->from, call->to, call->count, call->type, call->reduction,
+    return nccl.reduce_scatter(call->from, call->to, count_of(call), call->type, call->reduction,
                                handle, stream);
 }
 
 static int broadcast(nccl_comm *handle, void *stream, const void *state) {
     const collective_call *call = state;
-    return nccl.broadcast(call->from, call->to, call->count, call->type, call->root, handle,
+    return nccl.broadcast(call->from, call->to, count_of(call), call->type, call->root, handle,
                           stream);
 }
 
@@ -67,8 +74,8 @@ static int all_to_all(nccl_comm *handle, void *stream, const void *state) {
     nccl.group_start();
     for (int rank = 0; rank < call->comm->size; rank++) {
         const size_t offset = (size_t)rank * call->block_bytes;
-        nccl.send(call->from + offset, call->count, call->type, rank, handle, stream);
-        nccl.receive(call->to + offset, call->count, call->type, rank, handle, stream);
+        nccl.send(call->from + offset, count_of(call), call->type, rank, handle, stream);
+        nccl.receive(call->to + offset, count_of(call), call->type, rank, handle, stream);
     }
     return nccl.group_end();
 }
@@ -121,15 +128,14 @@ typedef struct side {
 static lathe_status place(const collective_call *call, lathe_buffer *buffer, size_t offset,
                           bool for_each, const char *what, const char *caller, side *placed) {
     const lathe_comm *comm = call->comm;
-    const size_t element_size = call->block_bytes / call->count;
     placed->size = call->block_bytes * (for_each ? (size_t)comm->size : 1);
     TRY(buffer_get_range(buffer, comm->resource.device, offset, placed->size, what, caller,
                          &placed->range));
     placed->start = (char *)(uintptr_t)cuda_address(placed->range.memory);
     placed->own_block = placed->start + (for_each ? (size_t)comm->rank * call->block_bytes : 0);
-    if ((uintptr_t)placed->start % element_size)
+    if ((uintptr_t)placed->start % call->element_size)
         return FAIL(LATHE_ERROR_INVALID, "%s: %s at offset %zu is not aligned to its %zu-byte type",
-                    caller, what, offset, element_size);
+                    caller, what, offset, call->element_size);
     return LATHE_OK;
 }
 
@@ -157,7 +163,7 @@ static lathe_status submit(const collective_kind *kind, lathe_comm *comm, lathe_
         return FAIL(LATHE_ERROR_INVALID, "%s: no buffer holds a count of %zu", caller, args.count);
     collective_call call = {.kind = kind,
                             .comm = comm,
-                            .count = args.count,
+                            .element_size = element->size,
                             .block_bytes = args.count * element->size,
                             .type = element->nccl,
                             .reduction = (int)args.reduction,
@@ -169,7 +175,7 @@ static lathe_status submit(const collective_kind *kind, lathe_comm *comm, lathe_
         TRY(place(&call, args.from, args.from_offset, kind->from_each, "`from`", caller, &from));
         TRY(check_overlap(&call, &to, &from, caller));
     } else {
-        from = (side){.range = to.range, .start = to.own_block};
+        from = (side){.range = to.range, .start = to.own_block, .own_block = to.own_block};
     }
     call.to = to.start;
     call.from = from.start;
@@ -179,7 +185,11 @@ static lathe_status submit(const collective_kind *kind, lathe_comm *comm, lathe_
     const command_use uses[] = {{&comm->resource, ACCESS_UNTIL_REVOKED},
                                 {to.range.resource, only_sends ? ACCESS_ANY : ACCESS_WRITE},
                                 {from.range.resource, ACCESS_ANY}};
-    const command work = {.op = {.kind = OP_NATIVE, .native = {enqueue, &call, sizeof call}},
+    /* In place, this rank's block would have to move as the blocks before it shrank. */
+    const bool can_shrink = kind->from_each == kind->to_each || to.own_block != from.own_block;
+    const op_native native = {enqueue, &call, sizeof call, .sized = true,
+                              .granule = can_shrink ? (uint32_t)element->size : 0};
+    const command work = {.op = {.kind = OP_NATIVE, .native = native},
                           .name = kind->name,
                           .uses = uses,
                           .use_count = COUNT_OF(uses)};

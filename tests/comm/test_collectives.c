@@ -174,6 +174,43 @@ static void check_graph(const fixture *f, lathe_comm *comm) {
     blocks_release(&it);
 }
 
+/* Under a profile too, which launches a graph of its own. */
+static void check_batch(const fixture *f, lathe_comm *comm) {
+    enum { ROWS = 8, ROW = COUNT / ROWS };
+    const lathe_follow_desc *follow = LATHE_FOLLOW_DESC(.largest = ROWS);
+    blocks it;
+    blocks_init(&it, f, comm);
+    lathe_graph *graph;
+    assert_ok(lathe_stream_begin_capture(f->stream));
+    assert_ok(lathe_comm_all_gather(comm, f->stream, BLOCKS()));
+    assert_fails(lathe_stream_follow_batch(f->stream, follow), LATHE_ERROR_UNSUPPORTED, "in place");
+    assert_ok(lathe_comm_all_reduce(comm, f->stream, BLOCKS(.from = it.from)));
+    assert_fails(lathe_stream_follow_batch(f->stream, LATHE_FOLLOW_DESC(.largest = 16)),
+                 LATHE_ERROR_INVALID, "a multiple of 64");
+    assert_ok(lathe_stream_follow_batch(f->stream, follow));
+    assert_ok(lathe_stream_end_capture(f->stream, &graph));
+    lathe_executable *step;
+    assert_ok(lathe_graph_instantiate(graph, &step, NULL));
+    lathe_graph_release(graph);
+
+    lathe_profile *profile = NULL;
+    for (int64_t rows = 0; rows <= ROWS; rows += 2) {
+        if (rows == ROWS - 2)
+            assert_ok(lathe_profile_begin(NULL, &profile));
+        assert_ok(lathe_executable_launch_batch(step, f->stream, &rows, 1));
+        EXPECT_BLOCKS(it, i < rows * ROW ? value_at(0, 0, i) + value_at(1, 0, i) : 0, 0);
+    }
+    assert_ok(lathe_profile_end(profile));
+    lathe_profile_entry entry = {.struct_size = sizeof entry};
+    uint64_t reduced = 0;
+    for (size_t i = 0; lathe_profile_get_entry(profile, i, &entry) == LATHE_OK; i++)
+        reduced += strcmp(entry.name, "all-reduce") ? 0 : entry.bytes;
+    assert_int_equal(reduced, sizeof(int32_t) * ROW * (2 * ROWS - 2));
+    lathe_profile_release(profile);
+    lathe_executable_release(step);
+    blocks_release(&it);
+}
+
 static void count_release(void *count) {
     ++*(int *)count;
 }
@@ -235,6 +272,7 @@ static void check_all(const fixture *f, lathe_comm *comm) {
     check_collectives(f, comm);
     check_in_place(f, comm);
     check_types(f, comm);
+    check_batch(f, comm);
     check_wrapped(f, comm);
 }
 

@@ -51,7 +51,12 @@ lathe_status scaling_check(const op_scaling *scaling, const op *work) {
         return check_multiple("the size", work->copy.size, rows);
     if (work->kind == OP_FILL)
         return check_multiple("the size", work->fill.size, rows * work->fill.pattern_size);
-    return FAIL(LATHE_ERROR_UNSUPPORTED, "only a launch, a plain copy or a fill can shrink");
+    if (work->kind == OP_NATIVE && work->native.granule)
+        return check_multiple("the size", op_native_size(&work->native),
+                              rows * work->native.granule);
+    return FAIL(LATHE_ERROR_UNSUPPORTED,
+                "only a launch, a plain copy, a fill or a collective can shrink, "
+                "and no all-gather or reduce-scatter in place");
 }
 
 static void shrink_launch(const op_scaling *scaling, uint64_t size, sized_work *work) {
@@ -70,12 +75,20 @@ static void shrink_launch(const op_scaling *scaling, uint64_t size, sized_work *
     }
 }
 
+static void shrink_native(size_t bytes, sized_work *work) {
+    op_native *native = &work->op.native;
+    native->state = memcpy(work->state, native->state, native->state_size);
+    memcpy(work->state, &bytes, sizeof bytes);
+}
+
 static void shrink(const op_scaling *scaling, size_t size, sized_work *work) {
     const size_t rows = (size_t)scaling->link.most;
     if (work->op.kind == OP_LAUNCH)
         shrink_launch(scaling, size, work);
     else if (work->op.kind == OP_COPY)
         work->op.copy.size = work->op.copy.size / rows * size;
+    else if (work->op.kind == OP_NATIVE)
+        shrink_native(op_native_size(&work->op.native) / rows * size, work);
     else
         work->op.fill.size = work->op.fill.size / rows * size;
 }

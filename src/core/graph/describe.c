@@ -42,8 +42,11 @@ void op_describe(const op *work, work_label *label) {
                  work->strided->from.host);
         break;
     case OP_FILL: set_size(label, work->fill.size, false, false); break;
+    case OP_NATIVE:
+        if (work->native.sized)
+            set_size(label, op_native_size(&work->native), false, false);
+        break;
     case OP_EVENT:
-    case OP_HOST:
-    case OP_NATIVE: break;
+    case OP_HOST: break;
     }
 }
