@@ -3,7 +3,7 @@ if(NOT LATHE_BUILD_TESTS)
   return()
 endif()
 
-foreach(name overhead copies devices energy_accuracy packing rows)
+foreach(name overhead copies devices profiling energy_accuracy packing rows)
   add_executable(${name} ${name}.c)
   target_link_libraries(${name} PRIVATE lathe_static ${CMAKE_DL_LIBS} m)
 endforeach()

@@ -147,9 +147,9 @@ LATHE_DEFINE_ARG(tensor_map, lathe_tensor_map *, LATHE_ARG_TENSOR_MAP, tensor_ma
 
 /* LATHE_BLOCKS(grid, block)     a one-dimensional shape
  * LATHE_THREADS(count)          exactly so many threads, in blocks of Lathe's choosing
- * LATHE_ARG(x)                  a lathe_arg from a buffer or another object, a number or a
- * lathe_arg LATHE_ARGS(...)               an array of them and its length, as two arguments of a
- * call LATHE_LAUNCH(stream, kernel, shape, ...)
+ * LATHE_ARG(x)                  a lathe_arg from a buffer or other object, a number or a lathe_arg
+ * LATHE_ARGS(...)               an array of them and its length, as two arguments of a call
+ * LATHE_LAUNCH(stream, kernel, shape, ...)
  *
  * Each argument is evaluated once. In C the last two take up to 32. */
 #ifdef __cplusplus

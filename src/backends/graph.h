@@ -25,6 +25,10 @@ struct graph_backend {
     lathe_status (*launch)(backend_graph *graph, backend_stream *stream, size_t *next_step);
     /* The operation is of the step's kind. A failure changes nothing. */
     lathe_status (*update)(backend_graph *graph, size_t step, const op *op);
+    /* A kernel that lasts as long as the device. As a dependent launch of one thread, it writes 64
+     * bits of nanoseconds to its one argument when the work before it has ended. NULL if kernels
+     * have no clock. */
+    lathe_status (*clock_kernel)(backend_device *device, backend_kernel **kernel);
 
     /* Whether a wrapped stream is in its owner's capture. NULL if the driver has no such thing. */
     lathe_status (*is_capturing)(backend_stream *stream, bool *capturing);

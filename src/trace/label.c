@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 void label_set(label *out, const char *name, const char *kernel, const char *shape) {
     out->key = (hash128){0};
@@ -27,8 +28,9 @@ static void label_work(label *out, const char *name, const encoder *encoded, con
     out->bytes = work.bytes;
 }
 
-static label_list *allocate(size_t count) {
-    label_list *labels = calloc(1, sizeof *labels + count * sizeof *labels->parts);
+static label_list *allocate(size_t count, size_t edge_count) {
+    label_list *labels =
+        calloc(1, sizeof *labels + count * sizeof *labels->parts + edge_count * sizeof(uint32_t));
     if (labels) {
         refcount_init(&labels->references);
         labels->count = count;
@@ -37,7 +39,7 @@ static label_list *allocate(size_t count) {
 }
 
 label_list *labels_of_command(const command *work) {
-    label_list *labels = allocate(1);
+    label_list *labels = allocate(1, 0);
     if (labels)
         label_work(labels->parts, work->name, work->owner ? &work->encoder : NULL, &work->op);
     return labels;
@@ -55,17 +57,25 @@ static void label_whole(label *out, const lathe_executable *executable, const lo
 }
 
 label_list *labels_of_launch(const lathe_executable *executable, const lowering *lowered) {
-    label_list *labels = allocate(executable->recorded.count);
+    const recording *recorded = &executable->recorded;
+    size_t edge_count = 0;
+    for (size_t i = 0; i < recorded->count; i++)
+        edge_count += recorded->nodes[i].after_count;
+    label_list *labels = allocate(recorded->count, edge_count);
     if (!labels)
         return NULL;
     label_whole(&labels->whole, executable, lowered);
+    uint32_t *edges = (uint32_t *)(labels->parts + labels->count);
     for (size_t i = 0; i < labels->count; i++) {
-        const graph_node *node = &executable->recorded.nodes[i];
+        const graph_node *node = &recorded->nodes[i];
+        label *part = &labels->parts[i];
+        part->after = memcpy(edges, node->after, node->after_count * sizeof *edges);
+        part->after_count = node->after_count;
+        edges += node->after_count;
         sized_work work;
         node_at_sizes(node, &lowered->sizes, &work);
         if (work.empty || node_is_event(node))
             continue;
-        label *part = &labels->parts[i];
         label_work(part, node->name, node->owner ? &work.encoder : NULL, &work.op);
         part->range = range_retain(node->range);
         part->range_levels = node->range_levels;

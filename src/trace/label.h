@@ -12,6 +12,8 @@ typedef struct label {
     /* For a node: the ranges that were pushed while its graph was recorded. */
     named_range *range;
     size_t range_levels;
+    const uint32_t *after; /* the parts that it waits for */
+    size_t after_count;
 } label;
 
 /* It never changes, so an executable's launches share one until an update. */

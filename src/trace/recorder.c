@@ -92,15 +92,20 @@ static void after(observation *begun, lathe_stream *stream, lathe_status status)
     submit(begun, status);
 }
 
-static lathe_status launch(lathe_stream *stream, lathe_executable *executable, lowering *lowered) {
+static observation *before_launch(lathe_stream *stream, lathe_executable *executable,
+                                  lowering *lowered) {
     const int64_t began = host_nanoseconds();
     probe *source = hold_probe(stream->device);
     observation *made = source ? observe_launch(source, stream, executable, lowered) : NULL;
-    if (!made)
-        return lowering_launch(lowered, stream);
-    made->work.host_ns = host_nanoseconds() - began;
-    const lathe_status status = observation_launch(made, stream, executable, lowered);
-    submit(made, status);
+    if (made)
+        made->work.host_ns = host_nanoseconds() - began;
+    return made;
+}
+
+static lathe_status launch(observation *begun, lathe_stream *stream,
+                           const lathe_executable *executable, const lowering *lowered) {
+    const lathe_status status = observation_launch(begun, stream, executable, lowered);
+    submit(begun, status);
     return status;
 }
 
@@ -210,7 +215,11 @@ static void *run_collector(void *unused) {
 
 /* Returns the number of the next work. */
 static uint64_t set_running(bool running) {
-    static const observer hooks = {.before = before, .after = after, .launch = launch};
+    static const observer hooks = {.before = before,
+                                   .after = after,
+                                   .before_launch = before_launch,
+                                   .launch = launch,
+                                   .cancel = observation_free};
     pthread_mutex_lock(&recorder.lock);
     recorder.running = running;
     stream_observer = running ? &hooks : NULL;

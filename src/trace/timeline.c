@@ -154,12 +154,11 @@ static void add_launch(profile_timeline *timeline, track *on, const timed_work *
         label_set(&part, whole->name, "", "timed whole, to find the slowdown");
         add_part(timeline, on, &part, work->spans[0]);
     }
-    const int64_t elapsed = on->levels[base].span.end - on->levels[base].span.start;
     close_down_to(timeline, on, base);
     if (sums && work->kind == TIMED_NODES) {
-        sums->latest = elapsed;
+        sums->latest = work->gross_ns;
     } else if (sums && sums->latest) {
-        sums->whole += elapsed;
+        sums->whole += work->gross_ns;
         sums->before_whole += sums->latest;
     }
 }

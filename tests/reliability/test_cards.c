@@ -113,6 +113,7 @@ static void peers_copy_directly_and_others_through_the_host(void) {
 }
 
 static void a_warm_copy_allocates_nothing(void) {
+    static const fault no_memory = {"any allocation", SITE_HEAP, FAULT_NO_MEMORY, true};
     install();
     heap_watch();
     card cards[CARDS] = {0};
@@ -121,7 +122,7 @@ static void a_warm_copy_allocates_nothing(void) {
     assert_ok(card_open(&cards[2], "cuda:2", SMALL));
     for (int round = 0; round < 4; round++) {
         if (round == 3)
-            fault_arm(&(const fault){"any allocation", SITE_HEAP, FAULT_NO_MEMORY, true}, 0);
+            fault_arm(&no_memory, 0);
         assert_ok(pass(&cards[0], &cards[1], 1));
         assert_ok(pass(&cards[0], &cards[2], 2));
         assert_null(fault_victim());

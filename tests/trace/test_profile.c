@@ -128,6 +128,38 @@ static void nodes_keep_their_ranges_and_follow_updates_and_the_batch(void **stat
     lathe_program_release(kernels.program);
 }
 
+/* Each node appends a digit, so the result shows which ran, and in what order. */
+static void dependent_launches_keep_their_order_and_their_updates(void **state) {
+    const fixture *f = *state;
+    const test_kernels kernels = build_kernels(f->device);
+    const lathe_shape *dependent = LATHE_SHAPE(.global = {1}, .flags = LATHE_LAUNCH_DEPENDENT);
+    lathe_buffer *x = new_int(f->stream, 0);
+    assert_ok(lathe_stream_begin_capture(f->stream));
+    assert_ok(lathe_buffer_fill(f->stream, x, 0, 4, "", 1));
+    for (int digit = 1; digit <= 4; digit++)
+        assert_ok(LATHE_LAUNCH(f->stream, kernels.append, dependent, x, digit));
+    const lathe_node last = last_node(f->stream);
+    lathe_executable *step = end_and_instantiate(f->stream);
+    for (int digit = 5; digit <= 7; digit += 2) {
+        assert_ok(lathe_executable_update_launch(step, last, kernels.append, dependent,
+                                                 LATHE_ARGS(x, digit)));
+        lathe_profile *profile = begin(NULL);
+        assert_ok(lathe_executable_launch(step, f->stream));
+        assert_int_equal(read_int(f->stream, x), 1230 + digit);
+        assert_ok(lathe_executable_update_launch(step, last, kernels.append, dependent,
+                                                 LATHE_ARGS(x, digit + 1)));
+        assert_ok(lathe_executable_launch(step, f->stream));
+        assert_int_equal(read_int(f->stream, x), 1231 + digit);
+        assert_ok(lathe_profile_end(profile));
+        assert_int_equal(find_entry(profile, WORK, "append", "").calls, 8);
+        expect_sums_agree(profile);
+        lathe_profile_release(profile);
+    }
+    lathe_executable_release(step);
+    lathe_buffer_release(x);
+    lathe_program_release(kernels.program);
+}
+
 enum { SHORT_US = 2000, LONG_US = 20000 };
 
 static void sleep_for(void *microseconds) {
@@ -237,6 +269,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(commands_have_their_names_shapes_and_bytes),
         cmocka_unit_test(nodes_keep_their_ranges_and_follow_updates_and_the_batch),
+        cmocka_unit_test(dependent_launches_keep_their_order_and_their_updates),
         cmocka_unit_test(times_belong_to_the_right_node_and_overlap_counts_once),
         cmocka_unit_test(some_launches_are_timed_whole_and_the_trace_has_a_limit),
         cmocka_unit_test(profiles_overlap_and_a_release_does_not_wait),

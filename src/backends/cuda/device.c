@@ -34,7 +34,8 @@ lathe_status cuda_device_open(const backend_entry *entry, void *context, backend
     *opened = (backend_device){.native = (CUdevice)(intptr_t)entry->native,
                                .entry = entry,
                                .serial = ++serials,
-                               .lock = PTHREAD_MUTEX_INITIALIZER};
+                               .lock = PTHREAD_MUTEX_INITIALIZER,
+                               .clock_lock = PTHREAD_MUTEX_INITIALIZER};
 
     cuda_scope scope = {0};
     lathe_status status = cuda_check(relax(&scope), "cuThreadExchangeStreamCaptureMode");
@@ -51,6 +52,8 @@ lathe_status cuda_device_open(const backend_entry *entry, void *context, backend
 
 void cuda_device_close(backend_device *device) {
     cuda_turnstiles_free(device);
+    if (device->clock_module)
+        CUDA_RELEASE(device, cuModuleUnload, device->clock_module);
     cuda_scope scope = {0};
     relax(&scope);
     cuda.cuDevicePrimaryCtxRelease(device->native);

@@ -151,6 +151,7 @@ const graph_backend cuda_graphs = {
     .destroy = destroy,
     .launch = launch,
     .update = update,
+    .clock_kernel = cuda_clock_kernel,
     .is_capturing = cuda_is_capturing,
     .capture_id = cuda_capture_id,
     .watch_capture = cuda_watch_capture,

@@ -54,6 +54,9 @@ lathe_status cuda_chain_read(cuda_chain *chain, cuda_nodes before, cuda_nodes af
 
 lathe_status cuda_native_update(backend_graph *graph, cuda_native_step *step, const op *op);
 
+/* An entry of the table. */
+lathe_status cuda_clock_kernel(backend_device *device, backend_kernel **kernel);
+
 /* The table's entries for capture by the caller. */
 lathe_status cuda_is_capturing(backend_stream *stream, bool *capturing);
 lathe_status cuda_capture_id(backend_stream *stream, uint64_t *id);

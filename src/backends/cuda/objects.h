@@ -8,6 +8,12 @@
 
 typedef struct cuda_turnstile cuda_turnstile;
 
+struct backend_kernel {
+    CUfunction function;
+    uint32_t static_shared_bytes;
+    uint32_t max_dynamic_shared_bytes;
+};
+
 struct backend_device {
     CUcontext context; /* the primary one */
     CUdevice native;
@@ -16,6 +22,9 @@ struct backend_device {
     _Atomic uint64_t peers[16]; /* the serials of some devices whose memory it has access to */
     pthread_mutex_t lock;       /* for the next */
     cuda_turnstile *spare_turnstiles;
+    pthread_mutex_t clock_lock; /* for the next two, which are loaded when first needed */
+    CUmodule clock_module;
+    backend_kernel clock;
 };
 
 typedef struct cuda_per_thread cuda_per_thread;
@@ -31,12 +40,6 @@ struct backend_stream {
 struct backend_event {
     CUevent native;
     backend_device *device;
-};
-
-struct backend_kernel {
-    CUfunction function;
-    uint32_t static_shared_bytes;
-    uint32_t max_dynamic_shared_bytes;
 };
 
 extern const backend cuda_backend;

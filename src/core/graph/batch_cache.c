@@ -111,34 +111,8 @@ static bool resize(batch_slot *slot, const recording *source, const batch_sizes 
     return true;
 }
 
-typedef struct dropped_lowering {
-    resource resource;
-    lowering *lowered;
-} dropped_lowering;
-
-static void destroy_dropped(resource *self) {
-    dropped_lowering *dropped = CONTAINER_OF(self, dropped_lowering, resource);
-    lowering_destroy(dropped->lowered);
-    free(dropped);
-}
-
-static lathe_status vacate(batch_slot *slot, const resource *executable) {
-    dropped_lowering *dropped = calloc(1, sizeof *dropped);
-    if (!dropped)
-        return FAIL_NO_HOST_MEMORY();
-    resource_init(&dropped->resource, executable->device, destroy_dropped);
-    const lathe_status status = resource_inherit_uses(&dropped->resource, executable);
-    if (status == LATHE_OK) {
-        dropped->lowered = slot->lowered;
-        *slot = (batch_slot){0};
-    }
-    resource_release(&dropped->resource);
-    return status;
-}
-
-static lathe_status fill_slot(batch_cache *cache, const recording *source,
-                              const resource *executable, const batch_sizes *sizes,
-                              batch_slot **filled) {
+static lathe_status fill_slot(batch_cache *cache, const recording *source, resource *executable,
+                              const batch_sizes *sizes, batch_slot **filled) {
     batch_slot *slot = find_oldest(cache, NULL);
     if (!slot || (is_fit(slot) && cache->count < cache->capacity)) {
         slot = &cache->slots[cache->count++];
@@ -149,7 +123,8 @@ static lathe_status fill_slot(batch_cache *cache, const recording *source,
             return LATHE_OK;
     }
     if (slot->lowered)
-        TRY(vacate(slot, executable));
+        TRY(lowering_retire(slot->lowered, executable));
+    *slot = (batch_slot){0};
     *filled = slot;
     size_t failed;
     const lathe_status status = lowering_create(source, sizes, &slot->lowered, &failed);
@@ -165,7 +140,7 @@ static lathe_status reserve_slots(batch_cache *cache, size_t step_count) {
 }
 
 lathe_status batch_lower(batch_cache *cache, const recording *source, lowering *largest,
-                         const resource *executable, const batch_sizes *sizes, lowering **found) {
+                         resource *executable, const batch_sizes *sizes, lowering **found) {
     *found = largest;
     if (are_equal(sizes, &cache->most))
         return LATHE_OK;

@@ -38,7 +38,7 @@ lathe_status batch_read_sizes(const batch_cache *cache, const recording *source,
 /* The lowering at some sizes, which is `largest` or one that it keeps or makes. One that it drops
  * lasts until the uses of `executable` so far have ended. */
 lathe_status batch_lower(batch_cache *cache, const recording *source, lowering *largest,
-                         const resource *executable, const batch_sizes *sizes, lowering **found);
+                         resource *executable, const batch_sizes *sizes, lowering **found);
 
 /* Passes a node's update on to the lowerings. One that cannot take it is made again when needed. */
 void batch_refresh(batch_cache *cache, const recording *source, size_t node);

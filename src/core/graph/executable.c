@@ -203,14 +203,17 @@ static lathe_status check_nodes(lathe_executable *executable, const char *caller
 typedef struct launching {
     lathe_executable *executable;
     lowering *lowered;
+    const observer *watching;
+    observation *begun; /* until it has been launched */
 } launching;
 
 static lathe_status run(lathe_stream *stream, void *context) {
-    lathe_executable *executable = ((launching *)context)->executable;
-    lowering *lowered = ((launching *)context)->lowered;
-    const observer *watching = observer_now();
-    TRY(watching ? watching->launch(stream, executable, lowered)
-                 : lowering_launch(lowered, stream));
+    launching *what = context;
+    const lathe_executable *executable = what->executable;
+    observation *begun = what->begun;
+    what->begun = NULL;
+    TRY(begun ? what->watching->launch(begun, stream, executable, what->lowered)
+              : lowering_launch(what->lowered, stream));
     for (size_t i = executable->last_event; i; i = executable->states[i - 1].earlier_event)
         event_note_record(executable->recorded.nodes[i - 1].uses->resource, stream);
     return LATHE_OK;
@@ -220,12 +223,16 @@ static lathe_status run(lathe_stream *stream, void *context) {
 static lathe_status launch(lathe_executable *executable, lowering *lowered, lathe_stream *stream,
                            const char *caller) {
     TRY(check_nodes(executable, caller));
-    launching what = {executable, lowered};
-    if (!executable->remote_uses)
-        return stream_run(stream, &executable->resource, run, &what, caller);
-    TRY(remote_nodes_begin(&executable->recorded, stream, caller));
+    if (executable->remote_uses)
+        TRY(remote_nodes_begin(&executable->recorded, stream, caller));
+    launching what = {executable, lowered, .watching = observer_now()};
+    if (what.watching)
+        what.begun = what.watching->before_launch(stream, executable, lowered);
     const lathe_status status = stream_run(stream, &executable->resource, run, &what, caller);
-    remote_nodes_end(&executable->recorded, stream);
+    if (what.begun)
+        what.watching->cancel(what.begun);
+    if (executable->remote_uses)
+        remote_nodes_end(&executable->recorded, stream);
     return status;
 }
 

@@ -25,7 +25,13 @@ typedef struct lowering {
     backend_graph *handle;
     step_list steps;
     lowering_note *note; /* or NULL */
-    step_span spans[];   /* one for each node */
+    /* For a profile: the same work with the clock read between the nodes. NULL until needed. */
+    struct lowering *timed;
+    bool timed_failed; /* so it is not tried again */
+    /* These two are a timed one's. It writes when it began, and then when each node ended. */
+    allocation *times;
+    bool outdated;
+    step_span spans[]; /* one for each node */
 } lowering;
 
 /* On failure it sets `failed_node` if one node is at fault, and to SIZE_MAX otherwise. */
@@ -38,11 +44,15 @@ void lowering_destroy(lowering *lowered);
 /* Under the stream's lock. */
 lathe_status lowering_launch(const lowering *lowered, lathe_stream *stream);
 
-static inline void lowering_drop_note(lowering *lowered) {
-    if (lowered->note)
-        lowered->note->drop(lowered->note);
-    lowered->note = NULL;
-}
+/* Destroys it once the uses of `executable` so far have ended. A failure changes nothing. */
+lathe_status lowering_retire(lowering *lowered, resource *executable);
+
+/* Makes `lowered->timed` fit to launch. False if it cannot, as where kernels have no clock. Hold no
+ * stream's lock. */
+bool lowering_prepare_timed(lowering *lowered, const recording *source, resource *executable);
+
+/* Passes a change to a node's steps on to what profiles keep. */
+void lowering_note_change(lowering *lowered, const recording *source, size_t index);
 
 /* A node's operations at some sizes. Put it on the stack, uninitialised. */
 typedef struct node_ops {

@@ -26,17 +26,27 @@ lathe_status steps_append(step_list *steps, const op *ops, size_t count, bool co
     return LATHE_OK;
 }
 
+static uint32_t last_step(step_span span) {
+    return (uint32_t)(span.first + span.count + span.timed - 1);
+}
+
 /* A node's first step waits for the last steps of the nodes that it follows. */
 static void link_steps(const step_list *steps, const step_span *spans, const graph_node *nodes,
                        size_t count, graph_step *linked, uint32_t *edges) {
+    if (steps->has_start)
+        linked[0].op = steps->items[0].op;
     for (size_t index = 0; index < count; index++) {
         const graph_node *node = &nodes[index];
-        for (size_t i = 0, at = spans[index].first; i < spans[index].count; i++, at++) {
-            linked[at] = (graph_step){steps->items[at].op, edges, i ? 1 : node->after_count, index};
-            for (size_t edge = 0; edge < linked[at].after_count; edge++) {
-                const step_span *earlier = i ? NULL : &spans[node->after[edge]];
-                *edges++ = (uint32_t)(earlier ? earlier->first + earlier->count - 1 : at - 1);
-            }
+        const step_span span = spans[index];
+        for (size_t at = span.first; at < span.first + span.count + span.timed; at++) {
+            const uint32_t *after = edges;
+            if (at > span.first)
+                *edges++ = (uint32_t)at - 1;
+            else if (steps->has_start && !node->after_count)
+                *edges++ = 0;
+            for (size_t i = 0; at == span.first && i < node->after_count; i++)
+                *edges++ = last_step(spans[node->after[i]]);
+            linked[at] = (graph_step){steps->items[at].op, after, (size_t)(edges - after), index};
         }
     }
 }
@@ -44,7 +54,7 @@ static void link_steps(const step_list *steps, const step_span *spans, const gra
 lathe_status steps_instantiate(const step_list *steps, const step_span *spans, lathe_device *device,
                                const graph_node *nodes, size_t count, backend_graph **created,
                                size_t *failed_node) {
-    size_t edge_count = steps->count - count;
+    size_t edge_count = steps->count;
     for (size_t i = 0; i < count; i++)
         edge_count += nodes[i].after_count;
     graph_step *linked =

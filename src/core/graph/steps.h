@@ -10,11 +10,13 @@ typedef struct step_list {
     /* A plan's are copies. The others' pointers are dead once the backend has its graph. */
     op_store *items;
     size_t count, capacity;
+    bool has_start; /* the first is of no node, and comes before all */
 } step_list;
 
 /* One node's steps. */
 typedef struct step_span {
     size_t first, count;
+    bool timed;       /* one more step follows these, and later nodes wait for that */
     bool loads_early; /* as first encoded */
     bool torn;        /* a failed update could not be undone */
 } step_span;

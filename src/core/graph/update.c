@@ -62,7 +62,7 @@ static lathe_status replace(lathe_executable *executable, size_t index, const co
         executable->freeze_epoch = UINT64_MAX;
     TRY(status);
     record(node, command);
-    lowering_drop_note(largest);
+    lowering_note_change(largest, &executable->recorded, index);
     batch_refresh(&executable->batches, &executable->recorded, index);
     if (other_uses)
         executable_commit_uses(executable, index, command->uses, command->use_count);

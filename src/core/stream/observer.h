@@ -6,13 +6,19 @@
 typedef struct lowering lowering;
 typedef struct observation observation;
 
-/* These are called under the stream's lock. What an observer cannot time still runs. */
+/* What an observer cannot time still runs. */
 typedef struct observer {
-    /* Around a command. `after` follows each `before` that did not give NULL. */
+    /* Around a command, under the stream's lock. `after` follows each that did not give NULL. */
     observation *(*before)(lathe_stream *stream, const command *work);
     void (*after)(observation *begun, lathe_stream *stream, lathe_status status);
-    /* In place of lowering_launch(), under the executable's lock too. */
-    lathe_status (*launch)(lathe_stream *stream, lathe_executable *executable, lowering *lowered);
+
+    /* These three are called under the executable's lock. Unless the first gives NULL, one of the
+     * others follows. `launch` takes the place of lowering_launch(), and alone has the stream's. */
+    observation *(*before_launch)(lathe_stream *stream, lathe_executable *executable,
+                                  lowering *lowered);
+    lathe_status (*launch)(observation *begun, lathe_stream *stream,
+                           const lathe_executable *executable, const lowering *lowered);
+    void (*cancel)(observation *begun);
 } observer;
 
 /* NULL unless a profile is running. What it points to lasts for ever. */
