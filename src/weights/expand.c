@@ -7,6 +7,9 @@
 
 #include <inttypes.h>
 
+/* They fill any GPU. With more, starting them takes longer than their work. */
+enum { ENOUGH_BLOCKS = 8192 };
+
 static const char caller[] = "lathe_weights_expand";
 
 /* Checks the numbers, and fills in the defaults. */
@@ -71,16 +74,19 @@ lathe_status lathe_weights_expand(lathe_weights *weights, lathe_stream *stream,
     TRY(SIZED_READ(&own, args));
     TRY(read_args(weights, &own));
     TRY(check_buffers(stream->device, &own, weights->info.k));
+    const int64_t row_blocks =
+        MIN(CEIL_DIV(weights->info.k, ROW_THREADS), CEIL_DIV(ENOUGH_BLOCKS, own.row_count));
     const expand_job job = {.from = weights_matrix(weights, own.matrix),
                             .to_at = packer_position(own.to, own.to_offset),
                             .row_numbers_at =
                                 packer_position(own.row_numbers, own.row_numbers_offset),
                             .ld = own.ld,
+                            .row_blocks = row_blocks,
                             .dtype = (int)own.dtype,
                             .has_row_numbers = own.row_numbers != NULL};
     return packer_submit(weights->packer, stream,
                          &(packer_launch){EXPAND,
-                                          own.row_count * CEIL_DIV(weights->info.k, ROW_THREADS),
+                                          own.row_count * row_blocks,
                                           {own.to, weights->buffer, own.row_numbers},
                                           &job,
                                           sizeof job});

@@ -211,6 +211,32 @@ static void a_captured_look_up_reads_its_row_numbers_when_it_runs(void **state) 
     }
 }
 
+/* With so many, a thread takes several elements of a row. */
+static void a_long_prompt_is_looked_up(void **state) {
+    const fixture *f = *state;
+    enum { TOKENS = 5000, WIDTH = 320 };
+    static int32_t numbers[TOKENS];
+    static float got[TOKENS][WIDTH];
+    for (int i = 0; i < TOKENS; i++)
+        numbers[i] = i * 7 % N;
+    weights_sample sample = draw("dense-f16", N, WIDTH, 1);
+    lathe_weights *weights = weights_from(f, &sample);
+    lathe_buffer *to, *rows;
+    assert_ok(lathe_buffer_create(f->stream, LATHE_BUFFER_DESC(.size = sizeof got), &to));
+    assert_ok(lathe_buffer_create(
+        f->stream, LATHE_BUFFER_DESC(.size = sizeof numbers, .data = numbers), &rows));
+    assert_ok(lathe_weights_expand(
+        weights, f->stream, LATHE_EXPAND_ARGS(.to = to, .row_numbers = rows, .row_count = TOKENS)));
+    assert_ok(lathe_buffer_read(f->stream, to, 0, got, sizeof got));
+    for (int i = 0; i < TOKENS * WIDTH; i++)
+        assert_true(got[i / WIDTH][i % WIDTH] ==
+                    sample.values[numbers[i / WIDTH] * WIDTH + i % WIDTH]);
+    lathe_buffer_release(to);
+    lathe_buffer_release(rows);
+    lathe_weights_release(weights);
+    weights_sample_free(&sample);
+}
+
 #define assert_not_expanded(text, ...)                                                             \
     assert_fails(lathe_weights_expand(weights, f->stream, LATHE_EXPAND_ARGS(__VA_ARGS__)),         \
                  LATHE_ERROR_INVALID, text)
@@ -247,6 +273,7 @@ int main(void) {
         cmocka_unit_test(a_description_that_breaks_a_rule_is_refused),
         cmocka_unit_test(unlike_parts_are_not_stacked),
         cmocka_unit_test(a_captured_look_up_reads_its_row_numbers_when_it_runs),
+        cmocka_unit_test(a_long_prompt_is_looked_up),
         cmocka_unit_test(expanding_checks_its_arguments),
     };
     return RUN_ON_EVERY_DEVICE(tests);

@@ -42,5 +42,6 @@ typedef struct pack_job {
 typedef struct expand_job {
     packed_matrix from;
     int64_t to_at, row_numbers_at, ld;
+    int64_t row_blocks; // that share a row
     int dtype, has_row_numbers;
 } expand_job;

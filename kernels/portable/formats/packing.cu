@@ -145,23 +145,25 @@ LATHE_FUNCTION float load_weight(const packed_matrix *matrix, global_bytes weigh
                            : value;
 }
 
+// Here a row may have fewer threads than elements.
 LATHE_KERNEL void expand(LATHE_GLOBAL uint8_t *out, global_bytes weights, global_bytes row_numbers,
                          expand_job job) {
     lathe_dependent_release();
     lathe_dependent_wait();
     if (!out) // a rehearsal, which only makes the driver compile
         return;
-    const element it = own_element(job.from.k);
-    if (it.k >= job.from.k)
-        return;
+    const unsigned end = (unsigned)job.from.k, step = (unsigned)job.row_blocks * ROW_THREADS;
+    const element first = own_element(step);
     const int64_t row =
         job.has_row_numbers
-            ? ((const LATHE_GLOBAL int32_t *)(row_numbers + job.row_numbers_at))[it.row]
-            : it.row;
-    const float value =
-        row >= 0 && row < job.from.n ? load_weight(&job.from, weights, row, it.k) : 0;
-    const size_t index =
-        it.row * job.ld +
-        (job.from.act_order ? ((global_words)(weights + job.from.columns_at))[it.k] : it.k);
-    store_float(job.dtype, out + job.to_at, index, value);
+            ? ((const LATHE_GLOBAL int32_t *)(row_numbers + job.row_numbers_at))[first.row]
+            : first.row;
+    for (unsigned k = first.k; k < end; k += step) {
+        const float value =
+            row >= 0 && row < job.from.n ? load_weight(&job.from, weights, row, k) : 0;
+        const size_t index =
+            first.row * job.ld +
+            (job.from.act_order ? ((global_words)(weights + job.from.columns_at))[k] : k);
+        store_float(job.dtype, out + job.to_at, index, value);
+    }
 }
