@@ -52,15 +52,15 @@ static void prepare_all(item *items, int count, bool cases) {
             (now_us() - start) / 1e6);
 }
 
-/* Sampling keeps the tokens of random weights varied, and with them the choice of experts. */
+/* Greedy tokens of random weights soon repeat, and so would the choice of experts. */
 static void time_case(const item *it, size_t rounds) {
     int32_t *prompt = allocate(it->job.prompt_length, sizeof *prompt);
     for (int64_t i = 0; i < it->job.prompt_length; i++)
         prompt[i] = (int32_t)(lrand48() % it->owner->model.info.vocabulary);
+    const lathe_sampling how = {.temperature = it->owner->model.info.experts ? 1 : 0};
     double prompt_rates[MAX_ROUNDS + 1], rates[MAX_ROUNDS + 1];
     for (size_t i = 0; i <= rounds; i++) {
-        prompt_rates[i] =
-            generator_read_prompt(it->generator, prompt, (lathe_sampling){.temperature = 1});
+        prompt_rates[i] = generator_read_prompt(it->generator, prompt, how);
         rates[i] = generator_decode(it->generator);
     }
     printf("{\"case\": \"%s\", \"prompt_tokens_per_s\": %.1f, \"tokens_per_s\": %.1f}\n", it->text,

@@ -121,11 +121,14 @@ static void read_chunk(generator *self, const int32_t *prompt, int64_t first, in
     keep_logits(self, &self->prompt, first, clamp(length - first, count));
 
     /* Only the last token of a prompt goes on to the output layer. */
-    const size_t row = lathe_buffer_size(self->step.hidden) / (size_t)sequences;
-    for (int64_t i = first / length; i < (first + count) / length; i++)
-        check(lathe_buffer_copy(self->stream, self->step.hidden, (size_t)i * row,
-                                self->prompt.hidden, (size_t)((i + 1) * length - 1 - first) * row,
-                                row));
+    const size_t row =
+        (size_t)self->step.model->info.width * lathe_dtype_size(self->step.model->dtype);
+    for (int64_t i = 0; i < sequences; i++) {
+        const int64_t last = (i + 1) * length - 1 - first;
+        if (last >= 0 && last < count)
+            check(lathe_buffer_copy(self->stream, self->step.hidden, (size_t)i * row,
+                                    self->prompt.hidden, (size_t)last * row, row));
+    }
 }
 
 double generator_read_prompt(generator *self, const int32_t *prompt, lathe_sampling how) {

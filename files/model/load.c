@@ -84,9 +84,6 @@ static lathe_status read_request(const char *caller, lathe_checkpoint *checkpoin
                                  uint64_t parts, lathe_dtype dtype, request *it) {
     *it = (request){.checkpoint = checkpoint};
     TRY(model_get(checkpoint, &it->model));
-    if (!parts || parts >> PART_COUNT)
-        return FAIL(LATHE_ERROR_INVALID,
-                    "%s: parts is 0x%" PRIx64 ", but must be LATHE_PART_* bits", caller, parts);
     if (dtype && !lathe_dtype_size(dtype))
         return FAIL(LATHE_ERROR_INVALID, "%s: dtype is %d, which is no lathe_dtype", caller, dtype);
     if (parts & ~(uint64_t)IN_NO_BLOCK && (block < 0 || block >= it->model->info.blocks))
@@ -96,6 +93,9 @@ static lathe_status read_request(const char *caller, lathe_checkpoint *checkpoin
     for (unsigned i = 0; i < PART_COUNT; i++)
         if (parts >> i & 1)
             it->parts[it->count++] = want(it->model, block, i);
+    if (!it->count || parts >> PART_COUNT)
+        return FAIL(LATHE_ERROR_INVALID,
+                    "%s: parts is 0x%" PRIx64 ", but must be LATHE_PART_* bits", caller, parts);
     return LATHE_OK;
 }
 
@@ -202,6 +202,7 @@ lathe_status lathe_checkpoint_load_weights(lathe_checkpoint *checkpoint, lathe_s
         TRY(find_matrix(&it, &it.parts[i], &layers[i]));
     }
     const size_t stacks = it.parts->experts ? (size_t)it.parts->experts : 1;
+    /* NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): a request has a part */
     piece *pieces = calloc(stacks, it.count * sizeof *pieces);
     const lathe_weights_desc **descs = calloc(stacks, it.count * sizeof(void *));
     const lathe_status status =
@@ -252,6 +253,7 @@ lathe_status lathe_checkpoint_load_vector(lathe_checkpoint *checkpoint, lathe_st
         TRY(find_vector(&it, &it.parts[i], &tensors[i]));
         starts[i + 1] = starts[i] + (size_t)it.parts[i].rows * lathe_dtype_size(dtype);
     }
+    /* NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): a request has a part */
     char *data = malloc(starts[it.count]);
     lathe_status status = data ? LATHE_OK : FAIL_NO_MEMORY(checkpoint->path);
     for (size_t i = 0; i < it.count && status == LATHE_OK; i++)

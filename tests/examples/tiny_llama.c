@@ -130,7 +130,7 @@ static void add_experts(double *x, const weight *block, const double *in) {
 }
 
 static void run_block(double *x, const weight *block, cached *cache, int position, bool llama3) {
-    double normed[HIDDEN], query[Q_SIZE], attended[Q_SIZE] = {0};
+    double normed[HIDDEN] = {0}, query[Q_SIZE] = {0}, attended[Q_SIZE] = {0};
     normalise(normed, &block[NORM_1], x);
     project(query, block, Q, normed, position, llama3);
     project(cache[position].key, block, K, normed, position, llama3);
