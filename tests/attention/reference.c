@@ -13,7 +13,7 @@ static double roundoff(lathe_dtype dtype) {
     return dtype == LATHE_BF16 ? 0x1p-8 : dtype == LATHE_F16 ? 0x1p-11 : 0x1p-18;
 }
 
-static float e4m3_value(unsigned code) {
+static float e4m3_value(unsigned char code) {
     const int exponent = code >> 3 & 15, fraction = code & 7;
     const float size = ldexpf((float)(exponent ? 8 + fraction : 2 * fraction), exponent - 10);
     return (code & 127) == 127 ? NAN : code & 128 ? -size : size;
@@ -98,9 +98,10 @@ bool reference_read_cache(reference *it) {
     }
     reference_release(it);
     const size_t count = s->cache_bytes / cached_size(d), heads = (size_t)(s->m * d->heads);
-    *it = (reference){s, cache, allocate_or_abort(count * sizeof *it->cached),
-                      allocate_or_abort(heads * (size_t)d->head_size * sizeof *it->results),
-                      memset(allocate_or_abort(heads), 0, heads)};
+    it->cache = cache;
+    it->cached = allocate_or_abort(count * sizeof *it->cached);
+    it->results = allocate_or_abort(heads * (size_t)d->head_size * sizeof *it->results);
+    it->known = memset(allocate_or_abort(heads), 0, heads);
     if (cached_size(d) > 1)
         assert_ok(lathe_dtype_convert(it->cached, LATHE_F32, cache, d->dtype, count));
     for (size_t i = 0; cached_size(d) == 1 && i < count; i++)

@@ -35,8 +35,8 @@ lathe_attention_desc complete_desc(lathe_attention_desc desc, cache_order order)
 void print_desc(const lathe_attention_desc *desc);
 
 /* For a completed description, and any M in its range. */
-void scene_create(const fixture *f, const lathe_attention_desc *desc, batch_kind kind,
-                  uint64_t seed, scene *made);
+void scene_create(const fixture *f, const lathe_attention_desc *d, batch_kind kind, uint64_t seed,
+                  scene *it);
 void scene_release(scene *it);
 void scene_reset_cache(const scene *it);
 void print_batch(const scene *it);

@@ -54,6 +54,7 @@ enum {
     ATTENTION_CAPPED,
 };
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it is a designator. */
 #define ATTENTION_IN_HALVES [ATTENTION_DTYPE] = SUPPORTS(LATHE_F16) | SUPPORTS(LATHE_BF16)
 
 /* What the prologue does, for every family that does not skip it. */
