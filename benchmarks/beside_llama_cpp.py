@@ -151,7 +151,7 @@ def bar(x: int, y: int, length: float, colour: str, label: str) -> list[str]:
 
 def chart(cases: list[dict[str, Any]]) -> str:
     """A pair of bars for each case, in proportion to the speed, with llama.cpp's always as long."""
-    left, longest, pitch = 250, 480, 38
+    left, longest, pitch = 264, 464, 38
     unit = longest / max(1, *(case["speedup"] for case in cases))
     parts = [
         '<text x="24" y="32" font-size="17" font-weight="600">Tokens a second, on whole models</text>',

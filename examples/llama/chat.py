@@ -49,12 +49,15 @@ class Codec:
     """Between text and token ids, by the files in a model's folder."""
 
     def __init__(self, folder: Path) -> None:
+        path = folder / "tokenizer.json"
+        if not path.exists():
+            sys.exit(f"error: {folder} has no tokenizer.json; name another with --tokenizer")
+        whole_text = {"truncation": None, "padding": None}
         try:
-            self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+            made: Any = Tokenizer.from_str(json.dumps(read_settings(path) | whole_text))
+            self.tokenizer = made.compile() if hasattr(made, "compile") else made  # from 1.0 on
         except Exception as error:  # noqa: BLE001 (it raises nothing narrower)
-            sys.exit(f"error: {folder / 'tokenizer.json'}: {error}; name another with --tokenizer")
-        self.tokenizer.no_truncation()
-        self.tokenizer.no_padding()
+            sys.exit(f"error: {path}: {error}")
         settings = read_settings(folder / "tokenizer_config.json")
         self.special = {
             key: value["content"] if isinstance(value, dict) else value

@@ -37,7 +37,16 @@ class Chat(unittest.TestCase):
             "vocab": {word: i for i, word in enumerate(WORDS)},
             "unk_token": "unknown",
         }
-        self.put("tokenizer.json", {"model": model, "pre_tokenizer": {"type": "WhitespaceSplit"}})
+        cut = {"max_length": 2, "strategy": "LongestFirst", "stride": 0, "direction": "Right"}
+        self.put(
+            "tokenizer.json",
+            {
+                "version": "1.0",
+                "model": model,
+                "pre_tokenizer": {"type": "WhitespaceSplit"},
+                "truncation": cut,
+            },
+        )
         self.put(
             "tokenizer_config.json",
             {"bos_token": {"content": "<s>"}, "eos_token": "</s>", "chat_template": TEMPLATE},
