@@ -29,11 +29,16 @@ lathe_status opencl_pinned_allocate(backend_device *device, size_t size, backend
 }
 
 /* Kernels count on a buffer's alignment, and drivers copy memory that lacks it, so the buffer
- * begins with the page. */
+ * begins with the page where they take it. Elsewhere, mapping may write the driver's copy back:
+ * that must not reach a neighbour's bytes, and memory that cannot be written is left unlocked. */
 lathe_status opencl_host_register(backend_device *device, void *host, size_t size, bool read_only,
                                   backend_pinned *pinned) {
     const lathe_device_info *info = &device->entry->info;
-    const size_t lead = (uintptr_t)host % (size_t)sysconf(_SC_PAGESIZE);
+    const bool in_place = info->features & LATHE_FEATURE_HOST_ACCESS;
+    *pinned = (backend_pinned){.host = host};
+    if (read_only && !in_place)
+        return LATHE_OK;
+    const size_t lead = in_place ? (uintptr_t)host % (size_t)sysconf(_SC_PAGESIZE) : 0;
     if (lead + size > info->max_buffer_bytes)
         return FAIL(LATHE_ERROR_UNSUPPORTED,
                     "%s allows at most %" PRIu64 " bytes in one buffer; register it in parts",
@@ -44,6 +49,8 @@ lathe_status opencl_host_register(backend_device *device, void *host, size_t siz
 }
 
 void opencl_pinned_free(backend_device *device, backend_pinned pinned) {
+    if (!pinned.handle)
+        return;
     opencl.clEnqueueUnmapMemObject(device->service, pinned.handle, pinned.host, 0, NULL, NULL);
     opencl.clFinish(device->service);
     opencl.clReleaseMemObject(pinned.handle);
