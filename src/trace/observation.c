@@ -192,7 +192,7 @@ lathe_status observation_read(observation *self) {
     TRY(probe_read(self->source, self->marks[0], &start));
     probe_advance(self->source, &self->marks[0], start);
     end = start;
-    if (self->mark_count > 1)
+    if (self->work.kind != TIMED_COMMAND && self->mark_count > 1)
         TRY(probe_read(self->source, last, &end));
     self->work.gross_ns = (int64_t)(end - start);
     return self->readings ? read_clock(self) : read_marks(self, start);
@@ -200,8 +200,7 @@ lathe_status observation_read(observation *self) {
 
 void observation_free(observation *self) {
     for (size_t i = 0; i < self->mark_count; i++)
-        if (self->marks[i])
-            self->source->device->backend->event_destroy(self->marks[i]);
+        probe_drop_mark(self->source, self->marks[i]);
     if (self->readings)
         resource_release(&self->readings->resource);
     range_release(self->work.range);

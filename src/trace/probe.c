@@ -8,10 +8,26 @@ int64_t host_nanoseconds(void) {
     return (int64_t)(clock_seconds() * 1e9);
 }
 
-lathe_status probe_mark(const probe *self, backend_stream *stream, backend_event **mark) {
+lathe_status probe_mark(probe *self, backend_stream *stream, backend_event **mark) {
     const backend *driver = self->device->backend;
-    TRY(driver->event_create(self->device->handle, true, mark));
+    pthread_mutex_lock(&self->spare_lock);
+    *mark = self->spare_count ? self->spare_marks[--self->spare_count] : NULL;
+    pthread_mutex_unlock(&self->spare_lock);
+    if (!*mark)
+        TRY(driver->event_create(self->device->handle, true, mark));
     return driver->event_record(*mark, stream);
+}
+
+void probe_drop_mark(probe *self, backend_event *mark) {
+    if (!mark)
+        return;
+    pthread_mutex_lock(&self->spare_lock);
+    const bool kept = self->spare_count < PROBE_SPARE_MARKS;
+    if (kept)
+        self->spare_marks[self->spare_count++] = mark;
+    pthread_mutex_unlock(&self->spare_lock);
+    if (!kept)
+        self->device->backend->event_destroy(mark);
 }
 
 /* On a stream with nothing else to do, an event passes as soon as it is recorded. */
@@ -30,6 +46,7 @@ probe *probe_create(lathe_device *device) {
     if (!created)
         return NULL;
     refcount_init(&created->references);
+    pthread_mutex_init(&created->spare_lock, NULL);
     created->device = device_retain(device);
     if (set_clock(created) == LATHE_OK)
         return created;
@@ -40,8 +57,10 @@ probe *probe_create(lathe_device *device) {
 void probe_release(probe *self) {
     if (!refcount_release(&self->references))
         return;
-    if (self->known)
-        self->device->backend->event_destroy(self->known);
+    probe_drop_mark(self, self->known);
+    while (self->spare_count)
+        self->device->backend->event_destroy(self->spare_marks[--self->spare_count]);
+    pthread_mutex_destroy(&self->spare_lock);
     lathe_meter_release(self->meter);
     device_release(self->device);
     free(self);

@@ -7,11 +7,18 @@
 
 #include <lathe/energy.h>
 
+enum { PROBE_SPARE_MARKS = 1 << 13 };
+
 typedef struct probe {
     refcount references;
     list_link link;
     lathe_device *device; /* with a reference */
     _Atomic uint64_t missed;
+
+    /* Making and destroying an event costs more than recording it. */
+    pthread_mutex_t spare_lock;
+    backend_event *spare_marks[PROBE_SPARE_MARKS];
+    size_t spare_count;
 
     /* The collector's. Events give only the time between them, so it knows when one passed. */
     backend_event *known;
@@ -25,7 +32,8 @@ probe *probe_create(lathe_device *device);
 void probe_release(probe *self);
 
 /* A timing event behind a stream's work so far. */
-lathe_status probe_mark(const probe *self, backend_stream *stream, backend_event **mark);
+lathe_status probe_mark(probe *self, backend_stream *stream, backend_event **mark);
+void probe_drop_mark(probe *self, backend_event *mark); /* takes NULL */
 
 /* When an event passed. LATHE_ERROR_NOT_READY if it has not. */
 lathe_status probe_read(const probe *self, backend_event *mark, double *nanoseconds);

@@ -25,7 +25,7 @@ typedef struct timed_work {
     named_range *range;
     label_list *labels;
     time_span *spans; /* for each of the labels' parts */
-    int64_t gross_ns; /* on the device, with all that timing it added */
+    int64_t gross_ns; /* an executable's, with all that timing it added */
     int64_t host_ns;
     uint64_t missed;
 } timed_work;

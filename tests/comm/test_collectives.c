@@ -167,8 +167,8 @@ static void check_graph(const fixture *f, lathe_comm *comm) {
         const int32_t zero = 2 * round, one = 2 * round + 1;
         set_values(&it, it.from, rank ? one : zero);
         assert_ok(lathe_executable_launch(executable, f->stream));
-        EXPECT_BLOCKS(it, 2 * (value_at(zero, 0, i) + value_at(one, 0, i)),
-                      rank ? value_at(zero, 1, i) + value_at(one, 1, i) : value_at(one, 0, i));
+        EXPECT_BLOCKS(it, 2 * (value_at(zero, 0, i) + value_at(zero, 1, i)),
+                      rank ? 2 * (value_at(one, 0, i) + value_at(one, 1, i)) : value_at(one, 0, i));
     }
     lathe_executable_release(executable);
     blocks_release(&it);
