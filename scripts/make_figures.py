@@ -18,6 +18,7 @@ SCHEMA = 1
 PAGES = [
     ROOT / f"docs/performance{topic}.md" for topic in ("", "-quantised", "-attention", "-models")
 ]
+PAGES += [ROOT / f"docs/{topic}.md" for topic in ("memory", "devices", "profiling")]
 
 
 def read_raw(*paths: Path) -> dict[str, Measured]:

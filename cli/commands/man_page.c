@@ -16,6 +16,8 @@ static const struct {
     {"LATHE_NVRTC", "The NVRTC library that compiles CUDA kernels, or its folder."},
     {"LATHE_NVJITLINK", "The nvJitLink library, or its folder."},
     {"LATHE_CUBLASLT", "The cuBLASLt library, or its folder."},
+    {"LATHE_NCCL", "The NCCL library, for collectives, or its folder."},
+    {"LATHE_PROFILE", "A folder in which each process that opens a device writes a trace."},
     {"LATHE_NVML", "The NVML library, which reads the energy counter."},
 };
 

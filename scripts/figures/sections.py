@@ -5,7 +5,15 @@ from dataclasses import dataclass
 
 from machine import Device
 
-from figures import Measured, Report, attention_tables, model_tables, quantised_tables, tables
+from figures import (
+    Measured,
+    Report,
+    attention_tables,
+    model_tables,
+    quantised_tables,
+    runtime_tables,
+    tables,
+)
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,10 @@ SECTIONS = {
         tools=("hf", "convert_hf_to_gguf.py", "llama-quantize"),
     ),
     "rows": Section(model_tables.rows, programs=("benchmarks/rows",)),
+    "copies": Section(runtime_tables.copies, programs=("benchmarks/copies",)),
+    "pipeline": Section(runtime_tables.pipeline, programs=("examples/pipeline",)),
+    "profile": Section(runtime_tables.profiled_step, programs=("benchmarks/models",)),
+    "profiling-cost": Section(runtime_tables.profiling_cost, programs=("benchmarks/profiling",)),
 }
 
 

@@ -25,6 +25,7 @@ from figures import (
     measuring,
     page,
     quantised_tables,
+    runtime_tables,
     sections,
     tables,
 )
@@ -108,6 +109,23 @@ class Figures(unittest.TestCase):
         for job, _ in jobs:
             self.assertRegex(job, r"--gated --dtype f16 .* --batch [14]$")
             self.assertNotIn("--peer", job)
+
+    def test_a_profiled_step_is_drawn_and_added_up(self):
+        trace, picture = self.scratch / "trace.json", self.scratch / "step.svg"
+        profile = [BUILD / "lathe", "profile", "--memory-gbps", "1", "-o", trace]
+        subprocess.run([*profile, BUILD / "examples/graph_update"], check=True, capture_output=True)
+        draw = [sys.executable, "-B", ROOT / "benchmarks/draw_step.py", trace, picture]
+        drawn = subprocess.check_output(draw, text=True)
+        (launches,) = (
+            entry
+            for entry in json.loads(trace.read_text())["lathe"]["processes"][0]["entries"]
+            if entry["kind"] == "executable"
+        )
+        plain = json.dumps({"tokens_per_s": 1e6 * launches["calls"] / launches["device_us"]})
+        text = runtime_tables.profiled_step([{"text": plain}, {"text": ""}, {"text": drawn}])
+        self.assertIn("| all nodes | 2 |", text)
+        self.assertIn("add up to 100.0% of it", text)
+        self.assertIn("One step of 2 nodes", picture.read_text())
 
     def test_a_loop_gives_a_command_for_each_word(self):
         commands = ["first", "for w in a \\\n    b; do X=1 run $w \\\n    --fast; done"]
