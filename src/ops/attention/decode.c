@@ -18,8 +18,7 @@ static const setting named_settings[DECODE_SETTINGS] = {
 
 enum { MAIN = DECODE_FIRST_SLOT, MERGE };
 
-/* What is prefetched must stay in the L2 until it is read, and each half of that keeps a copy. */
-enum { PREFETCH_BYTES = 16 << 20, MOST_BALANCED = 1024 };
+enum { MOST_BALANCED = 1024 };
 
 int32_t tile_bytes(const attention_problem *problem) {
     const int32_t chunks = problem->head_size * (int32_t)cache_element_size(problem) / 16;
@@ -75,20 +74,17 @@ static plan_settings fit(const plan_task *task, int32_t cluster) {
     const attention_problem *problem = task->problem;
     const int64_t whole = (int64_t)task->device->max_shared_bytes;
     const int64_t room =
-        task->device->compute_capability == 90 ? (whole - 1024) / 2 : MIN(whole, 113 << 10);
-    plan_settings settings = {{tile_bytes(problem) <= 4608 ? 8 : 4, 3, cluster}};
+        task->device->compute_capability == 90 ? (whole - 1024) / 2 - 128 : MIN(whole, 113 << 10);
+    plan_settings settings = {{tile_bytes(problem) <= 4608 ? 8 : cluster ? 6 : 4, 3, cluster}};
     int32_t *s = settings.values;
     if (shared_bytes(problem, s) > room)
         s[DECODE_STAGES] = 2;
     while (shared_bytes(problem, s) > room && s[DECODE_WARPS] > 1)
         s[DECODE_WARPS]--;
     if (!cluster)
-        s[DECODE_BLOCKS] = MAX((int32_t)task->device->compute_units,
+        s[DECODE_BLOCKS] = MAX(2 * (int32_t)task->device->compute_units,
                                CEIL_DIV(pack_count(problem), s[DECODE_WARPS]));
-    const int64_t blocks =
-        cluster ? task->band.max_m * pack_count(problem) * cluster : s[DECODE_BLOCKS];
-    const int64_t tiles = PREFETCH_BYTES / tile_bytes(problem) / (blocks * s[DECODE_WARPS]);
-    s[DECODE_AHEAD] = s[DECODE_LEAD] = (int32_t)MIN(tiles, 32);
+    s[DECODE_LEAD] = 16;
     return settings;
 }
 
@@ -100,11 +96,12 @@ static void propose(const plan_task *task, proposal_list *list) {
     const int64_t packs = task->band.max_m * pack_count(task->problem);
     const int64_t units = task->device->compute_units;
     int32_t cluster = task->device->compute_capability == 90 ? 16 : 1;
-    while (cluster > 1 && packs * cluster > units)
+    while (cluster > 1 && packs * cluster > (cluster > 8   ? units / 2
+                                             : cluster > 2 ? units
+                                                           : 2 * units))
         cluster /= 2;
     const bool in_one_launch =
-        !can_balance(task) || task->band.max_m > MOST_BALANCED ||
-        (task->band.max_m <= 2 && cluster > 1 && packs * cluster >= units / 3);
+        !can_balance(task) || task->band.max_m > MOST_BALANCED || (cluster > 1);
     proposals_add(list, fit(task, in_one_launch ? cluster : 0));
     if (can_balance(task))
         proposals_add(list, fit(task, in_one_launch ? 0 : cluster));
