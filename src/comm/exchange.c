@@ -125,9 +125,11 @@ lathe_status lathe_comm_exchange(lathe_comm *comm, lathe_stream *stream, const l
 
     uses[call.count] = (command_use){&comm->resource, ACCESS_UNTIL_REVOKED};
     const size_t state_size = offsetof(exchange_call, messages) + call.count * sizeof(message);
-    const command work = {.op = {.kind = OP_NATIVE, .native = {enqueue, &call, state_size}},
-                          .name = "exchange",
-                          .uses = uses,
-                          .use_count = call.count + 1};
+    const command work = {
+        .op = {.kind = OP_NATIVE,
+               .native = {.enqueue = enqueue, .state = &call, .state_size = state_size}},
+        .name = "exchange",
+        .uses = uses,
+        .use_count = call.count + 1};
     return stream_submit(stream, &work);
 }

@@ -286,11 +286,11 @@ static void a_look_up_of_rows_follows_the_batch(void **state) {
     for (int row = 0; row < 4; row++)
         table[row][WIDTH - 1] = (float)row;
     lathe_weights *weights;
-    assert_ok(lathe_weights_create(f->stream,
-                                   LATHE_WEIGHTS_DESC(.format = LATHE_WEIGHTS_DENSE,
-                                                      .dtype = LATHE_F32, .n = 4, .k = WIDTH,
-                                                      .values = {table, sizeof table}),
-                                   &weights));
+    assert_ok(lathe_weights_create(
+        f->stream,
+        LATHE_WEIGHTS_DESC(.format = LATHE_WEIGHTS_DENSE, .dtype = LATHE_F32, .n = 4, .k = WIDTH,
+                           .values = {.data = table, .size = sizeof table}),
+        &weights));
     lathe_buffer *to = new_zeros(f->stream, sizeof got), *numbers = new_zeros(f->stream, 12);
     assert_ok(lathe_buffer_write(f->stream, numbers, 0, (int[]){3, 1, 2}, 12));
     assert_ok(lathe_stream_begin_capture(f->stream));

@@ -33,10 +33,10 @@ static CUresult count_copy(CUdeviceptr to, CUdeviceptr from, size_t size, CUstre
 
 static void install(void) {
     fake_machine machine = fake_workstation();
-    for (uint8_t i = 1; i < CARDS; i++) {
+    for (unsigned i = 1; i < CARDS; i++) {
         machine.cuda[i] = machine.cuda[0];
         machine.cuda[i].bus += i;
-        machine.cuda[i].uuid += i;
+        machine.cuda[i].uuid += (uint8_t)i;
     }
     fake_install(&machine);
     assert_ok(lathe_backend_check(LATHE_BACKEND_CUDA));

@@ -8,7 +8,7 @@
 
 /* The stream itself on its own device. A deputy is borrowed from its device, and may serve other
  * streams too, which only orders more than is needed. Hold no stream's lock. */
-lathe_status stream_deputy(lathe_stream *stream, lathe_device *device, lathe_stream **deputy);
+lathe_status stream_deputy(lathe_stream *stream, lathe_device *device, lathe_stream **result);
 
 /* For a device that is closing, and has drained. */
 void deputies_seal(lathe_device *device);

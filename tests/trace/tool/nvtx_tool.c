@@ -29,7 +29,7 @@ int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get) {
                                       [NVTX_CB_MODULE_CORE2] = NVTX_CBID_CORE2_SIZE,
                                       [NVTX_CB_MODULE_SYNC] = NVTX_CBID_SYNC_SIZE};
     NvtxFunctionTable table = NULL;
-    for (int module = NVTX_CB_MODULE_SYNC; module >= NVTX_CB_MODULE_CORE; module--) {
+    for (NvtxCallbackModule module = NVTX_CB_MODULE_SYNC; module >= NVTX_CB_MODULE_CORE; module--) {
         unsigned count;
         if (!callbacks->GetModuleFunctionTable(module, &table, &count) || count != counts[module])
             return 0;
