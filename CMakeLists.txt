@@ -12,6 +12,7 @@ option(LATHE_BUILD_FILES "Build the library that opens checkpoints" ${LATHE_BUIL
 option(LATHE_BUILD_TESTS "Build the tests" OFF)
 option(LATHE_INSTALL "Install Lathe" ${PROJECT_IS_TOP_LEVEL})
 option(LATHE_WERROR "Treat warnings as errors" OFF)
+set(LATHE_PYTHON "" CACHE FILEPATH "Build the Python package for this interpreter, which has nanobind")
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE)
@@ -27,7 +28,7 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>"
   $<$<BOOL:${LATHE_WERROR}>:-Werror>)
 
-if(LATHE_BUILD_CLI OR LATHE_BUILD_TESTS)
+if(LATHE_BUILD_CLI OR LATHE_BUILD_TESTS OR LATHE_PYTHON)
   set(LATHE_BUILD_FILES ON)
 endif()
 
@@ -38,11 +39,15 @@ if(LATHE_BUILD_FILES)
   add_subdirectory(files)
 endif()
 if(LATHE_BUILD_CLI OR LATHE_BUILD_TESTS)
-  foreach(part cli/tensorfile cli examples benchmarks)
-    if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
-      add_subdirectory(${part})
-    endif()
-  endforeach()
+  add_subdirectory(cli/tensorfile)
+  add_subdirectory(cli)
+  if(NOT SKBUILD) # pip has no use for them
+    add_subdirectory(examples)
+    add_subdirectory(benchmarks)
+  endif()
+endif()
+if(SKBUILD OR LATHE_PYTHON)
+  add_subdirectory(python)
 endif()
 if(LATHE_INSTALL)
   include(cmake/install.cmake)

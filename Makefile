@@ -10,12 +10,15 @@
 #   make package                a .deb and a tarball, in $(BUILD)
 #   make setup                  only install the packages that building needs
 #   make pin-abi                accept additions to the public API
+#
+# The tests, the portable folder and the figures have the Python package, built for $(PYTHON).
 
 BUILD ?= build
 PORTABLE ?= $(BUILD)/portable
 PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
+PYTHON ?= python3
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
@@ -31,7 +34,7 @@ all:
 
 with-tests:
 	@scripts/setup.sh test
-	$(call configure,ON)
+	$(call configure,ON) -DLATHE_PYTHON="$$(scripts/setup-python.sh "$(PYTHON)" "$(BUILD)")"
 	$(build)
 
 test: with-tests
@@ -53,7 +56,7 @@ figures: with-tests
 endif
 
 test-gpu:
-	@python3 "$(PORTABLE)/scripts/gpu_tests.py" $(if $(ONLY),--only '$(value ONLY)') $(ARGS)
+	@"$(PYTHON)" "$(PORTABLE)/scripts/gpu_tests.py" $(if $(ONLY),--only '$(value ONLY)') $(ARGS)
 
 figures:
 	@python3 scripts/make_figures.py update --lathe "$(BUILD)/lathe" $(if $(ONLY),--only '$(ONLY)') $(ARGS)

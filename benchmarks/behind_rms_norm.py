@@ -7,18 +7,13 @@ rotate through copies that fill 1 GiB; hot ones are a single copy.
 import argparse
 import json
 import re
-import sys
 from collections.abc import Callable
-from ctypes import c_float, c_void_p
-from pathlib import Path
 
 import torch
 from torch.nn import functional
 from torch_timing import capture, time_in_turns
 
-ROOT = Path(__file__).absolute().parent.parent  # through links, to the build that is measured
-sys.path.append(str(ROOT / "examples"))
-import pytorch_interop as binding
+import lathe
 
 COLD_BYTES, MOST_COPIES, LEAST_CALLS = 1 << 30, 256, 64
 SECONDS = 1.0
@@ -29,32 +24,25 @@ Multiply = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], object]
 class LatheMultiply:
     """A plan that runs on PyTorch's tensors, on one of its streams."""
 
-    def __init__(
-        self, library: str, m: int, weights: list[torch.Tensor], stream: torch.cuda.Stream
-    ) -> None:
-        self.lathe = binding.Lathe(library)
-        self.device = self.lathe.make("device", "open", b"cuda:0")
+    def __init__(self, m: int, weights: list[torch.Tensor], stream: torch.cuda.Stream) -> None:
+        self.stream = lathe.Stream.wrap(stream)
         n, k = weights[0].shape
-        desc = binding.options(binding.MatmulDesc, m=m, n=n, k=k, dtype=binding.LATHE_BF16)
-        self.plan = self.lathe.make("matmul", "create", self.device, desc)
-        native = binding.options(binding.WrapDesc, handle=stream.cuda_stream)
-        self.stream = self.lathe.make("stream", "wrap", self.device, native)
-        self.buffers: dict[tuple[int, int], c_void_p] = {}
+        self.plan = lathe.Matmul(m, n, k, "bfloat16", device=self.stream.device)
+        self.arrays: dict[tuple[int, torch.Size], lathe.Array] = {}
         torch.cuda.synchronize()  # Lathe does not know that PyTorch may still be writing them
         for weight in weights:
-            self.lathe.call("buffer_freeze", self.buffer(weight))
+            self.array(weight).buffer.freeze(stream=self.stream)
 
-    def buffer(self, tensor: torch.Tensor) -> c_void_p:
-        key = tensor.data_ptr(), tensor.nbytes
-        if key not in self.buffers:
-            native = binding.options(binding.WrapDesc, handle=key[0], size=key[1])
-            self.buffers[key] = self.lathe.make("buffer", "wrap", self.device, native)
-        return self.buffers[key]
+    def array(self, tensor: torch.Tensor) -> lathe.Array:
+        """It does not hold the tensor, so that PyTorch reuses memory as it does for torch.mm."""
+        key = tensor.data_ptr(), tensor.shape
+        if key not in self.arrays:
+            buffer = lathe.Buffer.wrap(tensor.data_ptr(), tensor.nbytes, device=self.stream.device)
+            self.arrays[key] = lathe.Array(buffer, tensor.shape, tensor.dtype)
+        return self.arrays[key]
 
     def __call__(self, x: torch.Tensor, weight: torch.Tensor, y: torch.Tensor) -> None:
-        a, b, c = map(self.buffer, (x, weight, y))
-        args = binding.options(binding.MatmulArgs, a=a, b=b, c=c)
-        self.lathe.call("matmul_run", self.plan, self.stream, args, c_float(1), c_float(0))
+        self.plan(self.array(x), self.array(weight), out=self.array(y), stream=self.stream)
 
 
 def torch_multiply(x: torch.Tensor, weight: torch.Tensor, y: torch.Tensor) -> None:
@@ -91,13 +79,13 @@ def race(
     return [us / len(rotation) for us in times]
 
 
-def measure(library: str, m: int, n: int, k: int) -> list[dict[str, object]]:
+def measure(m: int, n: int, k: int) -> list[dict[str, object]]:
     copies = max(2, min(COLD_BYTES // (2 * n * k), MOST_COPIES))
     weights = [
         torch.randn(n, k, dtype=torch.bfloat16, device="cuda:0") / k**0.5 for _ in range(copies)
     ]
     stream = torch.cuda.Stream()
-    ours = LatheMultiply(library, m, weights, stream)
+    ours = LatheMultiply(m, weights, stream)
     cases: list[dict[str, object]] = []
     for name, used in (("cold", weights), ("hot", weights[:1])):
         us, peer_us = race([ours, torch_multiply], m, used, stream)
@@ -105,7 +93,6 @@ def measure(library: str, m: int, n: int, k: int) -> list[dict[str, object]]:
         sizes = {"m": m, "n": n, "k": k}
         cases.append({"name": name, **sizes, "device_us": us, "peer": peer})
         cases[-1]["speedup"] = peer_us / us
-    ours.lathe.release_all()
     return cases
 
 
@@ -118,13 +105,12 @@ def parse_shape(text: str) -> list[int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="+", type=parse_shape, metavar="MxNxK")
-    parser.add_argument("--library", default=str(ROOT / "build/liblathe.so"))
     parser.add_argument("--json", action="store_true", help="print JSON")
     args = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("it needs PyTorch with a CUDA device")
     torch.manual_seed(0)
-    cases = [case for shape in args.shapes for case in measure(args.library, *shape)]
+    cases = [case for shape in args.shapes for case in measure(*shape)]
     if args.json:
         print(json.dumps({"schema": 1, "cases": cases}, indent=1))
         return

@@ -6,6 +6,8 @@ It runs in a portable folder (see portable.py).
 import argparse
 import contextlib
 import ctypes
+import importlib.machinery
+import importlib.util
 import itertools
 import json
 import os
@@ -68,6 +70,15 @@ LONG_TESTS = {
 }
 SHORT_TEST = (7, 1)
 CUDA_ONLY = ("matmul/hopper", "matmul/ampere")
+
+# The files of tests/python, with their seconds.
+PYTHON_TESTS = {"arrays": 5, "kernels": 7, "operators": 15}
+PYTHON_TESTS_ON_CUDA = {
+    "process": 20,
+    "frameworks/exchange": 25,
+    "frameworks/torch": 70,
+    "frameworks/accelerate": 70,
+}
 
 # Each tool's options, and a rough cost of a job. The tests provoke driver errors on purpose.
 SANITIZERS = {
@@ -135,6 +146,24 @@ def sanitizer_jobs(programs: dict[str, str], selector: str) -> Iterator[Job]:
             yield from Job(name, command, tiny, 1.5 * cost * shards).shards(shards)
 
 
+def python_jobs(selector: str, is_cuda: bool) -> Iterator[Job]:
+    """They run in this interpreter, with whichever of PyTorch, CuPy and JAX it has."""
+    lacking = [name for name in ("pytest", "numpy") if not importlib.util.find_spec(name)]
+    reason = f"{sys.executable} has no {lacking[0]}" if lacking else ""
+    if not (BUILD / f"python/lathe/_native{importlib.machinery.EXTENSION_SUFFIXES[0]}").exists():
+        python = "python{}.{}".format(*sys.version_info)
+        reason = f"the package was not built for this Python; give make PYTHON={python}"
+    for name, cost in (PYTHON_TESTS | (PYTHON_TESTS_ON_CUDA if is_cuda else {})).items():
+        path = ROOT / "tests/python" / re.sub(r"\w+$", r"test_\g<0>.py", name)
+        command = [sys.executable, "-m", "pytest", "--cases", str(path)]
+        variables = {
+            "LATHE_DEVICE": selector,
+            "OMP_NUM_THREADS": "1",
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        }
+        yield Job(f"{selector} python/{name}", command, variables, cost, skip_reason=reason)
+
+
 def plan_jobs(devices: list[Device]) -> list[Job]:
     tests = json.loads((ROOT / MANIFEST).read_text())["tests"]
     programs = {test["name"]: str(BUILD / test["program"]) for test in tests}
@@ -155,6 +184,7 @@ def plan_jobs(devices: list[Device]) -> list[Job]:
             variables = {"LATHE_DEVICE": selector}
             job = Job(f"{selector} {name}", [programs[name]], variables, cost, test["alone"])
             jobs += job.shards(shards)
+        jobs += python_jobs(selector, is_cuda)
         if is_cuda:
             jobs += sanitizer_jobs(programs, selector)
     return sorted(jobs, key=lambda job: (job.alone, -job.cost))

@@ -27,9 +27,12 @@ def can_load(library: str, environment: dict[str, str]) -> bool:
     )
 
 
-def make_environment(scratch: Path) -> dict[str, str]:
-    """The caller's, with a portable folder's libraries and with NVIDIA's OpenCL registered."""
+def make_environment(scratch: Path, build: Path = ROOT / "build") -> dict[str, str]:
+    """The caller's, with a build's Python package, a portable folder's libraries, and NVIDIA's
+    OpenCL registered."""
     environment = dict(os.environ)
+    packages = [str(build / "python"), environment.get("PYTHONPATH", "")]
+    environment["PYTHONPATH"] = ":".join(filter(None, packages))
     if (ROOT / "lib").is_dir():
         # First, because the CUDA toolkit's own OpenCL loader may otherwise be found.
         folders = [str(ROOT / "lib"), environment.get("LD_LIBRARY_PATH", "")]

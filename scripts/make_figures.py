@@ -16,7 +16,8 @@ from machine import ROOT
 
 SCHEMA = 1
 PAGES = [
-    ROOT / f"docs/performance{topic}.md" for topic in ("", "-quantised", "-attention", "-models")
+    ROOT / f"docs/performance{topic}.md"
+    for topic in ("", "-quantised", "-attention", "-models", "-python")
 ]
 PAGES += [ROOT / f"docs/{topic}.md" for topic in ("memory", "devices", "profiling")]
 

@@ -19,8 +19,8 @@ from machine import ROOT
 
 MANIFEST = "device-tests.json"
 ARCHIVE = ".tar.xz"
-FROM_SOURCE = ("Makefile", "docs", "scripts", "benchmarks", "examples")
-FROM_BUILD = ("lathe", "liblathe*.so*", "tests", "examples", "benchmarks")
+FROM_SOURCE = ("Makefile", "README.md", "docs", "scripts", "benchmarks", "examples", "tests/python")
+FROM_BUILD = ("lathe", "liblathe*.so*", "tests", "examples", "benchmarks", "python/lathe")
 SOURCE_SUFFIXES = (".c", ".cpp", ".cu", ".h", ".inc")
 BUILD_LITTER = ("CMakeFiles", "CMakeLists.txt", "*.cmake", "*.a", "__pycache__", "cache")
 OPENED_AT_RUN_TIME = ("libOpenCL.so.1", "libclblast.so.1")
@@ -102,7 +102,7 @@ def pack(build: Path, folder: Path) -> int:
     if folder.exists() and any(folder.iterdir()):
         if not (folder / MANIFEST).exists():
             sys.exit(f"error: {folder} holds other files; name a new folder")
-        for part in ("build", "lib", "scripts", "benchmarks", "examples"):
+        for part in ("build", "lib", "scripts", "benchmarks", "examples", "tests"):
             shutil.rmtree(folder / part, ignore_errors=True)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / MANIFEST).write_text(json.dumps({"schema": 1, "tests": tests}, indent=1) + "\n")
@@ -113,7 +113,7 @@ def pack(build: Path, folder: Path) -> int:
     unwanted = [path.name for path in build.glob("tests/test_*") if path not in wanted]
     for pattern in FROM_BUILD:
         for path in build.glob(pattern):
-            copy(path, folder / "build" / path.name, "Makefile", *unwanted)
+            copy(path, folder / "build" / path.relative_to(build), "Makefile", *unwanted)
 
     programs = [path for path in (folder / "build").rglob("*") if is_program(path)]
     output_of("strip", "--strip-unneeded", *programs)

@@ -13,6 +13,9 @@ esac
 has_command() { command -v "$1" >/dev/null; }
 has_header() { echo "#include <$1>" | ${CC:-cc} -M -x c - >/dev/null 2>&1; }
 has_library() { PATH="$PATH:/sbin:/usr/sbin" ldconfig -p 2>/dev/null | grep -q "$1"; }
+has_python_header() {
+    [ -f "$(python3 -c 'import sysconfig as s; print(s.get_path("include"))' 2>/dev/null)/Python.h" ]
+}
 has_pocl() { grep -qs pocl /etc/OpenCL/vendors/*.icd; }
 
 # need|want PACKAGE PROBE...: the work cannot start without what it needs.
@@ -39,6 +42,8 @@ find_missing() {
     need libcmocka-dev has_header cmocka.h
     need g++ has_command "${CXX:-c++}"
     want python3 has_command python3
+    want python3-dev has_python_header
+    want python3-venv python3 -c 'import ensurepip' 2>/dev/null
     want git has_command git
     want pkg-config has_command pkg-config
     want groff-base has_command groff
@@ -50,7 +55,6 @@ find_missing() {
     need clang-tidy-14 has_command clang-tidy-14
     need musl-tools has_command musl-gcc
     need shellcheck has_command shellcheck
-    need python3-venv python3 -c 'import ensurepip'
     needed="$needed$wanted" wanted=''
 }
 

@@ -30,6 +30,7 @@ PRINT_JSON = (
     "attention_peers.py",
     "beside_llama_cpp.py",
     "compare.py",
+    "python_package.py",
 )
 
 # The options of `lathe bench` that name cases, and those others that decide what is compiled.
@@ -50,7 +51,7 @@ def prepares(command: str) -> bool:
 class Workshop:
     def __init__(self, lathe: Path, scratch: Path) -> None:
         self.build, self.folder = lathe.parent, scratch / "checkout"
-        self.environment = machine.make_environment(scratch)
+        self.environment = machine.make_environment(scratch, self.build)
         self.devices = machine.list_devices(lathe, self.environment)
         for name in ("docs", "bin"):
             (self.folder / name).mkdir(parents=True)

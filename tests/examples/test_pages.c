@@ -2,8 +2,6 @@
 #include "support/harness.h"
 #include "support/process.h"
 
-#include <string.h>
-
 static const char *output_of(const fixture *test, const char *example) {
     const char *environment[] = {format_text("LATHE_DEVICE=%s", test->info.selector), NULL};
     const char *argv[] = {beside_tests(format_text("../examples/%s", example)), NULL};
@@ -32,26 +30,12 @@ static void energy(void **state) {
     assert_contains(output, "energy: ");
 }
 
-static void pytorch_interop(void **state) {
-    const fixture *test = *state;
-    if (test->info.backend != LATHE_BACKEND_CUDA || test->info.id.index != 0)
-        skip_because("runs on cuda:0");
-    const char *argv[] = {"env", "python3", beside_tests("../examples/pytorch_interop.py"),
-                          beside_tests("../liblathe.so"), NULL};
-    const process_result result = run_process(argv, NULL);
-    if (result.status == 127 || strstr(result.err, "No module named 'torch'") ||
-        strstr(result.err, "not compiled with CUDA"))
-        skip_because("needs python3 with PyTorch for CUDA");
-    assert_exit(result, 0);
-    assert_contains(result.out, "on PyTorch's stream: agrees");
-    assert_contains(result.out, "under torch.cuda.graph: agrees");
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(first_kernel),    cmocka_unit_test(matmul),
-        cmocka_unit_test(graph_update),    cmocka_unit_test(energy),
-        cmocka_unit_test(pytorch_interop),
+        cmocka_unit_test(first_kernel),
+        cmocka_unit_test(matmul),
+        cmocka_unit_test(graph_update),
+        cmocka_unit_test(energy),
     };
     return RUN_ON_EVERY_DEVICE(tests);
 }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -51,6 +52,14 @@ class Portable(unittest.TestCase):
         self.assertEqual(result.returncode, 0, result.stdout + result.stderr)
         self.assertRegex(result.stdout, r"\n[1-9]\d* passed, 0 failed, \d+ skipped\n$")
         self.assertTrue((self.folder / "lib/libcmocka.so.0").is_file())
+
+    def test_the_python_package_came_along(self):
+        if not (BUILD / "python/lathe").is_dir():
+            self.skipTest("the Python package was not built")
+        python = re.search(r"LATHE_PYTHON:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text())[1]
+        script = self.folder / "scripts/gpu_tests.py"
+        result = run(python, script, "--device", self.device, "--only", "python/arrays")
+        self.assertRegex(result.stdout, r"\n[1-9]\d+ passed, 0 failed, \d+ skipped\n$")
 
     def test_a_crash_and_a_hang_fail_with_their_last_lines(self):
         self.replace_test("test_core_pool", "echo 'last <words>'; kill -SEGV $$")
