@@ -4,6 +4,8 @@
 #include "base/system/file.h"
 #include "base/util.h"
 
+#include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -79,6 +81,29 @@ static lathe_status load_nvrtc(const char *path, nvrtc_api *nvrtc) {
     return LATHE_OK;
 }
 
+/* Unless it is switched off, NVRTC starts the driver to keep it. */
+static bool has_own_cache(const nvrtc_api *nvrtc) {
+    return nvrtc->major * 100 + nvrtc->minor >= 1209;
+}
+
+/* For the whole of its first compilation NVRTC takes SIGINT and SIGTERM, at which it ends the
+ * process. So that one is of nothing. It then puts the handlers back without their flags. */
+static void start_nvrtc(const nvrtc_api *nvrtc) {
+    static atomic_flag started = ATOMIC_FLAG_INIT;
+    static const int taken[] = {SIGINT, SIGTERM, SIGXFSZ};
+    void *program;
+    if (atomic_flag_test_and_set(&started) || nvrtc->create(&program, "", "", 0, NULL, NULL) != 0)
+        return;
+    struct sigaction before[COUNT_OF(taken)], after;
+    for (size_t i = 0; i < COUNT_OF(taken); i++)
+        sigaction(taken[i], NULL, &before[i]);
+    nvrtc->compile(program, has_own_cache(nvrtc), (const char *[]){"--no-cache"});
+    nvrtc->destroy(&program);
+    for (size_t i = 0; i < COUNT_OF(taken); i++)
+        if (sigaction(taken[i], NULL, &after) == 0 && after.sa_handler == before[i].sa_handler)
+            sigaction(taken[i], &before[i], NULL);
+}
+
 static lathe_status check(const session *work, int result, const char *tried) {
     if (result == 0)
         return LATHE_OK;
@@ -132,8 +157,7 @@ static void add_options(session *work, const compiler_info *compiler,
     work->relocatable = links || asked;
     if (links && !asked)
         text_add_item(options, "--relocatable-device-code=true");
-    /* Or it would start the driver, to keep a second cache. */
-    if (work->nvrtc.major * 100 + work->nvrtc.minor >= 1209)
+    if (has_own_cache(&work->nvrtc))
         text_add_item(options, "--no-cache");
     if (register_limit(jit))
         text_add_item(options, "--maxrregcount=%u", register_limit(jit));
@@ -228,6 +252,7 @@ static lathe_status run(session *work, const backend_device *device, const compi
     const nvrtc_api *nvrtc = &work->nvrtc;
     TRY(load_nvrtc(compiler->path, &work->nvrtc));
     TRY(choose_target(work, device, request->jit.target));
+    start_nvrtc(nvrtc);
     add_options(work, compiler, request, links);
     int count;
     TRY(list_to_array(&work->options, &work->option_array, &count));
