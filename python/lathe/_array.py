@@ -141,6 +141,8 @@ class Array:
     def __getitem__(self, index: int | slice | tuple[int | slice, ...]) -> Array:
         """A view, by an integer or a slice for each of its first axes."""
         parts = index if isinstance(index, tuple) else (index,)
+        if not all(isinstance(part, slice) or hasattr(part, "__index__") for part in parts):
+            raise TypeError(f"an array's indices are integers and slices, not {index!r}")
         if len(parts) > self.ndim:
             raise IndexError(f"{len(parts)} indices for an array of shape {self.shape}")
         shape, strides, start = [], [], 0

@@ -46,6 +46,8 @@ class _Recording(Call):
 
     def plan(self, plan: Any, args: Sequence[Any], more: dict[str, Any]) -> tuple[Any, ...]:
         """The last arguments of the C functions for a plan."""
+        if not isinstance(plan, Plan):
+            raise TypeError(f"plan must be a plan, such as a lathe.Matmul, not {plan!r}")
         if more.get("out") is None:
             raise TypeError("a node needs `out`, for its result")
         plan(*args, **more, stream=self)

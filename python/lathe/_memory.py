@@ -150,6 +150,8 @@ class Buffer(Memory):
         It is kept alive. If it is read-only, the buffer is frozen.
         """
         device, view = stream_for(None, device).device, memoryview(memory)
+        if not view.c_contiguous:
+            raise ValueError(f"the memory has strides {view.strides}, and must be contiguous")
         made = wrap(
             lambda desc: c.buffer_register(device, desc), view, handle=view, size=view.nbytes
         )

@@ -39,6 +39,8 @@ def _input(code: Code) -> dict[str, Any]:
         return {"path": code}
     if not isinstance(code, str | bytes | bytearray):
         raise TypeError(f"code must be a str, bytes or a pathlib.Path, not {type(code).__name__}")
+    if isinstance(code, str) and len(code.split()) == 1 and os.path.splitext(code)[1][1:].isalnum():
+        raise ValueError(f"a str is source code; to name a file, give pathlib.Path({code!r})")
     data = code.encode() if isinstance(code, str) else bytes(code)
     return {"source": data, "source_size": len(data)}
 

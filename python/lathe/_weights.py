@@ -163,5 +163,8 @@ class Weights(Object):
                 c.weights_expand(self, call.stream, args | place("to", to))
         return call.result(to)
 
+    def __deepcopy__(self, memo: object) -> Weights:
+        return self  # they never change
+
     def __repr__(self) -> str:
         return f"<lathe.Weights {self.info.format} {self.shape} on {self.device.info.selector}>"

@@ -27,7 +27,9 @@ nb::object call(const c_function &function, PyObject *const *given, size_t given
     for (size_t i = 0; i < function.count; i++) {
         const c_type &type = *function.members[i].type;
         args[i] = frame.zeroed(type.size);
-        if (i < given_count)
+        if (i < given_count && type.kind == C_FLOAT && given[i] == Py_None)
+            wrong_type(function.members[i].name, "a number", given[i]); /* 0 is no default here */
+        else if (i < given_count)
             to_c(frame, type, given[i], args[i], function.members[i].name);
         else
             start_struct(*type.target,

@@ -95,6 +95,8 @@ def test_grouped_products(random):
         (ValueError, r"\(2, 8\).*\(3, 8\)", np.zeros((M, K), "f"), {"out": np.zeros((2, N), "f")}),
         (ValueError, "relu, gelu", np.zeros((M, K), "f"), {"activation": "tanh"}),
         (ValueError, "beta", np.zeros((M, K), "f"), {"beta": 1}),
+        (TypeError, "alpha must be a number", np.zeros((M, K), "f"), {"alpha": None}),
+        (TypeError, "matrix picks", np.zeros((M, K), "f"), {"matrix": 1}),
     ],
 )
 def test_bad_operands_are_named(error, message, a, options):

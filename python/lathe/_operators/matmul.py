@@ -303,6 +303,8 @@ def matmul(
         _check_operands(left, right, gate, grouped)
         if gated and gate is None and not packed:
             gate, right = _halves(right)
+        if matrix is not None and not packed:
+            raise TypeError("matrix picks from lathe.Weights; index an array as b[matrix]")
         bank = right.shape[:-2] if matrix is None else ()
         batched = bool(bank) and not grouped
         n = right.shape[-2] // (2 if gated and gate is None else 1)

@@ -38,6 +38,7 @@ class Plan(Object):
     """
 
     _functions: ClassVar[Functions]
+    __call__: Callable[..., Any]
     device: Device
     m: int
 

@@ -11,7 +11,6 @@ import torch
 from torch import fx, nn
 
 from lathe._weights import RoundedFormat
-from lathe.torch._linear import follow_each_other
 from lathe.torch._modules import ACTIVATIONS, GatedMLP, Linear, RMSNorm, Stack
 from lathe.torch._rounded import Rounded
 
@@ -42,16 +41,6 @@ def _is_ordinary(layer: nn.Module) -> bool:
 
 def _is_hooked(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
-
-
-def _share_memory(tensors: Sequence[torch.Tensor]) -> None:
-    """Makes parameters the parts of one block, so that one product reads them all."""
-    if tensors[0].is_meta or follow_each_other(tensors):
-        return
-    with torch.inference_mode(tensors[0].is_inference()), torch.no_grad():
-        parts = torch.cat(list(tensors)).split([len(each) for each in tensors])
-        for tensor, part in zip(tensors, parts, strict=True):
-            tensor.data = part
 
 
 def _are_alike(layers: Sequence[Any]) -> bool:
@@ -194,10 +183,7 @@ def accelerate(
                 del alone[part]
             stack = parts[0]._stack or Stack(module, parts)
             stack.packed = pack(parts)
-            if stack.packed is None:
-                _share_memory([part.weight for part in parts])
-            if parts[0].bias is not None:
-                _share_memory([part.bias for part in parts])
+            stack.share_memory()
         for name, child in list(module.named_children()):
             if fused := _as_gated_mlp(child) or (norms and _as_rms_norm(child)):
                 setattr(module, name, fused)

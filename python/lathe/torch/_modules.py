@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,13 +10,23 @@ from torch import Tensor, nn
 
 from lathe._operators.matmul import Activation
 from lathe._weights import RoundedFormat, Weights
-from lathe.torch._linear import product
+from lathe.torch._linear import follow_each_other, product
 from lathe.torch._operators import norm
 from lathe.torch._rounded import Rounded
 
 
 def _biases(layers: Sequence[Linear]) -> list[Tensor]:
     return [layer.bias for layer in layers if layer.bias is not None]
+
+
+def _make_one_block(tensors: Sequence[Tensor]) -> None:
+    kinds = {(each.device, each.dtype, each.shape[1:]) for each in tensors}
+    if len(kinds) != 1 or tensors[0].is_meta or follow_each_other(tensors):
+        return
+    with torch.inference_mode(tensors[0].is_inference()), torch.no_grad():
+        parts = torch.cat(list(tensors)).split([len(each) for each in tensors])
+        for tensor, part in zip(tensors, parts, strict=True):
+            tensor.data = part
 
 
 class Linear(nn.Linear):
@@ -72,6 +82,14 @@ class Linear(nn.Linear):
         bias = self.bias
         return product(input, self._packed or [self.weight], [] if bias is None else [bias])
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Linear:
+        """to(), cuda() and the like move each parameter by itself, which takes a stack apart."""
+        before = self._stack and (self.weight.device, self.weight.dtype)
+        super()._apply(fn, recurse)
+        if self._stack and before != (self.weight.device, self.weight.dtype):
+            self._stack.share_memory()
+        return self
+
     def extra_repr(self) -> str:
         packed = self._stack.packed if self._stack else self._packed
         format = packed.info.format if isinstance(packed, Weights) else packed and packed.format
@@ -94,6 +112,12 @@ class Stack:
             layer._stack, layer._place, layer._packed = self, place, None
         owner.register_forward_pre_hook(self.open)
         owner.register_forward_hook(self.close, always_call=True)
+
+    def share_memory(self) -> None:
+        """Makes the layers' parameters the parts of one block, so that one product reads them."""
+        if self.packed is None:
+            _make_one_block([layer.weight for layer in self.layers])
+        _make_one_block(_biases(self.layers))
 
     def open(self, *hook_arguments: object) -> None:
         self.is_open, self.latest = True, None

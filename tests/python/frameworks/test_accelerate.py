@@ -92,6 +92,13 @@ def test_only_true_rms_norms_are_replaced(family, norms):
     assert error_of(logits(model), wanted) < ROUNDING
 
 
+def test_a_model_that_is_moved_afterwards_stays_fused(products):
+    wanted, model = logits(small("Qwen2")), small("Qwen2")
+    accelerate(model).to("cpu", torch.float64).to(**PLACE)
+    assert error_of(logits(model), wanted) < ROUNDING
+    assert len(products) == 9
+
+
 def test_generation_gives_the_same_tokens():
     prompt = torch.tensor([[5, 7]], device=PLACE.get("device"))
     options = {"max_new_tokens": 4, "do_sample": False}

@@ -96,7 +96,7 @@ def test_quantised_weights_are_rounded_once_and_can_be_copied():
         other.weight.data.neg_()
         assert_current(other, "int4")
     assert torch.equal(linear(x), y)
-    assert torch.equal(lathe.torch.Linear.from_weights(packed)(x), y)
+    assert torch.equal(copy.deepcopy(lathe.torch.Linear.from_weights(packed))(x), y)
 
 
 def test_autocast_is_followed():
