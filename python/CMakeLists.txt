@@ -5,6 +5,9 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_EXTENSIONS OFF)
 if(LATHE_PYTHON)
   set(Python_EXECUTABLE ${LATHE_PYTHON})
+  # These may be another interpreter's.
+  unset(_Python_INCLUDE_DIR CACHE)
+  unset(nanobind_DIR CACHE)
 endif()
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT

@@ -202,6 +202,15 @@ class Figures(unittest.TestCase):
         self.assertIn(rows, readme.read_text())
         self.assertTrue(readme.read_text().endswith(kept))
 
+    def test_python_has_the_hosts_costs_and_a_models_steps(self):
+        step = case(4000, 8000, name="in int4") | {"error": 0.05}
+        step["peer"]["error"] = 0.04
+        report = {"import_ms": {"import lathe": 9.4}, "cases": [case(2, 1, name="a call"), step]}
+        written = sections.SECTIONS["python"].table([report])
+        self.assertIn("| a call | `cuBLASLt` | 2.0 | 1.0 | **0.50×** |\n", written)
+        self.assertIn("| `import lathe` | 9 |", written)
+        self.assertIn("| 8.00 | 1.00× | 0.040 |\n| in int4 | 4.00 | 2.00× | 0.050 |", written)
+
     def test_a_summary_has_the_sum_the_mean_and_the_worst(self):
         table = tables.random_shapes([{"cases": [case(1, 8), case(100, 50, m=7)]}])
         self.assertIn("| all | 2 | **0.57×** | 2.00× | **0.50×** | 7×2×3 | 1 | 0 |", table)
