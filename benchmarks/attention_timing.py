@@ -1,7 +1,6 @@
 """Times and checks the peers of attention_peers.py on a case that Lathe has run."""
 
 import re
-from functools import partial
 
 import torch
 from figures import Case
@@ -23,10 +22,19 @@ def release_of(name: str) -> Case:
     return {"library": name, "version": f"{major}.{rest // 100}.{rest % 100}"}
 
 
+def random(*shape: int) -> torch.Tensor:
+    """From -1 to 1, as in `lathe bench`: the power that a card draws depends on the data."""
+    return torch.empty(shape, dtype=torch.bfloat16, device="cuda").uniform_(-1, 1)
+
+
+def scale_for(q: torch.Tensor) -> float:
+    """That of `lathe bench`, which gives the scores a variance of 4."""
+    return float(6 / q.shape[3] ** 0.5)
+
+
 def operands(case: Case) -> list[tuple[torch.Tensor, ...]]:
     """Q with each copy of K and V. All are [batch, heads, tokens, head size]."""
     batch, context, size = case["batch"], case["context"], case["head_size"]
-    random = partial(torch.randn, dtype=torch.bfloat16, device="cuda")
     q = random(batch, case["heads"], context if case["prefill"] else 1, size)
     cache = torch.Size((2, batch, case["kv_heads"], context, size))
     l2_elements = torch.cuda.get_device_properties(0).L2_cache_size // q.element_size()
@@ -39,7 +47,7 @@ def error_of(result: torch.Tensor, q: torch.Tensor, k: torch.Tensor, v: torch.Te
     for token in {q.shape[2] // 2, q.shape[2] - 1}:
         seen = k.shape[2] - (q.shape[2] - 1 - token)
         groups = q[-1, :, token].float().unflatten(0, (k.shape[1], -1))
-        scores = groups @ k[-1, :, :seen].float().mT / q.shape[3] ** 0.5
+        scores = groups @ k[-1, :, :seen].float().mT * scale_for(q)
         expected = (scores.softmax(-1) @ v[-1, :, :seen].float()).flatten(0, 1)
         errors.append((result[-1, :, token] - expected).norm() / expected.norm())
     return float(torch.stack(errors).max())
@@ -50,7 +58,9 @@ def time_peer(
 ) -> Case:
     def attend(copy: int) -> torch.Tensor:
         q, k, v = copies[copy]
-        return scaled_dot_product_attention(q, k, v, is_causal=case["prefill"], enable_gqa=True)
+        return scaled_dot_product_attention(
+            q, k, v, is_causal=case["prefill"], scale=scale_for(q), enable_gqa=True
+        )
 
     calls = min(1 + int(GRAPH_US / case["device_us"]), MOST_CALLS)
     with sdpa_kernel(PEERS[name]):
