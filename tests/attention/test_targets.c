@@ -25,6 +25,11 @@ static const target targets[] = {
                              .flags = RAGGED | CAUSAL | APPEND | NORM | FP8, .sequences = 1}},
     {90, "hopper-prefill", 0, {TOKENS(1025, 2048), HEADS(32, 8, 128, BF16), PAGED(8192, 16),
                                .flags = RAGGED | CAUSAL, .sequences = 1}},
+    {90, "hopper-prefill", 0, {TOKENS(4097, 8192), HEADS(32, 8, 128, BF16), PAGED(8192, 16),
+                               .flags = RAGGED | CAUSAL, .sequences = 1}},
+    {90, "hopper-prefill", 0, {TOKENS(33, 64), HEADS(24, 8, 80, F16), PAGED(8192, 0),
+                               .flags = RAGGED | CAUSAL | SINKS | FP8, .sequences = 1,
+                               .window = 1024, .soft_cap = 50}},
     {75, "cuda-attention", 0, {TOKENS(1, 1), HEADS(8, 2, 80, F16), PAGED(8192, 16), HALVES,
                                .flags = APPEND}},
 };

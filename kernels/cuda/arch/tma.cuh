@@ -56,21 +56,12 @@ INLINE void tma_load_layer(u32 to, const TensorMap &map, int column, int row, in
 }
 
 // From a map of five dimensions.
-template <bool multicast = false>
-INLINE void tma_load(u32 to, const TensorMap &map, const int (&at)[5], Mbarrier &barrier,
-                     u16 ranks = 0) {
-#define TMA_LOAD(form, rest)                                                                       \
-    asm volatile(                                                                                  \
-        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes" form         \
-        " [%0], [%1,{%2,%3,%4,%5,%6}], [%7]" rest ";" ::"r"(to),                                   \
-        "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]),                     \
-        "r"(barrier.address()), "h"(ranks)                                                         \
-        : "memory")
-    if (multicast)
-        TMA_LOAD(".multicast::cluster", ", %8");
-    else
-        TMA_LOAD("", "");
-#undef TMA_LOAD
+INLINE void tma_load(u32 to, const TensorMap &map, const int (&at)[5], Mbarrier &barrier) {
+    asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1,{%2,%3,%4,%5,%6}], [%7];" ::"r"(to),
+                 "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]),
+                 "r"(barrier.address())
+                 : "memory");
 }
 
 // Only as far as the L2; see prefetch_l2().

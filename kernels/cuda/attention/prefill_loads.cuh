@@ -1,7 +1,6 @@
-// The shared memory of hopper_prefill.cu, and the three producer warps that fill it.
+// The shared memory of hopper_prefill.cu, and the producer warps that fill it.
 #pragma once
 
-#include "arch/cluster.cuh"
 #include "arch/pair.cuh"
 #include "arch/tma.cuh"
 #include "arch/wgmma_tiles.cuh"
@@ -44,9 +43,9 @@ INLINE Shared &shared() {
     return *(Shared *)shared_bytes;
 }
 
-INLINE void release_in_cluster(Mbarrier &empty) {
-    if (const u32 lane = threadIdx.x % 32; lane < CLUSTER)
-        CLUSTER == 1 ? empty.arrive() : arrive_in_block(empty, lane);
+INLINE void arrive_for_warp(Mbarrier &barrier) {
+    if (threadIdx.x % 32 == 0)
+        barrier.arrive();
 }
 
 // Tells the consumers of each work, and brings its queries. Rows past the sequence's become zero.
@@ -60,25 +59,30 @@ INLINE void produce_queries(const Operands *ops) {
         shared().q_ring.empty[state.stage].wait(state.parity ^ 1);
         if (lane == 0)
             shared().works[count % WORK_RECORDS] = work;
+#pragma unroll 1
+        for (u32 top = 0; top < (work.tiles ? ROWS : 0); top += 32) {
+            // Each lane finds one row, and LANES of them copy it.
+            const int left = work.rows - work.first_row - top;
+            const element *const own =
+                ops->q +
+                work.offset_of(int(lane) < left ? work.first_row + top + lane : 0, PREPARED_LDQ);
+            const u32 to = shared_address(shared().q[state.stage]) + top * Rows::ROW_BYTES;
 #pragma unroll 2
-        for (u32 row = lane / LANES; row < (work.tiles ? ROWS : 0); row += 32 / LANES) {
-            const bool exists = work.first_row + row < work.rows;
-            const element *const from =
-                ops->q + work.offset_of(exists ? work.first_row + row : 0, PREPARED_LDQ);
+            for (int i = 0; i < LANES; i++) {
+                const int row = i * (32 / LANES) + lane / LANES;
+                const char *const from = (const char *)__shfl_sync(~0u, u64(own), row);
 #pragma unroll
-            for (int first = 0; first < PIECES; first += LANES) {
-                const u32 byte = (first + lane % LANES) * 16;
-                cp_async(shared_address(shared().q[state.stage]) + Rows::offset(row, byte),
-                         (const char *)from + byte, exists ? 16 : 0);
+                for (int first = 0; first < PIECES; first += LANES) {
+                    const u32 byte = (first + lane % LANES) * 16;
+                    cp_async(to + Rows::offset(row, byte), from + byte, row < left ? 16 : 0);
+                }
             }
         }
         cp_async_commit();
         cp_async_wait<0>();
         if (!Q_IN_REGISTERS)
             fence_async_proxy();
-        __syncwarp();
-        if (lane == 0)
-            shared().q_ring.full[state.stage].arrive();
+        shared().q_ring.full[state.stage].arrive();
         if (!work.tiles)
             return;
     }
@@ -130,14 +134,12 @@ INLINE void produce_tiles(const Operands *ops, const TensorMap &map, char (&tile
             if (elect_one())
                 arrived.arrive_expecting(bytes);
 #pragma unroll
-            for (int i = 0; i < BOXES; i += CLUSTER) {
-                const int box = i + blockIdx.x % CLUSTER;
+            for (int box = 0; box < BOXES; box++) {
                 const int at[] = {int(work.kv_head * HEAD_STRIDE), 0, 0,
                                   slot_of(first_key + box * BOX) / 8, __shfl_sync(~0u, page, box)};
                 if (elect_one())
-                    tma_load<(CLUSTER > 1)>(shared_address(tiles[state.stage]) +
-                                                box * (bytes / BOXES),
-                                            map, at, arrived, (1 << CLUSTER) - 1);
+                    tma_load(shared_address(tiles[state.stage]) + box * (bytes / BOXES), map, at,
+                             arrived);
             }
             if (unclean) {
                 arrived.wait(landed_parities >> state.stage & 1);
@@ -148,11 +150,6 @@ INLINE void produce_tiles(const Operands *ops, const TensorMap &map, char (&tile
             }
         }
     }
-    // The neighbour's last arrivals must find this block still here.
-    if (CLUSTER > 1)
-#pragma unroll 1
-        for (int i = 0; i < stages; i++, state.advance())
-            ring.empty[state.stage].wait(state.parity ^ 1);
 }
 
 // Two e4m3 codes of a word, moved into the fields of a 16-bit float and given its exponent's bias.
@@ -203,8 +200,7 @@ INLINE void widen_tiles(const Operands *ops, const char (&codes)[CODE_STAGES][TI
         }
         fence_async_proxy();
         __syncwarp();
-        release_in_cluster(code_ring.empty[from.stage]);
-        if (threadIdx.x % 32 == 0)
-            ring.full[to.stage].arrive();
+        arrive_for_warp(code_ring.empty[from.stage]);
+        arrive_for_warp(ring.full[to.stage]);
     }
 }

@@ -1,4 +1,4 @@
-// How hopper_prefill.cu cuts a ragged batch into works, and which cluster takes which.
+// How hopper_prefill.cu cuts a ragged batch into works, and which block takes which.
 #pragma once
 
 #include "arch/types.cuh"
@@ -9,15 +9,15 @@ using half_type = type_of<IN_TYPE>::type;
 // A row is a query token with one of the heads that share a KV head.
 constexpr int ROWS = GROUPS * 64; // of a block
 
-// A block's rows of one sequence and KV head, and the keys that any row of its cluster sees.
+// A block's rows of one sequence and KV head, and the keys that any of them sees.
 struct Work {
     int tiles; // of keys; 0 once there is no more work
     int sequence, kv_head;
     int first_token;     // the sequence's, in Q
     int first_row, rows; // the block's first, and the sequence's count
     int past, length;    // tokens in the cache before the first query, and with the last
-    int begin, end;
-    int part; // of the rows' keys; -1 if it has them all
+    int begin, end;      // of the keys
+    int part;            // of the rows' keys; -1 if it has them all
 
     // Tiles start at multiples of KEYS, and are taken from the last to the first.
     INLINE int first_key_of(int tile) const {
@@ -70,7 +70,7 @@ INLINE void list_split_tokens(const Operands *ops) {
 }
 
 // Works are numbered sequence by sequence, each from its last rows, which see the most keys. They
-// are dealt to the clusters forwards and backwards in turn, which evens out their falling sizes.
+// are dealt to the blocks forwards and backwards in turn, which evens out their falling sizes.
 // A whole warp runs this, with a lane for each of 32 sequences.
 struct WorkScheduler {
     const Operands *ops;
@@ -83,10 +83,10 @@ struct WorkScheduler {
         const int lane = threadIdx.x % 32, index = (first_sequence += 32) + lane;
         const u32 earlier = __shfl_sync(~0u, works_to_here, 31);
         sequence = index < ops->sequences ? sequence_at(ops, index) : Sequence{};
-        works_to_here = sequence.tokens < LEAST_TOKENS
-                            ? 0
-                            : ceil_div(sequence.tokens * GROUP_HEADS, CLUSTER * ROWS) * KV_HEADS *
-                                  parts_of(sequence);
+        works_to_here =
+            sequence.tokens < LEAST_TOKENS
+                ? 0
+                : ceil_div(sequence.tokens * GROUP_HEADS, ROWS) * KV_HEADS * parts_of(sequence);
 #pragma unroll
         for (int distance = 1; distance < 32; distance *= 2) {
             const u32 before = __shfl_up_sync(~0u, works_to_here, distance);
@@ -96,8 +96,8 @@ struct WorkScheduler {
     }
 
     INLINE Work next() {
-        const u32 clusters = gridDim.x / CLUSTER, cluster = blockIdx.x / CLUSTER;
-        const u32 number = round * clusters + (round % 2 ? clusters - 1 - cluster : cluster);
+        const u32 number =
+            round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
         round++;
         u32 later;
         while (!(later = __ballot_sync(~0u, number < works_to_here))) {
@@ -109,17 +109,16 @@ struct WorkScheduler {
         auto of_sequence = [&](int value) { return __shfl_sync(~0u, value, lane); };
         const u32 place = of_sequence(works_to_here) - 1 - number;
         const u32 parts = PARTS > 1 ? of_sequence(parts_of(sequence)) : 1;
-        const int cluster_row = place / KV_HEADS / parts * CLUSTER * ROWS;
         Work work;
         work.sequence = first_sequence + lane;
         work.kv_head = place % KV_HEADS;
         work.first_token = of_sequence(sequence.first_row);
-        work.first_row = cluster_row + blockIdx.x % CLUSTER * ROWS;
+        work.first_row = place / KV_HEADS / parts * ROWS;
         work.rows = of_sequence(sequence.tokens * GROUP_HEADS);
         work.past = of_sequence(sequence.length - sequence.tokens);
         work.length = of_sequence(sequence.length);
-        work.begin = work.first_seen_by(cluster_row);
-        work.end = work.last_seen_by(min(cluster_row + CLUSTER * ROWS, work.rows) - 1) + 1;
+        work.begin = work.first_seen_by(work.first_row);
+        work.end = work.last_seen_by(min(work.first_row + ROWS, work.rows) - 1) + 1;
         work.tiles = max(ceil_div(work.end, KEYS) - work.begin / KEYS, 1);
         work.part = -1;
         if (parts > 1)

@@ -36,14 +36,7 @@ struct Softmax {
     float scale; // from scores to powers of two
     float bases[2], totals[2];
 
-    INLINE void restart() {
-        bases[0] = bases[1] = NO_SCORE;
-        totals[0] = totals[1] = 0;
-    }
-
-    template <int keys>
-    INLINE void raise_bases(const Scores &scores, Outputs &outputs, bool has_outputs) {
-        float factors[2];
+    template <int keys> INLINE void raise_bases(const Scores &scores) {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             float greatest[2] = {scores[half * 2], scores[half * 2 + 1]};
@@ -52,37 +45,49 @@ struct Softmax {
                 greatest[i % 2] = fmaxf(greatest[i % 2], scores[i / 2 * 4 + half * 2 + i % 2]);
             float base = fmaxf(bases[half], fmaxf(greatest[0], greatest[1]) * scale);
             base = fmaxf(base, __shfl_xor_sync(~0u, base, 1));
-            base = fmaxf(base, __shfl_xor_sync(~0u, base, 2));
-            factors[half] = quick_exp2(bases[half] - base);
-            totals[half] *= factors[half];
-            bases[half] = base;
+            bases[half] = fmaxf(base, __shfl_xor_sync(~0u, base, 2));
         }
-        if (has_outputs)
-#pragma unroll
-            for (int i = 0; i < HEAD_SIZE / 2; i++)
-                outputs[i] *= factors[i / 2 % 2];
     }
 
     template <int keys>
-    INLINE void weigh(const Scores &scores, Weights &weights, Outputs &outputs, bool first) {
-        float sums[2];
-#pragma unroll 1
-        for (bool raise = first || !OPTIMISTIC;; raise = true) {
-            if (raise)
-                raise_bases<keys>(scores, outputs, !first);
-            auto pair = [&](int i) {
-                const float a = quick_exp2(fmaf(scores[2 * i], scale, -bases[i % 2]));
-                const float b = quick_exp2(fmaf(scores[2 * i + 1], scale, -bases[i % 2]));
-                sums[i % 2] = (i < 2 ? a : sums[i % 2] + a) + b;
-                return narrow_pair<half_type>(a, b);
-            };
+    INLINE void exponentiate(const Scores &scores, Weights &weights, float (&sums)[2]) const {
+        auto pair = [&](int i) {
+            const float a = quick_exp2(fmaf(scores[2 * i], scale, -bases[i % 2]));
+            const float b = quick_exp2(fmaf(scores[2 * i + 1], scale, -bases[i % 2]));
+            sums[i % 2] = sums[i % 2] + a + b;
+            return narrow_pair<half_type>(a, b);
+        };
 #pragma unroll
-            for (int i = 0; i < keys / 16; i++)
-                weights[i] = {pair(4 * i), pair(4 * i + 1), pair(4 * i + 2), pair(4 * i + 3)};
-            if (!__any_sync(~0u, fmaxf(sums[0], sums[1]) > LARGEST_SUM) || raise)
-                break;
+        for (int i = 0; i < keys / 16; i++)
+            weights[i] = {pair(4 * i), pair(4 * i + 1), pair(4 * i + 2), pair(4 * i + 3)};
+    }
+
+    // Of a work's first tile, whose scores past `keys` are all masked.
+    template <int keys> INLINE void weigh_first(const Scores &scores, Weights &weights) {
+        bases[0] = bases[1] = NO_SCORE;
+        totals[0] = totals[1] = 0;
+        raise_bases<keys>(scores);
+        exponentiate<keys>(scores, weights, totals);
+#pragma unroll
+        for (int i = keys / 16; i < KEYS / 16; i++)
+            weights[i] = {};
+    }
+
+    INLINE void weigh(const Scores &scores, Weights &weights, Outputs &outputs) {
+        float sums[2] = {-0.0f, -0.0f}; // which, unlike 0, takes no addition
+        exponentiate<KEYS>(scores, weights, sums);
+        if (__builtin_expect(__any_sync(~0u, fmaxf(sums[0], sums[1]) > LARGEST_SUM), false)) {
+            const float old[2] = {bases[0], bases[1]};
+            raise_bases<KEYS>(scores);
+            const float factors[2] = {quick_exp2(old[0] - bases[0]), quick_exp2(old[1] - bases[1])};
+#pragma unroll
+            for (int i = 0; i < HEAD_SIZE / 2; i++)
+                outputs[i] *= factors[i / 2 % 2];
+            totals[0] *= factors[0], totals[1] *= factors[1];
+            exponentiate<KEYS>(scores, weights, totals);
+        } else {
+            totals[0] += sums[0], totals[1] += sums[1];
         }
-        totals[0] += sums[0], totals[1] += sums[1];
     }
 
     INLINE float row_total(int half) const {

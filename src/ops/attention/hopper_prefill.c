@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { GROUPS, KEYS, K_STAGES, V_STAGES, Q_STAGES, CLUSTER, PARTS, SETTING_COUNT };
+enum { GROUPS, KEYS, K_STAGES, V_STAGES, Q_STAGES, PARTS, SETTING_COUNT };
 
 static const setting named_settings[SETTING_COUNT] = {
     [GROUPS] = {"warpgroups", 2, 3, .help = "consumer warpgroups, which take 64 rows each"},
@@ -15,7 +15,6 @@ static const setting named_settings[SETTING_COUNT] = {
     [K_STAGES] = {"k_stages", 2, 4, .help = "tiles of keys in shared memory"},
     [V_STAGES] = {"v_stages", 2, 4, .help = "tiles of values in shared memory"},
     [Q_STAGES] = {"q_stages", 1, 2, .help = "tiles of queries in shared memory"},
-    [CLUSTER] = {"cluster", 1, 2, .help = "blocks that share each tile of keys and values"},
     [PARTS] = {"parts", 1, 32, .help = "the most blocks that divide a token's keys"},
 };
 
@@ -52,16 +51,20 @@ static int32_t shared_bytes(const attention_problem *p, const int32_t *s) {
            BARRIER_BYTES;
 }
 
-/* What a consumer has left beside its outputs, scores and weights, and 24 for all else. */
+/* What a consumer has left beside its outputs, scores and weights, and 28 for all else. */
 static int32_t spare_registers(const attention_problem *p, const int32_t *s) {
     const int32_t registers = s[GROUPS] == 3 ? 160 : p->fp8_cache ? 216 : 232;
     return registers - p->head_size / 2 - s[KEYS] * 3 / 4 - 28;
 }
 
-/* The keys of one TMA load: as many as lie in one page and one block's share of a tile. */
+static bool q_in_registers(const attention_problem *p, const int32_t *s) {
+    return spare_registers(p, s) >= p->head_size / 4;
+}
+
+/* The keys of one TMA load: as many as lie in one page and one tile. */
 static int32_t box_keys(const attention_problem *p, const int32_t *s) {
-    int32_t box = s[KEYS] / s[CLUSTER];
-    while (s[KEYS] / s[CLUSTER] % box || p->page_size % box)
+    int32_t box = s[KEYS];
+    while (s[KEYS] % box || p->page_size % box)
         box -= 8;
     return box;
 }
@@ -87,46 +90,41 @@ static const char *broken_rule(const plan_task *task, const int32_t *s) {
     return NULL;
 }
 
-static int64_t cluster_room(const plan_task *task, const int32_t *s) {
-    return MAX((int64_t)task->device->compute_units / s[CLUSTER], 1);
-}
-
 /* A batch's works, if it has one sequence. */
-static int64_t least_works(const plan_task *task, const int32_t *s, int64_t m) {
+static int64_t least_works(const plan_task *task, int32_t groups, int64_t m) {
     const attention_problem *p = task->problem;
-    const int64_t rows = (int64_t)s[CLUSTER] * s[GROUPS] * 64;
-    return CEIL_DIV(m * (p->heads / p->kv_heads), rows) * p->kv_heads;
+    return CEIL_DIV(m * (p->heads / p->kv_heads), (int64_t)groups * 64) * p->kv_heads;
 }
 
 /* Adds the largest tile and the deepest pipeline that fit. */
-static void propose_fitting(const plan_task *task, int32_t groups, int32_t cluster,
-                            proposal_list *list) {
+static void propose_fitting(const plan_task *task, int32_t groups, proposal_list *list) {
     const attention_problem *p = task->problem;
-    plan_settings settings = {{groups, 128, 2, 2, 1, cluster, 1}};
+    plan_settings settings = {{groups, 128, 2, 2, 1, 1}};
     int32_t *s = settings.values;
     while (s[KEYS] > 32 && broken_rule(task, s))
-        s[KEYS] -= 16;
+        s[KEYS] -= groups == 3 ? 32 : 16;
     if (broken_rule(task, s))
         return;
-    const bool q_in_registers = spare_registers(p, s) >= p->head_size / 4;
-    const int deeper[] = {Q_STAGES, K_STAGES, V_STAGES};
-    for (size_t i = q_in_registers; i < COUNT_OF(deeper); i++) {
+    const int deeper[] = {Q_STAGES, V_STAGES, K_STAGES};
+    for (size_t i = q_in_registers(p, s); i < COUNT_OF(deeper); i++) {
         s[deeper[i]]++;
         s[deeper[i]] -= broken_rule(task, s) != NULL;
     }
-    const int64_t works = least_works(task, s, task->band.max_m);
+    const int64_t room = task->device->compute_units / least_works(task, groups, task->band.max_m);
     const int64_t keys = MIN(p->window ? p->window : p->context, p->context - task->band.min_m);
-    const int64_t parts = MIN(cluster_room(task, s) / works, keys / (2 * s[KEYS]));
+    const int64_t parts = MIN(room, keys / s[KEYS] / 2);
     s[PARTS] = (int32_t)MAX(MIN(parts, named_settings[PARTS].max), 1);
-    proposals_add(list, settings);
-    s[PARTS] = 1;
     proposals_add(list, settings);
 }
 
+/* A softmax takes longer than a turn, and more so the smaller the head. A third warpgroup fills the
+ * gap, but its larger works are shared out evenly only if each SM gets several. */
 static void propose(const plan_task *task, proposal_list *list) {
-    for (int32_t groups = 2; groups <= 3; groups++)
-        for (int32_t cluster = 1; cluster <= 2; cluster++)
-            propose_fitting(task, groups, cluster, list);
+    const attention_problem *p = task->problem;
+    const int64_t works_each = least_works(task, 3, task->band.max_m) / task->device->compute_units;
+    const bool three = p->head_size <= 128 && works_each >= MAX(p->head_size / 32, 2);
+    propose_fitting(task, three ? 3 : 2, list);
+    propose_fitting(task, three ? 2 : 3, list);
 }
 
 static lathe_status sources(const plan_task *task, const int32_t *s, source_sink *sink) {
@@ -138,11 +136,9 @@ static lathe_status sources(const plan_task *task, const int32_t *s, source_sink
     const int32_t output_width = p->fp8_cache && p->head_size == 256 ? 128 : p->head_size;
     const source_define *defines = SOURCE_DEFINES(
         {"GROUPS", s[GROUPS]}, {"KEYS", s[KEYS]}, {"K_STAGES", s[K_STAGES]},
-        {"V_STAGES", s[V_STAGES]}, {"Q_STAGES", s[Q_STAGES]}, {"CLUSTER", s[CLUSTER]},
-        {"PARTS", s[PARTS]}, {"BOX", box_keys(p, s)}, {"OUTPUT_WIDTH", output_width},
-        {"Q_IN_REGISTERS", spare_registers(p, s) >= p->head_size / 4},
-        {"LEAST_TOKENS", least_prefill_tokens(task)}, {"OPTIMISTIC", 1}, {"TURNS", 1},
-        {"PASS_EARLY", 0}, {"NARROW", 0}, {"QK_NARROW", 0}, {"LATE_K", 0}, {"EARLY_STORE", 0});
+        {"V_STAGES", s[V_STAGES]}, {"Q_STAGES", s[Q_STAGES]}, {"PARTS", s[PARTS]},
+        {"BOX", box_keys(p, s)}, {"OUTPUT_WIDTH", output_width},
+        {"Q_IN_REGISTERS", q_in_registers(p, s)}, {"LEAST_TOKENS", least_prefill_tokens(task)});
     TRY(source_add(sink, &(plan_source){.slot = MAIN,
                                         .path = "cuda/attention/hopper_prefill.cu",
                                         .target = "sm_90a",
@@ -189,16 +185,13 @@ static lathe_status encode(const plan_kernel *kernel, const void *context, encod
     const attention_problem *p = task->problem;
     const int32_t *s = kernel->settings.values;
     const int64_t most_works =
-        (least_works(task, s, call->m) + (call->sequences - 1) * p->kv_heads) * s[PARTS];
-    const int64_t clusters = MIN(most_works, cluster_room(task, s));
+        (least_works(task, s[GROUPS], call->m) + (call->sequences - 1) * p->kv_heads) * s[PARTS];
+    const int64_t blocks = MIN(most_works, (int64_t)task->device->compute_units);
     short_sequences_encode(kernel, call, out);
-    op_launch *launch =
-        encode_launch(out, kernel->programs[MAIN].entry, (uint32_t)(clusters * s[CLUSTER]), 1,
-                      (uint32_t)(s[GROUPS] + 1 + p->fp8_cache) * 128);
+    op_launch *launch = encode_launch(out, kernel->programs[MAIN].entry, (uint32_t)blocks, 1,
+                                      (uint32_t)(s[GROUPS] + 1 + p->fp8_cache) * 128);
     launch->shared_bytes = (uint32_t)shared_bytes(p, s);
     launch->flags = LATHE_LAUNCH_DEPENDENT;
-    if (s[CLUSTER] > 1)
-        memcpy(launch->cluster, (uint32_t[]){(uint32_t)s[CLUSTER], 1, 1}, sizeof launch->cluster);
 
     cuda_scope scope;
     TRY(cuda_enter(kernel->resource.device->handle, &scope));
