@@ -63,7 +63,7 @@ static void report_registered(const bench *b, const char *name, void *host) {
 static void *map_copy(const void *bytes, size_t size) {
     FILE *file = tmpfile();
     void *mapped = file && fwrite(bytes, 1, size, file) == size && !fflush(file)
-                       ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, fileno(file), 0)
+                       ? mmap(NULL, size, PROT_READ, MAP_SHARED, fileno(file), 0)
                        : MAP_FAILED;
     if (mapped == MAP_FAILED) {
         perror("cannot map a temporary file");

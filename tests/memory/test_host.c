@@ -64,9 +64,10 @@ static void it_is_copied_both_ways_and_held_until_then(void **state) {
     finish_with(f, device, pages);
 }
 
+/* It is large enough to be mapped in huge pages, which Linux can try to lock for ever. */
 static void a_file_mapped_for_reading_is_frozen_for_good(void **state) {
     const fixture *f = *state;
-    static uint8_t noise[SIZE - 5];
+    static uint8_t noise[(6 << 20) - 5];
     uint64_t seed = 2;
     fill_with_noise(noise, sizeof noise, &seed);
     const int file = open(format_text("%s/checkpoint", temp_folder()), O_RDWR | O_CREAT, 0600);
@@ -74,8 +75,10 @@ static void a_file_mapped_for_reading_is_frozen_for_good(void **state) {
     lathe_buffer *device = zeroed_buffer(f, sizeof noise);
     static const int sharing[] = {MAP_PRIVATE, MAP_SHARED};
     for (size_t i = 0; i < COUNT_OF(sharing); i++) {
-        void *mapped = mmap(NULL, SIZE, PROT_READ, sharing[i], file, 0);
+        void *mapped = mmap(NULL, sizeof noise, PROT_READ, sharing[i], file, 0);
+        alarm(60);
         lathe_buffer *host = registered(f, mapped, sizeof noise);
+        alarm(0);
         assert_true(lathe_buffer_is_frozen(host));
         assert_invalid(lathe_buffer_thaw(host), "cannot write");
         assert_invalid(lathe_buffer_copy(f->stream, host, 0, device, 0, 1), "frozen");
@@ -84,7 +87,9 @@ static void a_file_mapped_for_reading_is_frozen_for_good(void **state) {
         assert_ok(lathe_buffer_copy(f->stream, device, 0, host, 0, sizeof noise));
         replay(f, end_capture(f));
         expect_contents(f, device, noise, sizeof noise, "the file");
-        finish_with(f, host, mapped);
+        lathe_buffer_release(host);
+        assert_ok(lathe_device_synchronize(f->device));
+        munmap(mapped, sizeof noise);
     }
     close(file);
     lathe_buffer_release(device);

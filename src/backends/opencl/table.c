@@ -4,7 +4,7 @@
 
 static const memory_backend memory = {
     .host_register = opencl_host_register,
-    .host_unregister = opencl_pinned_free,
+    .host_unregister = opencl_host_unregister,
     .image_create = opencl_image_create,
     .image_destroy = opencl_image_destroy,
     .sampler = opencl_sampler,

@@ -6,6 +6,8 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 typedef struct registration {
     list_link link;
@@ -37,6 +39,13 @@ static void leave(registration *shared) {
     free(shared);
 }
 
+/* Linux gives a private mapping its own copy of each page that it locks. Where a file is mapped
+ * read-only in huge pages, it tries that for ever (seen on 6.18). */
+static void avoid_huge_pages(char *host, size_t size) {
+    const size_t lead = (uintptr_t)host % (size_t)sysconf(_SC_PAGESIZE);
+    madvise(host - lead, lead + size, MADV_NOHUGEPAGE);
+}
+
 static lathe_status add(const backend_device *device, void *host, size_t size, bool read_only,
                         registration **added) {
     registration *fresh = malloc(sizeof *fresh);
@@ -44,6 +53,8 @@ static lathe_status add(const backend_device *device, void *host, size_t size, b
         return FAIL_NO_HOST_MEMORY();
     *fresh = (registration){
         .owner.native = device->native, .start = host, .size = size, .read_only = read_only};
+    if (read_only)
+        avoid_huge_pages(host, size);
     lathe_status status =
         CUDA_CALL(cuDevicePrimaryCtxRetain, &fresh->owner.context, device->native);
     if (status == LATHE_OK) {

@@ -28,30 +28,41 @@ lathe_status opencl_pinned_allocate(backend_device *device, size_t size, backend
     return create_mapped(device, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, size, NULL, pinned);
 }
 
+void opencl_pinned_free(backend_device *device, backend_pinned pinned) {
+    opencl.clEnqueueUnmapMemObject(device->service, pinned.handle, pinned.host, 0, NULL, NULL);
+    opencl.clFinish(device->service);
+    opencl.clReleaseMemObject(pinned.handle);
+}
+
+static bool is_used_in_place(const backend_device *device) {
+    return device->entry->info.features & LATHE_FEATURE_HOST_ACCESS;
+}
+
 /* Kernels count on a buffer's alignment, and drivers copy memory that lacks it, so the buffer
- * begins with the page where they take it. Elsewhere, mapping may write the driver's copy back:
- * that must not reach a neighbour's bytes, and memory that cannot be written is left unlocked. */
+ * begins with the page. A GPU's is not mapped: NVIDIA's driver locks it without, and to map it
+ * would write a copy from the device over the caller's memory. */
 lathe_status opencl_host_register(backend_device *device, void *host, size_t size, bool read_only,
                                   backend_pinned *pinned) {
     const lathe_device_info *info = &device->entry->info;
-    const bool in_place = info->features & LATHE_FEATURE_HOST_ACCESS;
-    *pinned = (backend_pinned){.host = host};
-    if (read_only && !in_place)
-        return LATHE_OK;
-    const size_t lead = in_place ? (uintptr_t)host % (size_t)sysconf(_SC_PAGESIZE) : 0;
+    const size_t lead = (uintptr_t)host % (size_t)sysconf(_SC_PAGESIZE);
     if (lead + size > info->max_buffer_bytes)
         return FAIL(LATHE_ERROR_UNSUPPORTED,
                     "%s allows at most %" PRIu64 " bytes in one buffer; register it in parts",
                     info->name, info->max_buffer_bytes);
-    return create_mapped(device,
-                         CL_MEM_USE_HOST_PTR | (read_only ? CL_MEM_READ_ONLY : CL_MEM_READ_WRITE),
-                         lead + size, (char *)host - lead, pinned);
+    const cl_mem_flags flags =
+        CL_MEM_USE_HOST_PTR | (read_only ? CL_MEM_READ_ONLY : CL_MEM_READ_WRITE);
+    char *start = (char *)host - lead;
+    if (is_used_in_place(device))
+        return create_mapped(device, flags, lead + size, start, pinned);
+    cl_int error;
+    *pinned = (backend_pinned){
+        start, opencl.clCreateBuffer(device->context, flags, lead + size, start, &error)};
+    return opencl_check_room(error, "clCreateBuffer");
 }
 
-void opencl_pinned_free(backend_device *device, backend_pinned pinned) {
-    if (!pinned.handle)
-        return;
-    opencl.clEnqueueUnmapMemObject(device->service, pinned.handle, pinned.host, 0, NULL, NULL);
-    opencl.clFinish(device->service);
-    opencl.clReleaseMemObject(pinned.handle);
+void opencl_host_unregister(backend_device *device, backend_pinned pinned) {
+    if (is_used_in_place(device))
+        opencl_pinned_free(device, pinned);
+    else
+        opencl.clReleaseMemObject(pinned.handle);
 }

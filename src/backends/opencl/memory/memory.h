@@ -6,6 +6,7 @@
 
 lathe_status opencl_host_register(backend_device *device, void *host, size_t size, bool read_only,
                                   backend_pinned *pinned);
+void opencl_host_unregister(backend_device *device, backend_pinned pinned);
 
 lathe_status opencl_image_create(backend_device *device, const lathe_image_desc *desc, size_t size,
                                  backend_image *image);
