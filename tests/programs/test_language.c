@@ -70,7 +70,11 @@ static void the_c_librarys_constants_need_no_header(void **state) {
 }
 
 static void c_headers_can_be_included(void **state) {
-    static const char *const starts[] = {"", "#define NAME <math.h>\n#include NAME\n"};
+    const fixture *f = *state;
+    const bool finds_the_hosts =
+        f && f->info.backend == LATHE_BACKEND_OPENCL && f->info.vendor == LATHE_VENDOR_NVIDIA;
+    const char *const starts[] = {"", format_text("#define NAME <%s>\n#include NAME\n",
+                                                  finds_the_hosts ? "lathe/kernel.h" : "math.h")};
     for (size_t i = 0; i < COUNT_OF(starts); i++)
         expect_answer(
             *state,

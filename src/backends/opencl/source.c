@@ -13,10 +13,22 @@ typedef struct inclusion {
     size_t depth;
 } inclusion;
 
+static bool is_stand_in(const lathe_header *header) {
+    text ours = {0};
+    const bool same =
+        opencl_stand_in(header->name, &ours) && strcmp(text_string(&ours), header->text) == 0;
+    text_free(&ours);
+    return same;
+}
+
+/* A header that is to be written out. Those of the C library always are, since NVIDIA's compiler
+ * would find the host's first. */
 static const lathe_header *find_header(const compile_request *request, const char *name) {
-    for (size_t i = 0; i < request->header_count; i++)
-        if (strcmp(request->headers[i].name, name) == 0)
-            return &request->headers[i];
+    for (size_t i = 0; i < request->header_count; i++) {
+        const lathe_header *header = &request->headers[i];
+        if (strcmp(header->name, name) == 0)
+            return !request->indirect_headers || is_stand_in(header) ? header : NULL;
+    }
     return NULL;
 }
 
@@ -36,9 +48,8 @@ static lathe_status expand(const compile_request *request, const inclusion *open
     directive found;
     size_t copied = 0, line = 1;
     for (size_t at = 0; directive_find(source, size, at, &found); at = found.end) {
-        const lathe_header *header = found.kind == DIRECTIVE_INCLUDE && !request->indirect_headers
-                                         ? find_header(request, found.name)
-                                         : NULL;
+        const lathe_header *header =
+            found.kind == DIRECTIVE_INCLUDE ? find_header(request, found.name) : NULL;
         if (!header && !(found.kind == DIRECTIVE_PRAGMA_ONCE && open->outer))
             continue;
         text_append(out, source + copied, found.start - copied);
