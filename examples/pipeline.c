@@ -132,7 +132,7 @@ int main(int argc, char **argv) {
                     ms_between(copier.began[i - 1], first.ended[i]) > 0;
     }
     const bool same = !memcmp(in_turn, overlapped, BYTES);
-    printf("%d of %d copies overlapped the next batch's work\n", overlaps, BATCHES - 1);
+    printf("%d of %d copies were under way during the next batch's work\n", overlaps, BATCHES - 1);
     printf("%.1f ms in turn, %.1f ms overlapped, with %s results\n", slow, quick,
            same ? "the same" : "DIFFERENT");
     return !same;

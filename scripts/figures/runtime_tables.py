@@ -23,17 +23,11 @@ def copies(reports: list[Report]) -> str:
 
 
 def pipeline(reports: list[Report]) -> str:
-    rows = [
-        [
-            f"CUDA to {backend}",
-            *found(r"(\w+) copy, ms$", report),
-            *found(r"^(\d+ of \d+) copies overlapped", report),
-            *found(r"^([\d.]+) ms in turn, ([\d.]+) ms overlapped, with the same", report),
-        ]
-        for backend, report in zip(BACKENDS, reports, strict=True)
-    ]
-    heading = ["Devices", "Copies", "Copies beside the next batch", "In turn, ms", "Overlapped, ms"]
-    return table(heading, rows, 2)
+    (report,) = reports
+    (beside,) = found(r"^(\d+ of \d+) copies were under way", report)
+    times = found(r"^([\d.]+) ms in turn, ([\d.]+) ms overlapped, with the same", report)
+    heading = ["Copies beside the next batch's work", "In turn, ms", "Overlapped, ms"]
+    return table(heading, [[beside, *times]])
 
 
 def profiled_step(reports: list[Report]) -> str:

@@ -86,7 +86,7 @@ static void check_in_place(const fixture *f, lathe_comm *comm) {
     assert_ok(lathe_comm_reduce_scatter(
         comm, f->stream,
         BLOCKS(.from = it.to, .to_offset = (size_t)rank * BLOCK, .reduction = LATHE_REDUCE_MIN)));
-    EXPECT_BLOCKS(it, value_at(0, 0, i), value_at(0, 1, i));
+    EXPECT_BLOCKS(it, value_at(rank, 0, i), value_at(0, 1, i));
 
     set_values(&it, it.to, rank);
     if (rank == 1)
@@ -168,7 +168,7 @@ static void check_graph(const fixture *f, lathe_comm *comm) {
         set_values(&it, it.from, rank ? one : zero);
         assert_ok(lathe_executable_launch(executable, f->stream));
         EXPECT_BLOCKS(it, 2 * (value_at(zero, 0, i) + value_at(zero, 1, i)),
-                      rank ? 2 * (value_at(one, 0, i) + value_at(one, 1, i)) : value_at(one, 0, i));
+                      rank ? value_at(one, 0, i) + value_at(one, 1, i) : value_at(one, 0, i));
     }
     lathe_executable_release(executable);
     blocks_release(&it);

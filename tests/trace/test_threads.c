@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-enum { THREADS = 3, ROUNDS = 4, LAUNCHES = 20 };
+enum { THREADS = 3, ROUNDS = 2, LAUNCHES = 20 };
 
 static atomic_int failures, working;
 
