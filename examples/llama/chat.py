@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 try:
-    from huggingface_hub import snapshot_download
+    import huggingface_hub
     from jinja2 import TemplateError
     from jinja2.sandbox import ImmutableSandboxedEnvironment
     from tokenizers import Tokenizer
@@ -33,7 +33,9 @@ def fetch(name: str, files: list[str]) -> Path:
     if Path(name).exists():
         return Path(name)
     try:
-        return Path(snapshot_download(name, allow_patterns=files, ignore_patterns="*/*"))
+        return Path(
+            huggingface_hub.snapshot_download(name, allow_patterns=files, ignore_patterns="*/*")
+        )
     except (OSError, ValueError) as error:
         sys.exit(f"error: {name} is no path, and could not be downloaded: {error}")
 
