@@ -5,12 +5,13 @@
 #include "base/util.h"
 #include "cache/cache.h"
 #include "ops/attention/attention.h"
+#include "ops/experts/routed.h"
 #include "ops/matmul/matmul.h"
 #include "ops/rows/rows.h"
 #include "plan/tuning/winners.h"
 
-const operator_spec *const operators[] = {&matmul_spec, &attention_spec, &norm_spec, &sampler_spec,
-                                          NULL};
+const operator_spec *const operators[] = {&matmul_spec,  &attention_spec, &norm_spec,
+                                          &sampler_spec, &experts_spec,   NULL};
 
 lathe_status lathe_setting_get_info(const char *kernel, size_t index, lathe_setting_info *info) {
     REQUIRE(kernel);

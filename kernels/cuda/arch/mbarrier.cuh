@@ -25,6 +25,12 @@ struct Mbarrier {
         asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
     }
 
+    // Arrives once this thread's cp_async() copies so far have landed.
+    INLINE void arrive_after_copies() {
+        asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address())
+                     : "memory");
+    }
+
     INLINE void arrive_expecting(u32 bytes) {
         asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()),
                      "r"(bytes)

@@ -21,12 +21,14 @@
 // wgmma_fp8.cuh if A is quantised too.
 //
 // A grouped or a batched matmul has neither narrow tiles nor a split of K. A tile of a group loads
-// the rows that follow the group's too, and does not store their sums.
+// the rows that follow the group's too, and does not store their sums. With CUTS, a group's tiles
+// are cut to equal heights, and each takes the shortest of a few wgmmas that covers it.
 //
 // Under programmatic dependent launch, AHEAD steps of frozen weights set out while the previous
 // kernel still runs. PRODUCERS is one warp's threads, or a whole warpgroup's where the consumers
 // need its registers.
 #include "arch/cluster.cuh"
+#include "matmul/wgmma_picked_rows.cuh"
 #include "matmul/wgmma_store.cuh"
 #if A_CODES
 #include "matmul/wgmma_fp8.cuh"
@@ -36,9 +38,16 @@
 #include "matmul/wgmma_dense.cuh"
 #endif
 
+#if CUTS
+USE_WGMMA_WIDTH(CUT_1);
+USE_WGMMA_WIDTH(CUT_2);
+USE_WGMMA_WIDTH(CUT_3);
+#endif
+
 // A scheduler has 512 registers a lane, and a block starts with an equal share for each warpgroup.
 constexpr int FIRST_REGISTERS = 512 / (WARPGROUPS + 1) / 8 * 8;
-constexpr int CONSUMER_REGISTERS = (FIRST_REGISTERS * (WARPGROUPS + 1) - 24) / WARPGROUPS / 8 * 8;
+constexpr int CONSUMER_REGISTERS =
+    (FIRST_REGISTERS * (WARPGROUPS + 1) - (CAN_PICK ? 32 : 24)) / WARPGROUPS / 8 * 8;
 constexpr int PRODUCER_REGISTERS =
     FIRST_REGISTERS * (WARPGROUPS + 1) - CONSUMER_REGISTERS * WARPGROUPS;
 constexpr int OWNED = MATRIX_ACROSS / SPLIT; // how far across this block finishes
@@ -47,7 +56,7 @@ constexpr int STAGE_BYTES = A_BYTES + WEIGHT_BYTES;
 constexpr int RELEASERS = A_CODES ? 4 : 1;
 // A small tile's steps are so short that the loop's own instructions count.
 [[maybe_unused]] constexpr int UNROLLED_STEPS =
-    (W_CODES ? ACROSS * MATRICES > 64 : ACROSS *WARPGROUPS > 256) ? 1 : 4;
+    CUTS || (W_CODES ? ACROSS * MATRICES > 64 : ACROSS *WARPGROUPS > 256) ? 1 : 4;
 
 extern __shared__ __align__(1024) char ring[];
 
@@ -89,35 +98,39 @@ INLINE void load_a(const StageMaps &maps, const StageInputs &inputs, const TileS
 #endif
 }
 
-// Announces the whole stage's bytes.
-INLINE void load_weights(const StageMaps &maps, const TileScheduler &tile, int stage, int step) {
+// Announces all the bytes that TMA brings to the stage.
+INLINE void load_weights(const StageMaps &maps, const TileScheduler &tile, int stage, int step,
+                         bool with_a) {
     // Weights that only one row of tiles reads should not push A out of the L2.
     const u64 policy = tile.is_sole_reader ? EVICT_FIRST : EVICT_NORMAL;
-    shared().full[stage].arrive_expecting(CLUSTER_N * part_of_a(tile) * 128 + weight_bytes(tile));
+    shared().full[stage].arrive_expecting((with_a ? CLUSTER_N * part_of_a(tile) * 128 : 0) +
+                                          weight_bytes(tile));
     tma_load_weights(stage_address(stage) + A_BYTES, maps, tile, tile.k_of(step),
                      shared().full[stage], policy);
 }
 
 INLINE void produce(const StageMaps &maps, const StageInputs &inputs, TileScheduler tile,
-                    bool frozen) {
+                    bool frozen, bool with_a) {
     const int early = frozen ? min(AHEAD, tile.steps) : 0;
 #pragma unroll 1
     for (int step = 0; step < early; step++)
-        load_weights(maps, tile, step, step);
+        load_weights(maps, tile, step, step, with_a);
     grid_dependency_wait();
 
     PipelineState<STAGES> state;
     int step = 0;
 #pragma unroll 1
     for (; step < early; step++, state.advance())
-        load_a(maps, inputs, tile, step, step);
+        if (with_a)
+            load_a(maps, inputs, tile, step, step);
     do {
         const int admit_at = tile.is_last() ? tile.steps - STAGES : tile.steps;
 #pragma unroll 1
         for (; step < tile.steps; step++, state.advance()) {
             shared().empty[state.stage].wait(state.parity ^ 1);
-            load_weights(maps, tile, state.stage, step);
-            load_a(maps, inputs, tile, state.stage, step);
+            load_weights(maps, tile, state.stage, step, with_a);
+            if (with_a)
+                load_a(maps, inputs, tile, state.stage, step);
             if (step >= admit_at)
                 launch_dependents();
         }
@@ -130,6 +143,17 @@ INLINE void produce(const StageMaps &maps, const StageInputs &inputs, TileSchedu
 #pragma unroll 1
         for (int i = 0; i < STAGES; i++, state.advance())
             shared().empty[state.stage].wait(state.parity ^ 1);
+}
+
+INLINE void pick_rows(const PickedRows &picked, const input *a, TileScheduler tile, int warp) {
+    PipelineState<STAGES> state;
+    grid_dependency_wait();
+    do
+        picked.copy_tile(a, tile, warp, stage_address(0), STAGE_BYTES, shared().full,
+                         shared().empty, state);
+    while (tile.advance());
+    cp_async_commit();
+    cp_async_wait<0>();
 }
 
 INLINE void release(int stage, const TileScheduler &tile) {
@@ -299,6 +323,12 @@ INLINE void consume(TileScheduler tile, int warp, const StageInputs &inputs,
             multiply_gathered(sums, tile, warp, inputs.of_matrix(tile.product));
         else if (sits_out(tile, warp))
             pass_stages(tile, warp, state);
+        else if (CUTS && tile.rows().end <= CUT_3)
+            multiply_from_ring<CUT_3>(sums, tile, warp, state, pending);
+        else if (CUTS && tile.rows().end <= CUT_2)
+            multiply_from_ring<CUT_2>(sums, tile, warp, state, pending);
+        else if (CUTS && tile.rows().end <= CUT_1)
+            multiply_from_ring<CUT_1>(sums, tile, warp, state, pending);
         else if (tile.narrow)
             multiply_from_ring<WIDTHS == 1 ? ACROSS : NARROW_N>(sums, tile, warp, state, pending);
         else
@@ -316,13 +346,13 @@ INLINE void consume(TileScheduler tile, int warp, const StageInputs &inputs,
 
 extern "C" __global__ void __launch_bounds__(THREADS + PRODUCERS, 1)
     matmul(const __grid_constant__ StageMaps maps, StageInputs inputs, Epilogue epilogue, int m,
-           int flags, const int *counts, Tiling tiling) {
+           int flags, const int *counts, Tiling tiling, PickedRows picked) {
     const int warp = warp_index();
     const bool mapped = are_mapped(flags);
     if (threadIdx.x == THREADS && mapped)
         maps.prefetch();
     if (warp == 0)
-        init_barriers(shared().full, 1);
+        init_barriers(shared().full, 1 + (picked.in_use() ? PickedRows::WARPS * 32 : 0));
     if (warp == 1)
         init_barriers(shared().empty, WARPGROUPS * RELEASERS * PLANE);
     if (SPLIT > 1 && warp == 2)
@@ -347,7 +377,9 @@ extern "C" __global__ void __launch_bounds__(THREADS + PRODUCERS, 1)
         if constexpr (PRODUCERS == 128)
             shrink_registers<PRODUCER_REGISTERS>();
         if (warp == WARPGROUPS * 4 && mapped && elect_one())
-            produce(maps, inputs, tile, flags & FROZEN);
+            produce(maps, inputs, tile, flags & FROZEN, !picked.in_use());
+        if (warp > WARPGROUPS * 4 && picked.in_use())
+            pick_rows(picked, inputs.a, tile, warp - WARPGROUPS * 4 - 1);
         __syncwarp();
         if (SPLIT > 1)
             cluster_sync(); // for reduce_scatter()

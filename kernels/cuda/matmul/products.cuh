@@ -1,5 +1,5 @@
 // Which product a tile belongs to, in a grouped or a batched matmul. The host's side is
-// src/ops/matmul/cuda/products.h.
+// src/ops/matmul/products.h.
 //
 // Each product's rows are cut into tiles of their own, `height` tall and `columns` side by side.
 // Tiles are numbered product after product, and within one down the columns, so that those which

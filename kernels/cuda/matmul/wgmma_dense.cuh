@@ -59,8 +59,12 @@ template <int across>
 INLINE void start_stage(Sums &sums, int warp, const char *ring, u32 offset, int, bool accumulate) {
     const u32 a = wgmma_place(ring) + offset / 16, weights = a + A_BYTES / 16;
     wgmma_fence();
-    Wgmma<input, across>::from_shared(sums, (TRANSPOSED ? weights : a) + warp / 4 * (64 * 128 / 16),
-                                      TRANSPOSED ? a : weights, accumulate);
+#pragma unroll
+    for (int i = 0; i < (TRANSPOSED ? MATRICES : 1); i++)
+        Wgmma<input, across>::from_shared(sums + i * (ACROSS / 2),
+                                          (TRANSPOSED ? weights + i * (WIDTH * 128 / 16) : a) +
+                                              warp / 4 * (64 * 128 / 16),
+                                          TRANSPOSED ? a : weights, accumulate);
     wgmma_commit();
 }
 

@@ -8,7 +8,9 @@
 
 USE_WGMMA_WIDTH(ACROSS);
 
-constexpr bool OVERLAP = true;
+// Fragments that stay in use into the next step would take registers of their own for each length
+// of wgmma. Other warpgroups keep the tensor cores busy instead.
+constexpr bool OVERLAP = !CUTS;
 
 // Starts multiplying the stage at `offset` in the ring.
 template <int across>
@@ -38,7 +40,7 @@ INLINE void start_stage(Sums &sums, int warp, const char *ring, u32 offset, int 
 #pragma unroll
         for (int i = 0; i < 2 * MATRICES; i++) {
             const int step = first + i / MATRICES;
-            Wgmma<input, across>::from_registers(sums + i % MATRICES * (across / 2), fragments[i],
+            Wgmma<input, across>::from_registers(sums + i % MATRICES * (ACROSS / 2), fragments[i],
                                                  wgmma_place(ring) + offset / 16 + 2 * step,
                                                  accumulate || step);
         }

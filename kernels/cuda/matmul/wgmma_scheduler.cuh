@@ -130,8 +130,14 @@ struct TileScheduler {
         const ProductTile tile = tile_in<TILE_M * CLUSTER_M, COLUMNS_OF_TILES>(found, index);
         product = found.index, end_row = found.first_row + found.rows;
         is_sole_reader = STRIDE_B && found.rows <= TILE_M * CLUSTER_M;
-        return {int(tile.across * CLUSTER_N + rank_n) * WIDTH,
-                int(found.first_row + tile.top) + rank_m * TILE_M};
+        int top = found.first_row + tile.top + rank_m * TILE_M;
+        if (CUTS) {
+            const u32 tall = ceil_div<u32>(found.rows, TILE_M);
+            const u32 height = ceil_div(found.rows, 8 * tall) * 8;
+            top = found.first_row + tile.top / TILE_M * height;
+            end_row = min(end_row, top + int(height));
+        }
+        return {int(tile.across * CLUSTER_N + rank_n) * WIDTH, top};
     }
 
     INLINE int2 locate_in_stripes() {

@@ -1,4 +1,5 @@
-// Sorts the pairs by expert, and copies each token's row to its pairs' places.
+// Sorts the pairs by expert, and copies each token's row to its pairs' places. With `lists`, a
+// place gets only the token's number, for a product that picks the rows itself.
 //
 // A block takes a run of tokens. It first counts all the pairs itself, those before its own apart
 // from the rest, which costs little beside its copying and saves a launch. That gives the first
@@ -47,8 +48,8 @@ LATHE_FUNCTION void copy_rows(global_bytes x, unsigned first_token, unsigned tok
     }
 }
 
-LATHE_KERNEL void AT_MOST(THREADS)
-    dispatch(PLACE(x), PLACE(choices), PLACE(sorted), PLACE(counts), PLACE(places), int m) {
+LATHE_KERNEL void AT_MOST(THREADS) dispatch(PLACE(x), PLACE(choices), PLACE(sorted), PLACE(counts),
+                                            PLACE(places), int m, int lists) {
     LATHE_SHARED int next[EXPERTS], totals[EXPERTS], span_totals[SPANS];
     LATHE_SHARED int32_t experts[ROUND_TOKENS * TOP_K], places[ROUND_TOKENS * TOP_K];
     if (!x_buffer)
@@ -94,12 +95,14 @@ LATHE_KERNEL void AT_MOST(THREADS)
                 alike += experts[other] == expert;
             places[pair] = is_expert(expert) ? next[expert] + alike : NOWHERE;
             AS(int32_t, places)[token * TOP_K + pair] = places[pair];
+            if (lists && is_expert(expert))
+                AS(int32_t, sorted)[places[pair]] = token + pair / TOP_K;
         }
         lathe_barrier();
         for (unsigned pair = thread; pair < tokens * TOP_K; pair += THREADS)
             if (is_expert(experts[pair]))
                 lathe_atomic_add(&next[experts[pair]], 1);
-        copy_rows(AS(uint8_t, x), token, tokens, places, AS(bundle, sorted));
+        copy_rows(AS(uint8_t, x), token, lists ? 0 : tokens, places, AS(bundle, sorted));
         END_FOR_POCL;
     }
 }

@@ -4,6 +4,7 @@
 // hearing from the others. Meanwhile its token's row is on its way. The pairs that sort before its
 // own are its place. One more block writes the counts and the weights.
 #include "experts/limits.h"
+#include "experts/rows.h"
 #include "experts/top_k.h"
 
 #define MOST_PAIRS (FUSED_TOKENS * TOP_K)

@@ -2,7 +2,7 @@
 // warp on CUDA, and elsewhere one thread.
 #pragma once
 
-#include "experts/rows.h"
+#include "experts/common.h"
 
 #ifdef LATHE_CUDA
 #define TEAM 32
@@ -94,11 +94,19 @@ typedef struct ranking {
     key keys[OWN_LOGITS], chosen[OWN_CHOICES], best;
 } ranking;
 
+// The load is volatile, since hopper_experts.cu makes it ahead of the wait that would clear the L1.
+LATHE_FUNCTION float load_logit(const volatile LATHE_GLOBAL uint8_t *logits, unsigned expert) {
+    const uint32_t bits = LOGITS_TYPE == SCALES_F32
+                              ? ((const volatile LATHE_GLOBAL uint32_t *)logits)[expert]
+                              : ((const volatile LATHE_GLOBAL uint16_t *)logits)[expert];
+    return widen_element(LOGITS_TYPE, &bits, 0);
+}
+
 // Each round takes the least key from `next` on; those below it wrap around to the far end.
 LATHE_FUNCTION void choose_experts(ranking *it, global_bytes logits, int64_t token) {
     logits += token * LD_LOGITS * SIZE_OF(LOGITS_TYPE);
     EACH_OWN(i, expert, EXPERTS) {
-        const float logit = load_float(LOGITS_TYPE, logits, min(expert, EXPERTS - 1u));
+        const float logit = load_logit(logits, min(expert, EXPERTS - 1u));
         it->keys[i] = expert < EXPERTS ? key_of(logit, expert) : ~(key)0;
     }
     key next = 0;

@@ -89,7 +89,8 @@ static lathe_status read_problem(const lathe_experts_desc *desc, routed_problem 
                           .dtype = desc->dtype,
                           .result_dtype = desc->dtype,
                           .routing = (int32_t)desc->routing,
-                          .renormalise = desc->flags & LATHE_EXPERTS_RENORMALISE};
+                          .renormalise = desc->flags & LATHE_EXPERTS_RENORMALISE,
+                          .product_count = 2};
     memcpy(&p->scale, &(float){desc->scale != 0 ? desc->scale : 1}, sizeof p->scale);
     const int64_t choosable = desc->routing == LATHE_ROUTING_GIVEN ? ROUTED_MAX_TOP_K : p->experts;
     TRY(read_number("top_k", desc->top_k, 1, MIN(choosable, ROUTED_MAX_TOP_K), &p->top_k));
@@ -104,12 +105,9 @@ static lathe_status read_problem(const lathe_experts_desc *desc, routed_problem 
     return read_dtype("logits_dtype", desc->logits_dtype, desc->dtype, &p->logits_dtype);
 }
 
-static lathe_status create_product(lathe_device *device, const lathe_experts_desc *desc,
-                                   const routed_problem *p, plan_band tokens, bool down,
-                                   operator_plan **plan) {
+static lathe_matmul_desc describe_product(const lathe_experts_desc *desc, const routed_problem *p,
+                                          bool down) {
     lathe_matmul_desc product = {
-        .m = tokens.max_m * p->top_k,
-        .min_m = tokens.min_m * p->top_k,
         .dtype = p->dtype,
         .flags = (desc->flags & LATHE_EXPERTS_BIAS ? LATHE_MATMUL_BIAS : 0U) |
                  (desc->flags & LATHE_EXPERTS_TUNE ? LATHE_MATMUL_TUNE : 0U) |
@@ -129,9 +127,22 @@ static lathe_status create_product(lathe_device *device, const lathe_experts_des
         product.activation = desc->activation ? desc->activation : LATHE_ACTIVATION_SILU;
         product.swiglu_alpha = desc->swiglu_alpha, product.swiglu_limit = desc->swiglu_limit;
     }
-    const lathe_status status = matmul_create(device, &product, plan);
-    if (status != LATHE_OK)
-        return FAIL(status, "%s: for `%s`: %s", CALLER, down ? "down" : "up", lathe_last_error());
+    return product;
+}
+
+/* A kernel that runs the whole block is named for either product, or for both. */
+static lathe_status move_pin_to_block(routed_request *request) {
+    const char **up = &request->products[0].kernel, **down = &request->products[1].kernel;
+    const plan_family *const whole[] = {&hopper_experts_family, NULL};
+    for (const char *const *name = (const char *[]){*up ? *up : "", *down, NULL}; *name; name++)
+        if (family_find(whole, LATHE_BACKEND_ANY, *name))
+            request->kernel = *name;
+    if (!request->kernel)
+        return LATHE_OK;
+    if (*up && **up && *down && **down && strcmp(*up, *down) != 0)
+        return REFUSE("%s runs both projections, so up_kernel and down_kernel cannot differ",
+                      hopper_experts_family.name);
+    *up = *down = NULL;
     return LATHE_OK;
 }
 
@@ -143,18 +154,13 @@ lathe_status lathe_experts_create(lathe_device *device, const lathe_experts_desc
     TRY(device_check(device, __func__));
     lathe_experts_desc options;
     TRY(SIZED_READ(&options, desc));
-    routed_problem problem;
-    plan_band tokens;
-    TRY(read_problem(&options, &problem, &tokens));
-
-    operator_plan *products[PLAN_MAX_PARTS] = {0}, *made = NULL;
-    TRY(create_product(device, &options, &problem, tokens, false, &products[0]));
-    lathe_status status = create_product(device, &options, &problem, tokens, true, &products[1]);
-    if (status == LATHE_OK) {
-        status = routed_create(device, &experts_spec, &problem, tokens, products, CALLER, &made);
-        resource_release(&products[1]->resource);
-    }
-    resource_release(&products[0]->resource);
+    routed_request request = {.caller = CALLER, .device = device, .spec = &experts_spec};
+    TRY(read_problem(&options, &request.problem, &request.tokens));
+    for (size_t i = 0; i < request.problem.product_count; i++)
+        request.products[i] = describe_product(&options, &request.problem, i);
+    TRY(move_pin_to_block(&request));
+    operator_plan *made;
+    TRY(routed_create(&request, &made));
     *plan = (lathe_experts *)made;
-    return status;
+    return LATHE_OK;
 }

@@ -16,7 +16,8 @@ static routed_problem problem_around(const matmul_problem *product) {
                               .logits_dtype = product->dtype,
                               .result_dtype = product->out_dtype,
                               .out_dtype = product->out_dtype,
-                              .routing = ROUTING_UNWEIGHTED};
+                              .routing = ROUTING_UNWEIGHTED,
+                              .product_count = 1};
     memcpy(&problem.scale, &(float){1}, sizeof problem.scale);
     return problem;
 }
@@ -38,12 +39,13 @@ lathe_status numbered_create(lathe_device *device, const lathe_matmul_desc *desc
     const routed_problem problem = problem_around(&as_given);
     sorted.lda = problem.ld_sorted;
     sorted.ldc = sorted.ldr = problem.ld_result;
-    operator_plan *products[PLAN_MAX_PARTS] = {0};
-    TRY(matmul_create(device, &sorted, products));
-    const lathe_status status = routed_create(device, &numbered_matmul_spec, &problem,
-                                              request.task.band, products, request.caller, plan);
-    resource_release(&products[0]->resource);
-    return status;
+    return routed_create(&(routed_request){.caller = request.caller,
+                                           .device = device,
+                                           .spec = &numbered_matmul_spec,
+                                           .problem = problem,
+                                           .tokens = request.task.band,
+                                           .products = {sorted}},
+                         plan);
 }
 
 lathe_status numbered_prepare(routed_run *run, operator_plan *plan, const lathe_matmul_args *args,

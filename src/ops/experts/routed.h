@@ -4,7 +4,8 @@
  *   choose -> sort and gather -> one or two grouped products -> combine
  *
  * Each token makes top_k *pairs* with experts, and each pair is a row of the products. Those are
- * matmul plans, the parts of this one. The rest is in kernels/portable/experts. */
+ * matmul plans, the parts of this one. The rest is in kernels/portable/experts. Only hopper-experts
+ * sorts nothing, and has no use for parts. */
 #pragma once
 
 #include "ops/matmul/plan.h"
@@ -26,6 +27,8 @@ typedef struct routed_problem {
     int32_t routing;
     bool renormalise;
     int32_t scale; /* of the weighted sum, as the bits of a float */
+    size_t product_count;
+    matmul_problem products[PLAN_MAX_PARTS];
 } routed_problem;
 
 /* Of a product, only the weights and the bias. Encoding gives it the rest. */
@@ -69,6 +72,7 @@ enum {
 /* The problem's fields that a family must declare. */
 enum { ROUTED_ROUTING, ROUTED_RENORMALISE };
 
+extern const plan_family hopper_experts_family, cuda_routed_family, opencl_routed_family;
 extern const plan_family *const routed_families[];
 
 /* Elements from one sorted row to the next, so that each starts at a multiple of 16 bytes. */
@@ -76,11 +80,18 @@ static inline int64_t sorted_stride(int64_t width) {
     return (width + 7) / 8 * 8;
 }
 
-/* Takes its own references to the products. */
-lathe_status routed_create(lathe_device *device, const operator_spec *spec,
-                           const routed_problem *problem, plan_band tokens,
-                           operator_plan *const products[PLAN_MAX_PARTS], const char *caller,
-                           operator_plan **plan);
+typedef struct routed_request {
+    const char *caller;
+    lathe_device *device;
+    const operator_spec *spec;
+    routed_problem problem; /* but for its `products` */
+    plan_band tokens;
+    lathe_matmul_desc products[PLAN_MAX_PARTS]; /* but for their range of M */
+    const char *kernel;                         /* pins one of routed_families */
+} routed_request;
+
+/* It changes the request. */
+lathe_status routed_create(routed_request *request, operator_plan **plan);
 
 /* Checks a run, and makes run->base.command. It changes `args`. */
 lathe_status routed_prepare(routed_run *run, operator_plan *plan, routed_args *args,

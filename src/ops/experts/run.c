@@ -28,10 +28,13 @@ lathe_status lathe_experts_get_info(const lathe_experts *plan, int64_t m,
     REQUIRE(plan);
     REQUIRE(info);
     const operator_plan *block = plan_of(plan);
-    TRY(plan_find_band(block, &m, __func__, &(const band_choice *){NULL}));
-    const int64_t pairs = m * ((const routed_problem *)block->task.problem)->top_k;
-    const band_choice *up = plan_band_of(block->parts[0], pairs);
-    const band_choice *down = plan_band_of(block->parts[1], pairs);
+    const band_choice *up, *down;
+    TRY(plan_find_band(block, &m, __func__, &up));
+    down = up;
+    if (up->choice.family != &hopper_experts_family) {
+        const int64_t pairs = m * ((const routed_problem *)block->task.problem)->top_k;
+        up = plan_band_of(block->parts[0], pairs), down = plan_band_of(block->parts[1], pairs);
+    }
     const lathe_experts_info ours = {.up_kernel = up->name,
                                      .down_kernel = down->name,
                                      .workspace_bytes = block->workspace_bytes,

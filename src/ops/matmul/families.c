@@ -9,6 +9,7 @@
 
 extern const plan_family hopper_decode_family;
 extern const plan_family hopper_fp8_family;
+extern const plan_family hopper_quant_groups_family;
 extern const plan_family hopper_quant_decode_family;
 extern const plan_family hopper_wgmma_family;
 extern const plan_family cublaslt_family;
@@ -22,20 +23,11 @@ extern const plan_family opencl_packed_cpu_family;
 extern const plan_family opencl_packed_fma_family;
 
 const plan_family *const matmul_families[] = {
-    &hopper_decode_family,
-    &hopper_fp8_family,
-    &hopper_quant_decode_family,
-    &hopper_wgmma_family,
-    &cublaslt_family,
-    &ampere_mma_family,
-    &cuda_general_family,
-    &cuda_packed_fma_family,
-    &opencl_cpu_family,
-    &opencl_decode_family,
-    &opencl_tiled_family,
-    &opencl_packed_cpu_family,
-    &opencl_packed_fma_family,
-    NULL,
+    &hopper_decode_family,       &hopper_fp8_family,        &hopper_quant_groups_family,
+    &hopper_quant_decode_family, &hopper_wgmma_family,      &cublaslt_family,
+    &ampere_mma_family,          &cuda_general_family,      &cuda_packed_fma_family,
+    &opencl_cpu_family,          &opencl_decode_family,     &opencl_tiled_family,
+    &opencl_packed_cpu_family,   &opencl_packed_fma_family, NULL,
 };
 
 const char *lathe_matmul_kernel_name(lathe_backend backend, size_t index) {

@@ -125,6 +125,9 @@ typedef struct matmul_call {
      * no padding. A negative count is 0, counts are cut where they pass `m`, and rows past their
      * sum are not written. Those rows of A may hold anything. */
     op_memory counts;
+    /* Only where matmul_can_pick_rows() allows: int32[m], the row of `a` that each row takes. */
+    op_memory picked;
+    int64_t picked_lda;
     int64_t m;
     int64_t ldr, stride_r; /* the problem's ldc and stride_c when the residual is C */
     float alpha, beta;
@@ -139,6 +142,9 @@ extern const operator_spec matmul_spec;
 
 /* In order of preference; ends with NULL. */
 extern const plan_family *const matmul_families[];
+
+/* Whether a kernel on packed weights can read the rows of this matrix through a call's `picked`. */
+bool matmul_can_pick_rows(const plan_kernel *kernel, op_memory a, int64_t lda);
 
 static inline plan_task matmul_task(const lathe_device_info *device, const matmul_problem *problem,
                                     plan_band band) {

@@ -13,12 +13,6 @@ static inline int64_t product_count(const matmul_problem *problem) {
     return MAX(problem->groups + problem->batch, 1);
 }
 
-/* The rows to choose a tile for: a little over a group's share, since groups are uneven. */
-static inline int64_t usual_rows(const plan_task *task) {
-    const int64_t m = task->band.max_m, groups = ((const matmul_problem *)task->problem)->groups;
-    return !groups ? m : 4 * m <= groups ? 1 : MIN(m / groups + 2, m);
-}
-
 /* The most tiles of that height that all products' rows can need, however they are grouped. The
  * kernels' side is matmul/row_tiles.h. */
 static inline int64_t row_tile_count(const matmul_problem *problem, int64_t m, int64_t height) {

@@ -1,7 +1,7 @@
 /* The settings of ampere-mma, which kernels/cuda/matmul/ampere_mma.cu explains. */
 #pragma once
 
-#include "ops/matmul/cuda/products.h"
+#include "ops/matmul/products.h"
 
 enum {
     TILE_M,

@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/util.h"
 #include "ops/matmul/cuda/epilogue.h"
-#include "ops/matmul/modes.h"
+#include "ops/matmul/products.h"
 
 enum { ROWS, COLUMNS, SETTING_COUNT };
 enum { THREADS = 256, SKINNY_ROWS = 8, SKINNY_COLUMNS = 32, SLAB = 64 };
@@ -26,7 +26,7 @@ static bool preferred(const plan_task *task) {
 
 static void propose(const plan_task *task, proposal_list *list) {
     const matmul_problem *problem = task->problem;
-    const int64_t m = usual_rows(task);
+    const int64_t m = likely_rows(task->problem, task->band.max_m);
     const int32_t few = m == 1 ? 1 : m <= 4 ? 4 : SKINNY_ROWS;
     const plan_settings skinny = {{few, SKINNY_COLUMNS}}, small = {{SLAB, SLAB}};
     const plan_settings large = {{2 * SLAB, problem->gated ? SLAB : 2 * SLAB}};

@@ -110,8 +110,7 @@ static lathe_status encode_maps(encoding *out, const matmul_problem *p, const ma
     return LATHE_OK;
 }
 
-void hopper_encode_pointers(encoding *out, const matmul_problem *problem, const matmul_call *call,
-                            bool mapped) {
+void hopper_encode_inputs(encoding *out, const matmul_problem *problem, const matmul_call *call) {
     const dense_inputs inputs = {cuda_address(call->a), cuda_address(call->b),
                                  cuda_address(call->gate)};
     if (problem->form.codes)
@@ -120,6 +119,11 @@ void hopper_encode_pointers(encoding *out, const matmul_problem *problem, const 
                                cuda_address(call->gate_row_scales)}));
     else
         ENCODE(out, dense_inputs, inputs);
+}
+
+void hopper_encode_pointers(encoding *out, const matmul_problem *problem, const matmul_call *call,
+                            bool mapped) {
+    hopper_encode_inputs(out, problem, call);
     out->loads_early = mapped && call->weights_frozen;
     ENCODE(out, cuda_epilogue, cuda_epilogue_of(call));
     ENCODE(out, int32_t, (int32_t)call->m);

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/util.h"
-#include "ops/matmul/cuda/products.h"
 #include "ops/matmul/cuda/unaligned.h"
+#include "ops/matmul/products.h"
 
 enum {
     SLAB = 64,                  /* elements of K that the kernels take at a time */
@@ -47,8 +47,11 @@ typedef struct hopper_boxes {
     bool wide_fetches;      /* a miss in the L2 brings the next slab of the row too */
 } hopper_boxes;
 
-/* The arguments that every kernel has: the inputs, the epilogue, M, the flags and the counts.
- * `mapped` says that TMA loads the weights. */
+/* A kernel's Inputs, or for packed weights its QuantInputs. */
+void hopper_encode_inputs(encoding *out, const matmul_problem *problem, const matmul_call *call);
+
+/* The arguments that every matmul kernel has: the inputs, the epilogue, M, the flags and the
+ * counts. `mapped` says that TMA loads the weights. */
 void hopper_encode_pointers(encoding *out, const matmul_problem *problem, const matmul_call *call,
                             bool mapped);
 

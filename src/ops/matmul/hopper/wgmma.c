@@ -1,6 +1,7 @@
 /* The family of kernels/cuda/matmul/hopper_wgmma.cu. */
 #include "ops/matmul/hopper/wgmma.h"
 
+#include "backends/cuda/objects.h"
 #include "base/error.h"
 #include "base/util.h"
 #include "ops/matmul/cuda/split_k.h"
@@ -13,6 +14,12 @@ typedef struct wgmma_kernel {
     int32_t narrow_n;
 } wgmma_kernel;
 
+/* The kernel's PickedRows. */
+typedef struct picked_rows {
+    uint64_t list;
+    int64_t stride;
+} picked_rows;
+
 lathe_status wgmma_sources(const plan_task *task, const int32_t *s, source_sink *sink) {
     const matmul_problem *problem = task->problem;
     const wgmma_work largest = {task->device, problem, task->band.max_m, s};
@@ -24,21 +31,26 @@ lathe_status wgmma_sources(const plan_task *task, const int32_t *s, source_sink 
         TRY(split_k_source(task, s[PARTS], REDUCE, sink));
     const int32_t narrow_n = wgmma_narrow_n(largest);
     return source_add(
-        sink, &(plan_source){.slot = MULTIPLY,
-                             .path = "cuda/matmul/hopper_wgmma.cu",
-                             .target = "sm_90a",
-                             .problem = problem,
-                             .defines = SOURCE_DEFINES(
-                                 {"TILE_M", s[TILE_M]}, {"TILE_N", wgmma_weight_rows(problem, s)},
-                                 {"NARROW_N", narrow_n}, {"WIDTHS", narrow_n < s[TILE_N] ? 2 : 1},
-                                 {"TRANSPOSED", s[TRANSPOSED]}, {"ACROSS", wgmma_across(s)},
-                                 {"STAGES", s[STAGES]}, {"CLUSTER_M", s[CLUSTER_M]},
-                                 {"CLUSTER_N", s[CLUSTER_N]}, {"SPLIT", s[SPLIT]},
-                                 {"AHEAD", s[AHEAD]}, {"STAGED", wgmma_staged(problem, s)},
-                                 {"DEFER", wgmma_defers_stores(problem, s)},
-                                 {"PRODUCERS", wgmma_producers(problem, s)}, {"PARTS", s[PARTS]},
-                                 {"STRADDLE", s[STRADDLE]}, {"CHUNK", wgmma_fp8_chunk(s)},
-                                 {"GATHERED_AT_ONCE", wgmma_gathered_at_once(problem, s)})});
+        sink,
+        &(plan_source){
+            .slot = MULTIPLY,
+            .path = "cuda/matmul/hopper_wgmma.cu",
+            .target = "sm_90a",
+            .problem = problem,
+            .defines = SOURCE_DEFINES(
+                {"TILE_M", s[TILE_M]}, {"TILE_N", wgmma_weight_rows(problem, s)},
+                {"NARROW_N", narrow_n}, {"WIDTHS", narrow_n < s[TILE_N] ? 2 : 1},
+                {"TRANSPOSED", s[TRANSPOSED]}, {"ACROSS", wgmma_across(s)}, {"STAGES", s[STAGES]},
+                {"CLUSTER_M", s[CLUSTER_M]}, {"CLUSTER_N", s[CLUSTER_N]}, {"SPLIT", s[SPLIT]},
+                {"AHEAD", s[AHEAD]}, {"STAGED", wgmma_staged(problem, s)},
+                {"DEFER", wgmma_defers_stores(problem, s)},
+                {"PRODUCERS", wgmma_producers(problem, s)}, {"PARTS", s[PARTS]},
+                {"STRADDLE", s[STRADDLE]}, {"CHUNK", wgmma_fp8_chunk(s)},
+                {"CUTS", wgmma_cuts_tiles(problem, s)}, {"CUT_1", wgmma_cut_across(problem, s, 0)},
+                {"CUT_2", wgmma_cut_across(problem, s, 1)},
+                {"CUT_3", wgmma_cut_across(problem, s, 2)},
+                {"CAN_PICK", wgmma_can_pick_rows(problem, s)},
+                {"GATHERED_AT_ONCE", wgmma_gathered_at_once(problem, s)})});
 }
 
 static lathe_status prepare(plan_kernel *kernel) {
@@ -77,6 +89,7 @@ lathe_status wgmma_encode(const plan_kernel *kernel, int32_t narrow_n, const mat
     TRY(hopper_encode_operands(out, kernel, s[PARTS] > 1 ? &to_partials : call,
                                boxes_for(work, narrow_n)));
     ENCODE(out, wgmma_tiling, tiling);
+    ENCODE(out, picked_rows, ((picked_rows){cuda_address(call->picked), call->picked_lda}));
     if (s[PARTS] > 1)
         split_k_encode(out, kernel, REDUCE, call);
     return LATHE_OK;
@@ -84,6 +97,14 @@ lathe_status wgmma_encode(const plan_kernel *kernel, int32_t narrow_n, const mat
 
 static lathe_status encode(const plan_kernel *kernel, const void *call, encoding *out) {
     return wgmma_encode(kernel, ((const wgmma_kernel *)kernel)->narrow_n, call, out);
+}
+
+extern const plan_family hopper_wgmma_family;
+
+bool matmul_can_pick_rows(const plan_kernel *kernel, op_memory a, int64_t lda) {
+    return kernel->family == &hopper_wgmma_family &&
+           wgmma_can_pick_rows(kernel->task.problem, kernel->settings.values) && lda % 8 == 0 &&
+           cuda_address(a) % 16 == 0;
 }
 
 const plan_family hopper_wgmma_family = {

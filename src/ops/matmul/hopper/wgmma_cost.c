@@ -5,6 +5,7 @@
 #include "base/util.h"
 
 #include <math.h>
+#include <string.h>
 
 /* Cycles a step: at least, and for each row that leaves the L2 when all SMs are busy. */
 static const double LEAST_STEP = 160, ROW_SENT = 3.6;
@@ -48,6 +49,11 @@ static const double EARLY_START = 1900;
 
 /* Cycles more for a second launch, where decoding cannot catch up on a late start. */
 static const double DECODE_LATE_START = 3000;
+
+/* The share of that time which groups were measured to take: tall ones in pairs along M, where a
+ * block with no rows draws no power, and others in cut tiles, which keep in step and so share their
+ * weights in the L2. */
+static const double TALL_GROUP_PAIRS = 0.9, CUT_TILES = 0.88;
 
 typedef struct wave {
     double rows, columns; /* of clusters */
@@ -101,7 +107,7 @@ static double straying_cycles(wgmma_work work, int32_t tile_n) {
 static double step_cycles(wgmma_work work, int32_t tile_n, wave each) {
     const int32_t *s = work.settings;
     const bool quantised = work.problem->form.codes;
-    const int32_t weight_rows = quantised ? wgmma_weight_rows(work.problem, s) : tile_n;
+    const int32_t weight_rows = s[TRANSPOSED] ? wgmma_weight_rows(work.problem, s) : tile_n;
     double multiplying = MAX(s[TILE_M], s[TRANSPOSED] ? 0 : 64) * weight_rows / 32.0 *
                          (wgmma_warpgroups(s) == 2 ? 1 : 1.023);
     if (quantised)
@@ -110,7 +116,7 @@ static double step_cycles(wgmma_work work, int32_t tile_n, wave each) {
         return slower(multiplying, gather_cycles(work));
     const double rows_sent =
         (double)MIN(work.m, s[TILE_M]) * share_sent(s[CLUSTER_N], each.columns) +
-        (quantised ? (double)wgmma_weight_bytes(work.problem, s) / SLAB_ROW_BYTES : tile_n) *
+        (quantised ? (double)wgmma_weight_bytes(work.problem, s) / SLAB_ROW_BYTES : weight_rows) *
             share_sent(s[CLUSTER_M], each.rows) * (1 + s[STRADDLE] / each.rows);
     const double waiting =
         MAX(MAX(LEAST_STEP, REFILL / (s[STAGES] - 1)), straying_cycles(work, tile_n));
@@ -187,15 +193,41 @@ static double plain_cost(wgmma_work work, int32_t narrow_n) {
            NEIGHBOUR * (s[CLUSTER_M] * s[CLUSTER_N] - 1);
 }
 
-double wgmma_cost(wgmma_work work) {
+/* The mean length of wgmma that cut tiles take. */
+static int32_t likely_cut(wgmma_work work) {
     const int32_t *s = work.settings;
+    const double rows = (double)work.m / likely_tile_rows(work.problem, work.m, s[TILE_M]);
+    return MIN(MAX((int32_t)rows + 4, wgmma_cut_across(work.problem, s, WGMMA_CUTS - 1)),
+               s[TILE_M]);
+}
+
+static double cost_of_products(wgmma_work work) {
+    int32_t s[SETTING_COUNT];
+    memcpy(s, work.settings, sizeof s);
+    const int32_t width = s[TILE_N] / wgmma_matrices_across(work.problem, s) * s[CLUSTER_N];
+    const int32_t height =
+        wgmma_cuts_tiles(work.problem, s) && s[TILE_M] > 64 ? likely_cut(work) : s[TILE_M];
+    int64_t m = work.m;
+    const matmul_problem plain =
+        side_by_side(work.problem, &m, (int64_t)s[TILE_M] * s[CLUSTER_M], width);
+    m = height < s[TILE_M] ? CEIL_DIV(m, s[TILE_M]) * height : m;
+    s[TILE_M] = height;
+    const wgmma_work alike = {work.device, &plain, m, s};
+    const double cost = plain_cost(alike, s[TILE_N]);
+    if (!work.problem->groups || likely_rows(work.problem, work.m) <= 64)
+        return cost;
+    /* The count of tiles varies with the routing, so the last wave is half full on average. */
+    const double waves = (double)wgmma_wide_tiles(alike) / (double)wgmma_room(alike);
+    const bool pairs = wgmma_has_tall_groups(work) && s[CLUSTER_M] == 2;
+    return cost * (waves > 2 ? (waves + 0.5) / ceil(waves) : 1) *
+           (pairs                               ? TALL_GROUP_PAIRS
+            : wgmma_cuts_tiles(work.problem, s) ? CUT_TILES
+                                                : 1);
+}
+
+double wgmma_cost(wgmma_work work) {
     if (wgmma_wide_tiles(work) > WGMMA_MOST_TILES)
         return INFINITY;
-    if (!has_products(work.problem))
-        return plain_cost(work, wgmma_narrow_n(work));
-    const int32_t width = s[TILE_N] / wgmma_matrices_across(work.problem, s) * s[CLUSTER_N];
-    const matmul_problem plain =
-        side_by_side(work.problem, &work.m, (int64_t)s[TILE_M] * s[CLUSTER_M], width);
-    work.problem = &plain;
-    return plain_cost(work, s[TILE_N]);
+    return has_products(work.problem) ? cost_of_products(work)
+                                      : plain_cost(work, wgmma_narrow_n(work));
 }

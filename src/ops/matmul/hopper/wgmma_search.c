@@ -37,10 +37,19 @@ static void enter(search *all, plan_settings settings, double cost) {
 static bool fits_m(wgmma_work work) {
     const int32_t *s = work.settings;
     const int64_t m = likely_rows(work.problem, work.m), rows = CEIL_DIV(m, s[TILE_M]);
-    if (s[STRADDLE] ? rows % 2 == 0 || rows == 1 : rows % s[CLUSTER_M] != 0)
+    if (!wgmma_has_tall_groups(work) &&
+        (s[STRADDLE] ? rows % 2 == 0 || rows == 1 : rows % s[CLUSTER_M] != 0))
         return false;
     if (!s[TRANSPOSED])
         return true;
+    /* Cut tiles fit any group, and the tallest that has wgmmas near most heights makes the fewest.
+     */
+    if (wgmma_cuts_tiles(work.problem, s) && m > 64)
+        return wgmma_has_tall_groups(work)
+                   ? work.problem->form.codes != 0
+                   : s[TILE_M] == MIN(ROUND_UP(m, 8), WGMMA_MOST_GATED_ROWS);
+    if (!work.problem->form.codes && work.problem->groups && (work.problem->gated || m > 64))
+        return false;
     const int32_t shorter = s[TILE_M] - wgmma_across_step(work.problem, s);
     const bool left_to_plain = !work.problem->form.codes && (s[TILE_M] == 64 || s[TILE_M] == 128);
     return !left_to_plain && (shorter < WGMMA_LEAST_ACROSS || shorter * rows < m);
@@ -137,14 +146,18 @@ static void enter_cluster(search *all, plan_settings cluster) {
         if (down - 64 < m && !quantised)
             enter_tiles(all, plain);
         transposed.values[TILE_N] = down, transposed.values[TRANSPOSED] = 1;
-        if (quantised ? cluster.values[CLUSTER_M] == 1 : !all->work.problem->gated)
+        if (quantised ? cluster.values[CLUSTER_M] == 1
+                      : !all->work.problem->gated || all->work.problem->groups)
             enter_tiles(all, transposed);
     }
 }
 
-/* Sharing both operands leaves SMs idle, and pays only where their rows are slow to load. */
+/* Sharing both operands leaves SMs idle, and pays only where their rows are slow to load. Groups
+ * are too ragged for more than pairs. */
 static bool may_share(const matmul_problem *problem, int32_t along_m, int32_t along_n) {
     if (along_m > 1 && along_n > 1 && problem->lda % SLAB == 0 && problem->ldb % SLAB == 0)
+        return false;
+    if (along_m * along_n > 2 && problem->groups)
         return false;
     return along_m * along_n == 1 || has_aligned_rows(problem);
 }

@@ -29,7 +29,8 @@ const setting wgmma_settings[SETTING_COUNT] = {
 /* It takes registers for two tiles, which fp8 needs for partial sums. A small tile's steps are so
  * short that the loop's own instructions would count for more. */
 bool wgmma_defers_stores(const matmul_problem *problem, const int32_t *s) {
-    static const int32_t dense[] = {0, 256, 168, 104}, quantised[] = {0, 256, 128, 0};
+    static const int32_t dense[] = {0, 2 * WGMMA_MOST_GATED_ROWS, 168, 104},
+                         quantised[] = {0, 256, 128, 0};
     const int32_t groups = wgmma_warpgroups(s), across = wgmma_sums_across(problem, s);
     return !problem->a_codes && groups * across > 256 &&
            across <= (problem->form.codes ? quantised[groups - 1] : dense[groups - 1]) &&
@@ -47,6 +48,19 @@ int32_t wgmma_producers(const matmul_problem *problem, const int32_t *s) {
     return crowded || (problem->a_codes && groups > 1) ? 128 : 32;
 }
 
+/* Only the first product of an expert block has a list, and it is gated. */
+bool wgmma_can_pick_rows(const matmul_problem *problem, const int32_t *s) {
+    return problem->groups && problem->gated && !problem->gather_lda && !problem->rms_norm &&
+           has_aligned_rows(problem) && wgmma_cluster_size(s) == 1 &&
+           wgmma_producers(problem, s) == 128;
+}
+
+/* A group's tiles are mostly a little short of the whole, and seldom under two thirds of it. */
+int32_t wgmma_cut_across(const matmul_problem *problem, const int32_t *s, size_t cut) {
+    const int32_t less[WGMMA_CUTS] = {8, 16, MAX(s[TILE_M] / 24 * 8, 24)};
+    return wgmma_across(s) - (wgmma_cuts_tiles(problem, s) ? less[cut] : 0);
+}
+
 int32_t wgmma_gathered_at_once(const matmul_problem *problem, const int32_t *s) {
     static const int32_t registers[][2] = {{255, 255}, {168, 240}, {128, 160}, {96, 112}};
     const int32_t spare = registers[wgmma_warpgroups(s) - 1][wgmma_producers(problem, s) == 128] -
@@ -56,7 +70,7 @@ int32_t wgmma_gathered_at_once(const matmul_problem *problem, const int32_t *s) 
 
 int32_t wgmma_weight_bytes(const matmul_problem *problem, const int32_t *s) {
     if (!problem->form.codes)
-        return s[TILE_N] * SLAB_ROW_BYTES;
+        return wgmma_weight_rows(problem, s) * SLAB_ROW_BYTES;
     const int32_t strips = s[TILE_N] / wgmma_matrices_across(problem, s) / STRIP_ROWS;
     const int32_t each = strips * hopper_slab(problem) / PIECE_DEPTH * piece_bytes(problem->form) +
                          ROUND_UP(strips * header_bytes(problem->form), 128);
@@ -120,8 +134,9 @@ bool wgmma_may_share_sm(const matmul_problem *problem, const int32_t *s) {
 static lathe_status check_tile(const matmul_problem *problem, const int32_t *s) {
     if (problem->form.codes && !problem->a_codes && (!s[TRANSPOSED] || s[CLUSTER_M] > 1))
         return FAIL(LATHE_ERROR_INVALID, "quantised weights need transposed=1 and cluster_m=1");
-    if (!problem->form.codes && s[TRANSPOSED] && problem->gated)
-        return FAIL(LATHE_ERROR_INVALID, "a transposed tile has no gated form for dense weights");
+    if (!problem->form.codes && !problem->groups && s[TRANSPOSED] && problem->gated)
+        return FAIL(LATHE_ERROR_INVALID,
+                    "a transposed tile has no gated form for dense weights, but in groups");
     const int32_t down = wgmma_down(s), across = wgmma_across(s);
     const bool whole_warpgroups = down >= 64 && down <= WGMMA_MOST_DOWN && down % 64 == 0;
     if (!whole_warpgroups && (s[TRANSPOSED] || down != 32))

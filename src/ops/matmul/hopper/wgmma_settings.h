@@ -24,6 +24,8 @@ enum {
     WGMMA_MOST_STAGES = 16,
     WGMMA_MOST_DOWN = 256,
     WGMMA_LEAST_ACROSS = 32,
+    WGMMA_MOST_GATED_ROWS =
+        144, /* of a group; its results take half the registers of ungated ones */
     WGMMA_LEAST_STAGED = 16
 };
 
@@ -59,6 +61,8 @@ static inline int32_t wgmma_sums_across(const matmul_problem *problem, const int
 static inline int32_t wgmma_most_across(const matmul_problem *problem, const int32_t *s) {
     static const int32_t dense[] = {256, 256, 192, 136}, quantised[] = {256, 256, 160, 96};
     const int32_t i = wgmma_warpgroups(s) - 1;
+    if (problem->groups && problem->gated && s[TRANSPOSED] && i == 1 && !problem->a_codes)
+        return WGMMA_MOST_GATED_ROWS;
     return (problem->form.codes ? quantised[i] : dense[i]) * wgmma_matrices_across(problem, s) /
            weight_matrices(problem);
 }
@@ -96,6 +100,19 @@ bool wgmma_defers_stores(const matmul_problem *problem, const int32_t *s);
 
 /* Threads besides the warpgroups that multiply. */
 int32_t wgmma_producers(const matmul_problem *problem, const int32_t *s);
+
+/* Whether those can load rows of A that a list picks. */
+bool wgmma_can_pick_rows(const matmul_problem *problem, const int32_t *s);
+
+/* Whether a group's tiles are cut to equal heights, which then take one of a few shorter wgmmas. */
+static inline bool wgmma_cuts_tiles(const matmul_problem *problem, const int32_t *s) {
+    return problem->groups && s[TRANSPOSED] && s[CLUSTER_M] == 1 && !problem->a_codes &&
+           wgmma_warpgroups(s) > 1;
+}
+
+/* Their lengths, from the longest. Where tiles are not cut, each is the whole. */
+enum { WGMMA_CUTS = 3 };
+int32_t wgmma_cut_across(const matmul_problem *problem, const int32_t *s, size_t cut);
 
 /* Pieces of 16 bytes that a thread has registers to gather at once. */
 int32_t wgmma_gathered_at_once(const matmul_problem *problem, const int32_t *s);

@@ -22,6 +22,11 @@ typedef struct wgmma_work {
     const int32_t *settings;
 } wgmma_work;
 
+/* Whether groups have so many rows that their last tiles waste little. */
+static inline bool wgmma_has_tall_groups(wgmma_work work) {
+    return work.problem->groups && likely_rows(work.problem, work.m) > 768;
+}
+
 /* Tiles that the device works on at once. */
 int64_t wgmma_room(wgmma_work work);
 

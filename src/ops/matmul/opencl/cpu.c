@@ -64,11 +64,12 @@ static void propose(const plan_task *task, proposal_list *list) {
     static const int32_t blocks[][3][3] = {
         [LATHE_LAYOUT_NK] = {{64, 512, 1024}, {128, 256, 512}, {32, 1024, 2048}},
         [LATHE_LAYOUT_KN] = {{32, 2048, 32}, {64, 512, 64}, {128, 256, 128}}};
-    const size_t best = problem->b_layout == LATHE_LAYOUT_KN && usual_rows(task) > 16;
+    const size_t best =
+        problem->b_layout == LATHE_LAYOUT_KN && likely_rows(task->problem, task->band.max_m) > 16;
     for (size_t i = 0; i < COUNT_OF(blocks[0]); i++) {
         const int32_t *block = blocks[problem->b_layout][(best + i) % COUNT_OF(blocks[0])];
-        proposals_add(list,
-                      fit(task->device, problem, usual_rows(task), block[0], block[1], block[2]));
+        proposals_add(list, fit(task->device, problem, likely_rows(task->problem, task->band.max_m),
+                                block[0], block[1], block[2]));
     }
 }
 

@@ -98,16 +98,19 @@ static plan_settings expected_best(const lathe_device_info *device, const matmul
 
 static lathe_status check(const plan_task *task) {
     const lathe_device_info *device = task->device;
-    if (usual_rows(task) > MAX_M)
+    if (likely_rows(task->problem, task->band.max_m) > MAX_M)
         return FAIL(LATHE_ERROR_UNSUPPORTED, "it takes M up to %d", MAX_M);
-    if (!fits(device, task->problem, expected_best(device, task->problem, usual_rows(task)).values))
+    if (!fits(device, task->problem,
+              expected_best(device, task->problem, likely_rows(task->problem, task->band.max_m))
+                  .values))
         return FAIL(LATHE_ERROR_UNSUPPORTED, "the work-groups of %s are too small",
                     device->selector);
     return LATHE_OK;
 }
 
 static bool preferred(const plan_task *task) {
-    return task->device->kind != LATHE_KIND_CPU && usual_rows(task) <= PREFERRED_M;
+    return task->device->kind != LATHE_KIND_CPU &&
+           likely_rows(task->problem, task->band.max_m) <= PREFERRED_M;
 }
 
 static void propose(const plan_task *task, proposal_list *list) {
@@ -118,7 +121,8 @@ static void propose(const plan_task *task, proposal_list *list) {
         {32, 8, 2, 2, 1}, {32, 16, 2, 2, 1}, {64, 4, 8, 1, 1}, {64, 8, 4, 1, 1}, {16, 8, 4, 2, 2},
         {32, 8, 8, 1, 1}, {32, 8, 1, 4, 2},  {32, 4, 2, 4, 1}, {32, 8, 4, 4, 1}, {64, 2, 2, 4, 2},
     };
-    const plan_settings best = expected_best(task->device, problem, usual_rows(task));
+    const plan_settings best =
+        expected_best(task->device, problem, likely_rows(task->problem, task->band.max_m));
     for (size_t i = 0; i < COUNT_OF(changes); i++) {
         plan_settings settings = best;
         for (int which = LANES; which < SETTING_COUNT; which++)

@@ -1,7 +1,7 @@
 /* The host's side of kernels/opencl/matmul/epilogue.h. */
 #pragma once
 
-#include "ops/matmul/modes.h"
+#include "ops/matmul/products.h"
 
 /* Appends the arguments for MATMUL_PARAMETERS. */
 static inline void encode_opencl_operands(encoding *out, const matmul_problem *problem,

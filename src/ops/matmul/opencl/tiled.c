@@ -62,7 +62,8 @@ static bool expected_best(const lathe_device_info *device, const matmul_problem 
 }
 
 static lathe_status check(const plan_task *task) {
-    if (!expected_best(task->device, task->problem, usual_rows(task), &(plan_settings){0}))
+    if (!expected_best(task->device, task->problem, likely_rows(task->problem, task->band.max_m),
+                       &(plan_settings){0}))
         return FAIL(LATHE_ERROR_UNSUPPORTED, "the work-groups of %s are too small",
                     task->device->selector);
     return LATHE_OK;
@@ -74,11 +75,11 @@ static bool preferred(const plan_task *task) {
 
 static void propose(const plan_task *task, proposal_list *list) {
     plan_settings best = {0};
-    expected_best(task->device, task->problem, usual_rows(task), &best);
+    expected_best(task->device, task->problem, likely_rows(task->problem, task->band.max_m), &best);
     proposals_add(list, best);
     for (size_t i = 0; i < COUNT_OF(tiles); i++) {
         plan_settings tile = tiles[i];
-        if (tile.values[TILE_M] < 2 * usual_rows(task) &&
+        if (tile.values[TILE_M] < 2 * likely_rows(task->problem, task->band.max_m) &&
             adapt(task->device, task->problem, tile.values))
             proposals_add(list, tile);
     }

@@ -22,7 +22,7 @@ static lathe_status check(const plan_task *task) {
 /* The copy of A has up to `floats`. */
 static plan_settings fit(const plan_task *task, int32_t most_rows, int32_t floats) {
     const matmul_problem *problem = task->problem;
-    const int64_t m = usual_rows(task);
+    const int64_t m = likely_rows(task->problem, task->band.max_m);
     plan_settings settings = {0};
     int32_t *s = settings.values;
     s[TILE_M] = MIN(m == 1 ? 1 : m <= 4 ? 4 : m <= 8 ? 8 : 16, most_rows);

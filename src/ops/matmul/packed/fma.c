@@ -44,7 +44,7 @@ static bool preferred(const plan_task *task) {
 /* More strips share the cost of widening A, and more shares give a small C enough threads. */
 static plan_settings fit(const plan_task *task, int32_t threads, int32_t blocks_a_unit) {
     const matmul_problem *problem = task->problem;
-    const int64_t m = usual_rows(task);
+    const int64_t m = likely_rows(task->problem, task->band.max_m);
     plan_settings settings = {{m == 1   ? 1
                                : m <= 4 ? 4
                                         : 8,

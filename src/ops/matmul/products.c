@@ -1,17 +1,20 @@
-#include "ops/matmul/cuda/products.h"
+#include "ops/matmul/products.h"
 
 #include "base/util.h"
+
+#include <math.h>
 
 /* Groups are taken to have from half to one and a half times their mean. */
 enum { SAMPLES = 16 };
 
-/* A group stays empty with a chance of 1 in e to the power of the mean. */
+/* A group stays empty with a chance of 1 in e to the power of the mean. Rounding up matters with a
+ * few rows, which come from one token and so never share a group. */
 double likely_products(const matmul_problem *problem, int64_t m) {
     if (!problem->groups)
         return (double)product_count(problem);
     const double mean = (double)m / (double)problem->groups;
     const double one_in = 1 + mean * (1 + mean / 2 * (1 + mean / 3));
-    return MAX(1, (double)problem->groups * (1 - 1 / one_in));
+    return MIN(ceil((double)problem->groups * (1 - 1 / one_in)), (double)m);
 }
 
 static int64_t sampled_rows(const matmul_problem *problem, int64_t m, int32_t sample) {
@@ -20,7 +23,9 @@ static int64_t sampled_rows(const matmul_problem *problem, int64_t m, int32_t sa
 }
 
 int64_t likely_rows(const matmul_problem *problem, int64_t m) {
-    return problem->groups > 1 ? sampled_rows(problem, m, SAMPLES - 1) : m;
+    if (problem->groups <= 1)
+        return m;
+    return likely_products(problem, m) < (double)m ? sampled_rows(problem, m, SAMPLES - 1) : 1;
 }
 
 double likely_tile_rows(const matmul_problem *problem, int64_t m, int64_t height) {
@@ -37,7 +42,8 @@ matmul_problem side_by_side(const matmul_problem *problem, int64_t *m, int64_t h
                             int64_t width) {
     const double rows = likely_tile_rows(problem, *m, height);
     const int64_t tall = (int64_t)(rows / likely_products(problem, *m) + 0.5);
-    const double tiles = rows * (double)CEIL_DIV(problem->n, width);
+    const int64_t columns = CEIL_DIV(problem->n, width);
+    const double tiles = rows * (double)columns;
     matmul_problem plain = *problem;
     plain.groups = plain.batch = 0;
     plain.n = (int64_t)(tiles / (double)tall + 0.5) * width;

@@ -1,4 +1,4 @@
-/* How many tiles a grouped or a batched matmul has; the device's side is
+/* How many tiles a grouped or a batched matmul has; the side of CUDA's tensor-core kernels is
  * kernels/cuda/matmul/products.cuh. Each function also serves a plain matmul, as one product. */
 #pragma once
 
