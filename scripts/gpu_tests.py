@@ -43,6 +43,9 @@ LONG_TESTS = {
     "matmul/hopper": (155, 5),  # with four, one shard gets most of the large paths
     "matmul/decode": (145, 4),
     "matmul/ampere": (100, 4),
+    "matmul/modes": (120, 3),
+    "experts/conformance": (120, 3),
+    "experts/plans": (20, 1),
     "bench/commands": (70, 1),
     "examples/pages": (65, 1),
     "programs/commands": (60, 1),
@@ -81,6 +84,7 @@ PYTHON_TESTS_ON_CUDA = {
     "frameworks/exchange": 25,
     "frameworks/torch": 70,
     "frameworks/accelerate": 70,
+    "frameworks/experts": 40,
 }
 
 # Each tool's options, and a rough cost of a job. The tests provoke driver errors on purpose.
@@ -91,17 +95,26 @@ SANITIZERS = {
 }
 DENSE_TESTS = ("matmul/decode", "matmul/batch", "matmul/chains", "matmul/prefill")
 QUANTISED_TESTS = ("weights/conformance",)
-SANITIZED_BY_KERNEL = DENSE_TESTS + QUANTISED_TESTS
+GROUPED_TESTS = ("matmul/modes",)
+SANITIZED_BY_KERNEL = DENSE_TESTS + QUANTISED_TESTS + GROUPED_TESTS
 # The only tests that have a problem for a kernel. One that is not named here gets them all.
 TESTS_OF_KERNEL = {
     "hopper-decode": ("matmul/decode", "matmul/batch", "matmul/chains"),
     "hopper-fp8": QUANTISED_TESTS,
-    "hopper-quant-decode": QUANTISED_TESTS,
-    "cuda-general": DENSE_TESTS,
-    "cuda-packed-fma": QUANTISED_TESTS,
+    "hopper-quant-groups": GROUPED_TESTS,
+    "hopper-quant-decode": QUANTISED_TESTS + GROUPED_TESTS,
+    "cuda-general": DENSE_TESTS + GROUPED_TESTS,
+    "cuda-packed-fma": QUANTISED_TESTS + GROUPED_TESTS,
 }
 # These choose their own kernels.
-SANITIZED_WHOLE = ("matmul/hopper", "matmul/ampere", "weights/formats", "rows/norm", "rows/sampler")
+SANITIZED_WHOLE = (
+    "matmul/hopper",
+    "matmul/ampere",
+    "weights/formats",
+    "rows/norm",
+    "rows/sampler",
+    "experts/conformance",
+)
 
 
 @dataclass

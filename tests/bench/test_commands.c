@@ -73,6 +73,30 @@ static void json_has_every_figure_and_the_conditions(void **state) {
     json_decref(report);
 }
 
+/* Skewed routing leaves most of the 32 experts unread, and the bytes say so. */
+static void an_expert_block_and_a_batch_are_timed_and_checked(void **state) {
+    const fixture *f = *state;
+    json_t *report = report_of(
+        BENCH(f, "--experts", "32x2x64x32", "--batch", "12", "--skew", "--hot", "--json"), 0);
+    const json_t *row = item(report, "cases", 0);
+    assert_string_equal(text(row, "name"), "experts-32x2x64x32@12");
+    assert_true(number(row, "m") == 12 && number(row, "top_k") == 2 && number(row, "inner") == 32);
+    assert_true(number(row, "error") > 0 && number(row, "error") < 0.03);
+    const double experts_read =
+        number(row, "gbps") * number(row, "device_us") * 1e3 / (6 * 64 * 32);
+    assert_true(experts_read > 6 && experts_read < 9);
+    json_decref(report);
+
+    report =
+        report_of(BENCH(f, SMALL, "--products", "5", "--b-layout", "kn", "--hot", "--json"), 0);
+    row = item(report, "cases", 0);
+    assert_string_equal(text(row, "b_layout"), "kn");
+    assert_true(fabs(number(row, "tflops") * number(row, "device_us") * 1e6 - 5 * 2 * 3 * 40 * 24) <
+                5);
+    assert_true(number(row, "error") > 0 && number(row, "error") < 1e-5);
+    json_decref(report);
+}
+
 static void compare_notices_other_settings(void **state) {
     const fixture *f = *state;
     const process_result plain = BENCH(f, SMALL, "--hot", "--json");
@@ -239,6 +263,7 @@ static void tune_fails_if_it_cannot_store(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(json_has_every_figure_and_the_conditions),
+        cmocka_unit_test(an_expert_block_and_a_batch_are_timed_and_checked),
         cmocka_unit_test(compare_notices_other_settings),
         cmocka_unit_test(a_refused_kernel_leaves_the_others_their_rows),
         cmocka_unit_test(an_absurd_shape_is_refused_at_once),

@@ -1,5 +1,5 @@
-/* Expert blocks against f64, under every kind of routing and in every way to run them. The
- * products' kernels are the default ones, or LATHE_TEST_KERNEL's; matmul/modes tries them all. */
+/* Expert blocks against f64, under every kind of routing and in every way to run them. matmul/modes
+ * tries every kernel on the grouped products alone. */
 #include "base/util.h"
 #include "block.h"
 
@@ -15,12 +15,12 @@ typedef struct block_case {
     .activation = LATHE_ACTIVATION_SWIGLU_CLAMPED, .swiglu_limit = 1.5F,                           \
     .flags = RENORMALISE | LATHE_EXPERTS_BIAS | LATHE_EXPERTS_INTERLEAVED_BIAS
 
-/* Up to 16 tokens are routed by one launch, and more by others. Smaller scales take the first few.
+/* Up to 16 tokens are routed by one launch, and more by others. Smaller scales take three.
  */
 // clang-format off
 static const block_case cases[] = {
     {{"dense-bf16", 40, 128, 64, false},
-     {.min_m = 13, .m = 20, .top_k = 3, .dtype = LATHE_BF16, .flags = RENORMALISE}},
+     {.min_m = 17, .m = 20, .top_k = 3, .dtype = LATHE_BF16, .flags = RENORMALISE}},
     {{"dense-f16", 5, 75, 21, true},
      {.min_m = 15, .m = 21, .top_k = 3, .dtype = LATHE_F16, .out_dtype = LATHE_F32,
       .routing = LATHE_ROUTING_GIVEN, .flags = LATHE_EXPERTS_BIAS, .ld_x = 77, .ld_out = 81,
@@ -48,6 +48,31 @@ static const block_case cases[] = {
      {.min_m = 129, .m = 256, .top_k = 4, .dtype = LATHE_BF16, GPT_OSS}},
     {{"q4_k", 8, 256, 512, false},
      {.m = 2, .top_k = 2, .dtype = LATHE_BF16, .out_dtype = LATHE_F32}},
+    {{"nvfp4", 64, 1104, 304, true},
+     {.min_m = 1, .m = 2, .top_k = 5, .dtype = LATHE_F16, .routing = LATHE_ROUTING_GIVEN,
+      .flags = LATHE_EXPERTS_BIAS, .scale = 0.5F, .ld_x = 1105, .ld_out = 1107}},
+    {{"q6_k", 4, 2048, 1280, false},
+     {.m = 1, .top_k = 4, .dtype = LATHE_BF16, .routing = LATHE_ROUTING_SIGMOID}},
+    {{"fp8-row", 3, 3001, 1501, true}, {.m = 1, .top_k = 3, .dtype = LATHE_BF16}},
+};
+
+/* Tiles that are cut to fit their group and pick their rows from a list, and the warps that take
+ * whole strips. A plan would choose them only for larger blocks. */
+static const block_case hopper_cases[] = {
+    {{"int4-g32-zeros", 3, 104, 48, false},
+     {.min_m = 129, .m = 150, .top_k = 2, .dtype = LATHE_F16, .routing = LATHE_ROUTING_GIVEN,
+      .ld_x = 112, .up_kernel = "hopper-wgmma:112,128,3,1,1,1,2,1",
+      .down_kernel = "hopper-quant-groups"}},
+    {{"dense-bf16", 6, 200, 136, false},
+     {.min_m = 513, .m = 700, .top_k = 2, .dtype = LATHE_BF16,
+      .up_kernel = "hopper-wgmma:144,128,4,1,1,1,2,1",
+      .down_kernel = "hopper-wgmma:136,256,4,1,2,1,2,1"}},
+    {{"dense-f16", 40, 512, 256, true},
+     {.min_m = 1025, .m = 1500, .top_k = 2, .dtype = LATHE_F16,
+      .up_kernel = "hopper-wgmma:128,256,4,1,1,1,2"}},
+    {{"mxfp4", 64, 800, 416, false},
+     {.min_m = 65, .m = 128, .top_k = 4, .dtype = LATHE_BF16, GPT_OSS,
+      .up_kernel = "hopper-quant-groups:16,2,2,1", .down_kernel = "hopper-quant-groups:8,2,3,1"}},
 };
 // clang-format on
 
@@ -159,37 +184,60 @@ static bool run_routings(block *operands, lathe_experts *plan, uint64_t *seed) {
     return right;
 }
 
-static void every_block_conforms(void **state) {
-    const size_t counts[] = {3, 5, COUNT_OF(cases)};
-    size_t failures = 0, plans = 0;
-    for (size_t index = 0; index < counts[scale_of(*state)]; index++) {
-        if (!in_shard(index))
-            continue;
-        uint64_t seed = test_seed() * 1000 + index;
-        block operands;
-        block_create(*state, &cases[index].shape, &cases[index].desc, &seed, &operands);
-        operands.desc.flags |= LATHE_EXPERTS_UNTUNED;
-        operands.desc.up_kernel = operands.desc.down_kernel = only_kernel();
-        lathe_experts *plan;
-        const lathe_status status = lathe_experts_create(operands.f->device, &operands.desc, &plan);
-        if (status != LATHE_ERROR_UNSUPPORTED || !only_kernel()) {
-            assert_ok(status);
-            lathe_experts_info info = {.struct_size = sizeof info};
-            assert_ok(lathe_experts_get_info(plan, 0, &info));
-            print_message("case %zu, %s: %s and %s\n", index, operands.shape.variant,
-                          info.up_kernel, info.down_kernel);
-            failures += !run_routings(&operands, plan, &seed);
-            plans++;
-        }
-        lathe_experts_release(plan);
-        block_release(&operands);
-    }
+static bool conforms(const fixture *f, const block_case *it, size_t index) {
+    uint64_t seed = test_seed() * 1000 + index;
+    block operands;
+    block_create(f, &it->shape, &it->desc, &seed, &operands);
+    operands.desc.flags |= LATHE_EXPERTS_UNTUNED;
+    lathe_experts *plan;
+    assert_ok(lathe_experts_create(f->device, &operands.desc, &plan));
+    lathe_experts_info info = {.struct_size = sizeof info};
+    assert_ok(lathe_experts_get_info(plan, 0, &info));
+    print_message("case %zu, %s: %s and %s\n", index, it->shape.variant, info.up_kernel,
+                  info.down_kernel);
+    const bool right = run_routings(&operands, plan, &seed);
+    lathe_experts_release(plan);
+    block_release(&operands);
+    return right;
+}
+
+static void run_cases(const fixture *f, const block_case *list, size_t count) {
+    size_t failures = 0, blocks = 0;
+    for (size_t index = 0; index < count; index++)
+        if (in_shard(index))
+            failures += !conforms(f, &list[index], index), blocks++;
     assert_int_equal(failures, 0);
-    if (plans == 0)
-        skip_because("the LATHE_TEST_* variables leave none of these blocks");
+    if (blocks == 0)
+        skip_because("LATHE_TEST_SHARD leaves none of these blocks");
+}
+
+static void every_block_conforms(void **state) {
+    run_cases(*state, cases, scale_of(*state) == SCALE_LARGE ? COUNT_OF(cases) : 3);
+}
+
+static void so_do_the_kernels_for_large_blocks_on_hopper(void **state) {
+    const fixture *f = *state;
+    if (f->info.backend != LATHE_BACKEND_CUDA || f->info.compute_capability != 90)
+        skip_because("it needs a Hopper GPU");
+    run_cases(f, hopper_cases, scale_of(f) == SCALE_LARGE ? COUNT_OF(hopper_cases) : 1);
+}
+
+/* With those of the other cases, these have every kind of code and of scale. */
+static void so_does_one_token_with_banks_of_any_format(void **state) {
+    static const char *const formats[] = {"fp8-block", "int4-g16-zeros", "awq-g64", "q5_k", "q8_0"};
+    if (scale_of(*state) != SCALE_LARGE)
+        skip_because("each format costs compilations, which only the large scale has time for");
+    block_case list[COUNT_OF(formats)];
+    for (size_t i = 0; i < COUNT_OF(formats); i++)
+        list[i] = (block_case){{formats[i], 5, 512, 256, i % 2},
+                               {.m = 1, .top_k = 3, .dtype = i % 3 ? LATHE_BF16 : LATHE_F16}};
+    run_cases(*state, list, COUNT_OF(list));
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(every_block_conforms)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_block_conforms),
+        cmocka_unit_test(so_do_the_kernels_for_large_blocks_on_hopper),
+        cmocka_unit_test(so_does_one_token_with_banks_of_any_format)};
     return RUN_ON_EVERY_DEVICE(tests);
 }

@@ -37,16 +37,17 @@ typedef struct mode_style {
 #define BIASED_GEGLU LATHE_ACTIVATION_GELU, LATHE_MATMUL_GATED | LATHE_MATMUL_BIAS, 0, 0
 #define FP8_A LATHE_ACTIVATION_NONE, LATHE_MATMUL_FP8_PER_128, 0, 0
 
-/* Below the large scale, only the first few of each list run. */
+/* Below the large scale, only the first few of each list run. The others get only the default
+ * kernel, or LATHE_TEST_KERNEL. */
 static const mode_style grouped[] = {
     {NULL, PLAIN, 40, {5, 8}, 0, {BF16, TILES, PACKED, SWIGLU}},
     {NULL, PLAIN, 5, {129, 200}, 0, {BF16, EIGHTS, ALIGNED, BIASED}},
     {"mxfp4", INTERLEAVED, 9, {17, 32}, 0, {BF16, 32, PACKED, GPT_OSS}},
     {"gptq-act-order", STACKED, 3, {129, 160}, 0, {F16, 16, ALIGNED, SWIGLU}},
+
     {"nvfp4", APART, 33, {9, 16}, 0, {BF16, RAGGED, ALIGNED, BIASED_GEGLU}},
     {NULL, PLAIN, 4, {33, 64}, 0, {F32_KN, RAGGED, ODD, BIASED}},
     {"q4_k", PLAIN, 6, {2, 2}, 0, {WIDENING, EIGHTS, PACKED, LINEAR}},
-
     {"dense-bf16", STACKED, 128, {65, 128}, 0, {BF16, 64, PACKED, SWIGLU}},
     {"dense-bf16", PLAIN, 128, {513, 1024}, 0, {BF16, 64, PACKED, LINEAR}},
     {"dense-bf16", STACKED, 8, {1025, 2048}, 0, {BF16, TILES, PACKED, SWIGLU}},
@@ -68,8 +69,8 @@ static const mode_style batched[] = {
     {NULL, PLAIN, 3, {65, 100}, SIDE_BY_SIDE, {BF16, 64, PACKED, LINEAR}},
     {NULL, PLAIN, 5, {3, 4}, SHARED_A, {F16, EIGHTS, ALIGNED, BIASED_GEGLU}},
     {"nvfp4", PLAIN, 3, {9, 16}, SHARED_R, {BF16, RAGGED, ALIGNED, BIASED}},
-    {NULL, PLAIN, 4, {17, 32}, SHARED_B, {F32_KN, RAGGED, ODD, BIASED}},
 
+    {NULL, PLAIN, 4, {17, 32}, SHARED_B, {F32_KN, RAGGED, ODD, BIASED}},
     {NULL, PLAIN, 12, {129, 256}, 0, {BF16, TILES, PACKED, LINEAR}},
     {NULL, PLAIN, 7, {257, 300}, SIDE_BY_SIDE, {BF16_KN, 64, PACKED, LINEAR}},
     {NULL, PLAIN, 150, {1, 1}, 0, {BF16, EIGHTS, PACKED, BIASED}},
@@ -123,20 +124,18 @@ static lathe_matmul_desc draw_problem(const mode_style *s, bool groups, test_sca
     return desc;
 }
 
-static void run_styles(const fixture *f, const mode_style *styles, const size_t counts[3],
+static void run_styles(const fixture *f, const mode_style *styles, size_t few, size_t all,
                        bool groups) {
     const test_scale scale = scale_of(f);
     const char *only = getenv("LATHE_TEST_WEIGHTS");
     size_t plans = 0, failures = 0, turn = 0;
-    for (size_t index = 0; index < counts[scale]; index++) {
+    for (size_t index = 0; index < (scale == SCALE_LARGE ? all : few); index++) {
         const mode_style *s = &styles[index];
         if ((only && !strstr(s->variant ? s->variant : "dense", only)) || !in_shard(turn++))
             continue;
         uint64_t seed = test_seed() * 1000 + 2 * index + groups;
         const lathe_matmul_desc desc = draw_problem(s, groups, scale, &seed);
-        const lineup wanted = {.best_only = scale == SCALE_SMALL && index != groups,
-                               .settings = scale == SCALE_LARGE,
-                               .rotation = index};
+        const lineup wanted = {.best_only = scale == SCALE_SMALL ? index != groups : index >= few};
         failures += run_on_weights(f, &desc, s->variant, s->gating, wanted, &seed, &plans);
     }
     assert_int_equal(failures, 0);
@@ -145,11 +144,11 @@ static void run_styles(const fixture *f, const mode_style *styles, const size_t 
 }
 
 static void every_kernel_conforms_with_groups(void **state) {
-    run_styles(*state, grouped, (const size_t[]){4, 7, COUNT_OF(grouped)}, true);
+    run_styles(*state, grouped, 4, COUNT_OF(grouped), true);
 }
 
 static void every_kernel_conforms_with_batches(void **state) {
-    run_styles(*state, batched, (const size_t[]){3, 4, COUNT_OF(batched)}, false);
+    run_styles(*state, batched, 3, COUNT_OF(batched), false);
 }
 
 /* The products are those above, so the default kernels are enough. */

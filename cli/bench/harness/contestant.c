@@ -22,7 +22,8 @@ void contestant_free(contestant *self) {
     free(self);
 }
 
-int contestant_poison(const contestant *self) {
+int contestant_poison(contestant *self) {
+    self->took_first_copy = false;
     const uint16_t all_ones = UINT16_MAX;
     for (size_t i = 0; i < self->output_count; i++)
         CHECK_LATHE(lathe_buffer_fill(stream_of(self), self->outputs[i], 0,
@@ -31,8 +32,10 @@ int contestant_poison(const contestant *self) {
 }
 
 lathe_status contestant_call(void *user, uint64_t iteration, lathe_stream *stream) {
-    const contestant *self = user;
-    return self->call(self, iteration % self->work->copies, stream);
+    contestant *self = user;
+    const size_t copy = iteration % self->work->copies;
+    self->took_first_copy |= copy == 0;
+    return self->call(self, copy, stream);
 }
 
 lathe_status contestant_try(contestant *self) {

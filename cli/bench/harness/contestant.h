@@ -14,6 +14,7 @@ typedef struct contestant {
     const char *form; /* how a peer computes, where that is not as the case says; or NULL */
     lathe_buffer *outputs[MAX_OUTPUTS]; /* its own; the last is the result that is checked */
     size_t output_count;
+    bool took_first_copy; /* since the outputs were poisoned */
 } contestant;
 
 int contestant_add_output(contestant *self, size_t bytes);
@@ -22,7 +23,7 @@ int contestant_add_output(contestant *self, size_t bytes);
 void contestant_free(contestant *self);
 
 /* Fills the outputs with NaN, so that what is checked later was written later. */
-int contestant_poison(const contestant *self);
+int contestant_poison(contestant *self);
 
 /* A lathe_contender's callback, for a contestant. */
 lathe_status contestant_call(void *user, uint64_t iteration, lathe_stream *stream);

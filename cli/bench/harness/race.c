@@ -147,6 +147,10 @@ static int time_all(const runner *self, race *this) {
                            .energy_seconds = fmax(self->seconds, 0.5));
     if (lathe_measure(self->site.context.stream, budget, contenders, count) != LATHE_OK)
         return fail("%s: %s", this->of->name, timing_failure(self, this));
+    /* Slow contestants share out the copies, and an expert block is checked only on the first. */
+    for (size_t i = 0; i < this->count; i++)
+        if (!this->entrants[i]->took_first_copy)
+            CHECK_LATHE(contestant_try(this->entrants[i]));
     return EXIT_OK;
 }
 
