@@ -6,16 +6,9 @@ sizes in a contiguous cache. Every cache is cold, and what each timed graph wrot
 
 import argparse
 import json
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
-from importlib.util import find_spec
 from itertools import groupby
-from pathlib import Path
 
-ROOT = Path(__file__).absolute().parent.parent  # through links, to the build that is measured
-sys.path.append(str(ROOT / "scripts"))
-from figures import Case, attention_tables
+import lathe_timing
 
 DECODE = "1x512,1x4096,1x32768,16x1024,16x4096,64x4096"
 PREFILL = "1x512,1x2048,1x8192"
@@ -28,39 +21,14 @@ def batches(text: str) -> list[list[str]]:
     return pairs
 
 
-def bench_commands(args: argparse.Namespace) -> list[list[str]]:
+def bench_runs(args: argparse.Namespace) -> list[list[str]]:
     """One for each batch size, since opening the card takes longer than timing a case."""
-    common = [args.lathe, "bench", "--json", "--device", "cuda:0", "--dtype", "bf16"]
-    common += ["--attention", args.attention]
-    commands = []
+    common, runs = ["--attention", args.attention], []
     for kind, listed in (([], args.decode), (["--prefill"], args.prefill)):
         for batch, pairs in groupby(listed, lambda pair: pair[0]):
             contexts = ",".join(context for _, context in pairs)
-            commands.append([*common, *kind, "--batch", batch, "--context", contexts])
-    return commands
-
-
-def time_lathe(commands: list[list[str]], seconds: float) -> list[Case]:
-    # Compiles side by side. What fails here fails again when it is timed, and is told then.
-    with ThreadPoolExecutor() as pool:
-        for command in commands:
-            pool.submit(subprocess.run, [*command, "--hot", "--seconds=0.001"], capture_output=True)
-    cases = []
-    for command in commands:
-        timed = [*command, f"--seconds={seconds}"]
-        result = subprocess.run(timed, check=False, stdout=subprocess.PIPE)
-        if result.returncode:
-            sys.exit(f"error: `{' '.join(timed)}` ended with status {result.returncode}")
-        cases += json.loads(result.stdout)["cases"]
-    return cases
-
-
-def measure(commands: list[list[str]], seconds: float) -> list[Case]:
-    # PyTorch is imported while Lathe runs, and needs no device until it has.
-    with ThreadPoolExecutor() as pool:
-        ours = pool.submit(time_lathe, commands, seconds)
-        import attention_timing
-    return [attention_timing.with_peers(case, seconds) for case in ours.result()]
+            runs.append([*common, *kind, "--batch", batch, "--context", contexts])
+    return runs
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -69,20 +37,17 @@ def parse_arguments() -> argparse.Namespace:
     add("--attention", default="32x8x128", metavar="HEADSxKV_HEADSxSIZE", help="%(default)s")
     for option, default in (("--decode", DECODE), ("--prefill", PREFILL)):
         add(option, type=batches, default=default, metavar="BATCHxTOKENS,...", help="%(default)s")
-    add("--seconds", type=float, default=0.1, help="for each case and library (default 0.1)")
-    add("--lathe", default=str(ROOT / "build/lathe"), help="the command")
-    add("--json", action="store_true", help="print JSON")
-    args = parser.parse_args()
-    if not Path(args.lathe).is_file():
-        parser.error(f"there is no {args.lathe}; build it first")
-    if not find_spec("torch"):
-        parser.error("it needs PyTorch")
-    return args
+    return lathe_timing.parse_arguments(parser, seconds=0.1)
 
 
 def main() -> None:
     args = parse_arguments()
-    report = {"schema": 1, "cases": measure(bench_commands(args), args.seconds)}
+    cases = lathe_timing.time_lathe(args, bench_runs(args))
+
+    from attention_timing import with_peers
+    from figures import attention_tables
+
+    report = {"schema": 1, "cases": [with_peers(case, args.seconds) for case in cases]}
     print(json.dumps(report, indent=1) if args.json else attention_tables.attention([report]))
 
 

@@ -46,12 +46,12 @@ def time_peer(peer: Peer, case: Case, seconds: float) -> Case:
 
 
 @contextmanager
-def or_missing(kind: type[Peer], case: Case) -> Iterator[None]:
+def or_missing(name: str, case: Case) -> Iterator[None]:
     """Notes why a peer has no time: it is not installed, refuses the shape, or is wrong."""
     try:
         yield
     except REFUSALS as error:
-        case["missing"][kind.name] = re.split(r"\.\s|\n", str(error))[0] or repr(error)
+        case["missing"][name] = re.split(r"\.\s|\n", str(error))[0] or repr(error)
 
 
 def enter_peer(kind: type[Peer], cases: list[Case], seconds: float) -> None:
@@ -59,12 +59,12 @@ def enter_peer(kind: type[Peer], cases: list[Case], seconds: float) -> None:
     entered = []
     for case in cases:
         shape = case["n"], case["k"]
-        with or_missing(kind, case):
+        with or_missing(kind.name, case):
             made[shape] = made.get(shape) or kind(*shape)
             entered.append((made[shape], case))
     compile_side_by_side([(peer, case["m"]) for peer, case in entered])
     for peer, case in entered:
-        with or_missing(kind, case):
+        with or_missing(kind.name, case):
             case["peers"].append(time_peer(peer, case, seconds))
 
 

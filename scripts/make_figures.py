@@ -17,7 +17,7 @@ from machine import ROOT
 SCHEMA = 1
 PAGES = [
     ROOT / f"docs/performance{topic}.md"
-    for topic in ("", "-quantised", "-attention", "-models", "-python")
+    for topic in ("", "-quantised", "-experts", "-attention", "-models", "-python")
 ]
 PAGES += [ROOT / f"docs/{topic}.md" for topic in ("memory", "devices", "profiling")]
 

@@ -27,6 +27,7 @@ PRINT_JSON = (
     "lathe bench",
     "behind_rms_norm.py",
     "quantised.py",
+    "experts_peers.py",
     "attention_peers.py",
     "beside_llama_cpp.py",
     "compare.py",
@@ -34,7 +35,7 @@ PRINT_JSON = (
 )
 
 # The options of `lathe bench` that name cases, and those others that decide what is compiled.
-CASE_OPTIONS = ("--case", "--shape", "--mlp")
+CASE_OPTIONS = ("--case", "--shape", "--mlp", "--experts")
 KERNEL_OPTIONS = ("--device", "--dtype", "--weights", "--activation", "--activations", "--kernel")
 KERNEL_FLAGS = ("--gated", "--own-kernels")
 

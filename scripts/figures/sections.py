@@ -9,6 +9,7 @@ from figures import (
     Measured,
     Report,
     attention_tables,
+    experts_tables,
     model_tables,
     python_tables,
     quantised_tables,
@@ -58,6 +59,8 @@ SECTIONS = {
     "quantised-planning": Section(quantised_tables.planning),
     "packing": Section(quantised_tables.packing, programs=("benchmarks/packing",)),
     "quantised-cpu": Section(quantised_tables.on_a_cpu, "opencl", "CPU", runs=3),
+    "experts": Section(experts_tables.with_peers, modules=("torch",)),
+    "experts-alone": Section(experts_tables.alone),
     "attention": Section(attention_tables.attention, modules=("torch",)),
     "whole-models": Section(
         model_tables.beside_llama_cpp,

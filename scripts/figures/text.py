@@ -32,6 +32,8 @@ def span(values: Iterable[float], digits: int = 1) -> str:
 
 
 def shape(case: Case) -> str:
+    if "experts" in case:
+        return "{experts}×{top_k}×{width}×{inner}".format(**case)
     sizes = "mkn" if case.get("mlp") else "mnk"
     return "×".join(str(case[size]) for size in sizes)
 
