@@ -120,7 +120,8 @@ template <class T, class Form> struct PieceCodes {
     }
 };
 
-// A lane's scales for `span` of a record's K: 64, 128 or 256. Groups count from the span's first.
+// A lane's scales for `span` of a record's K: 32, 64, 128 or 256. Groups count from the span's
+// first.
 template <class Form, int span> struct SpanScales {
     static constexpr int GROUPS = ceil_div(span, Form::GROUP);
     static constexpr bool HAS_MINIMUM = Form::SCALES == SCALES_Q4_K;

@@ -119,8 +119,9 @@ INLINE void multiply_stage(const char *stage, int k, Sums &sums) {
     for (int half = 0; half < 8; half += 4) { // counted in runs of eight elements
         uint4 a[M_TILES][2];
         if (M_ROWS == 8) {
-            const uint4 top =
-                NORM_ROWS ? normed().fragments(k + half * 8) : piece(lane % 8, half + lane / 8);
+            const uint4 top = NORM_ROWS
+                                  ? ldmatrix(normed().address(lane, k + (half + lane / 8) * 8))
+                                  : piece(lane % 8, half + lane / 8);
             a[0][0] = {top.x, 0, top.y, 0}, a[0][1] = {top.z, 0, top.w, 0};
         } else {
 #pragma unroll

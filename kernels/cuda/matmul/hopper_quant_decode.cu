@@ -23,6 +23,7 @@
 #include "matmul/hopper_operands.cuh"
 #include "matmul/normed_rows.cuh"
 #include "matmul/products.cuh"
+#include "matmul/quant_slices.cuh"
 #include "matmul/quant_span.cuh"
 
 constexpr int SPAN = PIECES * PIECE_DEPTH;
@@ -32,7 +33,11 @@ constexpr int TURN_BYTES = TURN_RECORDS * Weights::RECORD_BYTES; // of a strip
 constexpr int UNITS = STRIPS * MATRICES, BATCHES = ceil_div(UNITS, BATCH);
 constexpr int M_TILES = ceil_div(M_ROWS, 8), COLUMNS = STRIPS * STRIP_ROWS;
 
+#if M_ROWS <= 4 && W_GROUP <= 32
+using Activations = SlicedActivations<M_ROWS, SPAN>;
+#else
 using Activations = SpanActivations<M_ROWS, SPAN>;
+#endif
 using Codes = Activations::Codes;
 using Scales = Activations::Scales;
 using Outputs = DecodeOutputs<COLUMNS, (M_ROWS * COLUMNS > 2 * THREADS) ? 4 : 1>;
@@ -190,7 +195,7 @@ INLINE void multiply_batch(Sums &sums, int first_unit, int stage, int warp,
             shared().loads.ring[stage][unit - first_unit] + record * Weights::RECORD_BYTES;
         Scales scales;
         Codes codes[PIECES];
-        scales.load(header, k_in_record);
+        scales.load(header, k_in_record + Activations::scales_from());
 #pragma unroll
         for (int i = 0; i < PIECES; i++)
             codes[i].load(header + Weights::HEADER_BYTES +
@@ -212,12 +217,9 @@ INLINE void consume(Sums &sums, const input *a, int m, u32 k, const Share &share
         shared().full[state.stage].wait(state.parity);
         cp_async_wait<0>();
         __syncwarp();
-        activations.load([&](int row, int column) {
-            const int lane = threadIdx.x % 32;
-            if (NORM_ROWS)
-                return normed().fragments((has_work ? k : 0) + column);
-            return ldmatrix(
-                shared_address(&span[(row + lane % 8) % M_ROWS][column + lane / 8 * 8]));
+        activations.load([&](u32 row, u32 column) {
+            return ldmatrix(NORM_ROWS ? normed().address(row, (has_work ? k : 0) + column)
+                                      : shared_address(&span[row % M_ROWS][column]));
         });
         __syncwarp();
         if (k += WARPS * SPAN; !NORM_ROWS && k < share.end_k)
@@ -248,9 +250,10 @@ INLINE void leave_sums(const Sums &sums, int warp) {
         for (int i = 0; i < M_TILES * 4; i++) {
             const int row = i / 4 * 8 + lane % 4 * 2 + i % 2;
             const int column = unit / MATRICES * STRIP_ROWS + i / 2 % 2 * 8 + lane / 4;
-            if (row < M_ROWS)
-                shared().sums[warp][row][unit % MATRICES * COLUMNS + column] =
-                    sums[unit][i / 4][i % 4];
+            if (i % 2 >= M_ROWS)
+                continue;
+            if (const float sum = Activations::total(sums[unit][i / 4][i % 4]); row < M_ROWS)
+                shared().sums[warp][row][unit % MATRICES * COLUMNS + column] = sum;
         }
 }
 

@@ -99,9 +99,8 @@ struct NormedRows {
         }
     }
 
-    // The 8 × 32 elements from `k` on, as ldmatrix gives them. The rows repeat.
-    INLINE uint4 fragments(u32 k) const {
-        const u32 lane = threadIdx.x % 32;
-        return ldmatrix(shared_address(&rows[lane % COUNT][k + lane / 8 * 8]));
+    // For ldmatrix. The rows repeat.
+    INLINE u32 address(u32 row, u32 k) const {
+        return shared_address(&rows[row % COUNT][k]);
     }
 };

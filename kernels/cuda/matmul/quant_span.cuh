@@ -28,13 +28,19 @@ template <int rows, int span> struct SpanActivations {
     StripSums group_sums[Scales::GROUPS]; // times minus the zero point, if STARTS_LOW
     float2 quad_sums[QUADS][TILES];       // the same by four groups, as mma_tf32()'s second operand
 
-    // fetch(row, k) gives the 8 × 32 elements from there on, as ldmatrix does.
+    // Where the lane's scales start in the span.
+    static INLINE u32 scales_from() {
+        return 0;
+    }
+
+    // fetch(row, k) is ldmatrix, with this lane's eight elements there.
     template <class Fetch> INLINE void load(Fetch fetch) {
+        const u32 lane = threadIdx.x % 32;
 #pragma unroll
         for (int tile = 0; tile < TILES; tile++)
 #pragma unroll
             for (int i = 0; i < STEPS * 2; i += 4) {
-                const uint4 four = fetch(tile * 8, i * 8);
+                const uint4 four = fetch(tile * 8 + lane % 8, (i + lane / 8) * 8);
                 pairs[tile][i] = four.x, pairs[tile][i + 1] = four.y;
                 pairs[tile][i + 2] = four.z, pairs[tile][i + 3] = four.w;
             }
@@ -80,6 +86,10 @@ template <int rows, int span> struct SpanActivations {
             multiply_groups(sums, codes, scales);
         if constexpr (Scales::HAS_MINIMUM)
             subtract_minima(sums, scales);
+    }
+
+    static INLINE float total(float sum) {
+        return sum;
     }
 
     INLINE void multiply_nvfp4(StripSums &sums, const Codes *codes, const Scales &scales) const {
