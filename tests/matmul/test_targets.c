@@ -440,7 +440,8 @@ static void quantised_plans_take_ampere_mma_and_stay_in_registers(void **state) 
 
 int main(void) {
     use_test_cache();
-    struct CMUnitTest tests[10 + COUNT_OF(cards)] = {
+    enum { NAMED = 11 };
+    struct CMUnitTest tests[NAMED + COUNT_OF(cards)] = {
         cmocka_unit_test(every_proposal_is_valid),
         cmocka_unit_test(wgmma_settings_are_refused_with_the_rule),
         cmocka_unit_test(quantised_plans_take_ampere_mma_and_stay_in_registers),
@@ -455,9 +456,9 @@ int main(void) {
     char names[COUNT_OF(cards)][48];
     for (size_t i = 0; i < COUNT_OF(cards); i++) {
         snprintf(names[i], sizeof names[i], "every_kernel_compiles_for_sm_%u", cards[i][0]);
-        tests[10 + i] = (struct CMUnitTest){.name = names[i],
-                                            .test_func = every_kernel_compiles_for,
-                                            .initial_state = (void *)cards[i]};
+        tests[NAMED + i] = (struct CMUnitTest){.name = names[i],
+                                               .test_func = every_kernel_compiles_for,
+                                               .initial_state = (void *)cards[i]};
     }
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -217,9 +217,9 @@ INLINE void consume(Sums &sums, const input *a, int m, u32 k, const Share &share
         shared().full[state.stage].wait(state.parity);
         cp_async_wait<0>();
         __syncwarp();
-        activations.load([&](u32 row, u32 column) {
-            return ldmatrix(NORM_ROWS ? normed().address(row, (has_work ? k : 0) + column)
-                                      : shared_address(&span[row % M_ROWS][column]));
+        activations.load_from([&](u32 row, u32 column) {
+            return NORM_ROWS ? normed().address(row, (has_work ? k : 0) + column)
+                             : shared_address(&span[row % M_ROWS][column]);
         });
         __syncwarp();
         if (k += WARPS * SPAN; !NORM_ROWS && k < share.end_k)

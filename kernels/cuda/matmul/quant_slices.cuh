@@ -29,12 +29,12 @@ template <int rows, int span> struct SlicedActivations {
         return threadIdx.x % 4 * 2 / COLUMNS * SLICE;
     }
 
-    template <class Fetch> INLINE void load(Fetch fetch) {
+    template <class AddressOf> INLINE void load_from(AddressOf address_of) {
         const u32 lane = threadIdx.x % 32;
 #pragma unroll
         for (int i = 0; i < STEPS * 2; i += 4) {
-            const uint4 four =
-                fetch(lane % COLUMNS, lane % 8 / COLUMNS * SLICE + (i + lane / 8) * 8);
+            const uint4 four = ldmatrix(
+                address_of(lane % COLUMNS, lane % 8 / COLUMNS * SLICE + (i + lane / 8) * 8));
             pairs[i] = four.x, pairs[i + 1] = four.y, pairs[i + 2] = four.z, pairs[i + 3] = four.w;
         }
     }

@@ -33,14 +33,20 @@ template <int rows, int span> struct SpanActivations {
         return 0;
     }
 
-    // fetch(row, k) is ldmatrix, with this lane's eight elements there.
-    template <class Fetch> INLINE void load(Fetch fetch) {
+    // address_of(row, k) is the place of those eight elements in shared memory.
+    template <class AddressOf> INLINE void load_from(AddressOf address_of) {
         const u32 lane = threadIdx.x % 32;
+        load(
+            [&](int row, int k) { return ldmatrix(address_of(row + lane % 8, k + lane / 8 * 8)); });
+    }
+
+    // fetch(row, k) gives the 8 × 32 elements from there on, as ldmatrix does.
+    template <class Fetch> INLINE void load(Fetch fetch) {
 #pragma unroll
         for (int tile = 0; tile < TILES; tile++)
 #pragma unroll
             for (int i = 0; i < STEPS * 2; i += 4) {
-                const uint4 four = fetch(tile * 8 + lane % 8, (i + lane / 8) * 8);
+                const uint4 four = fetch(tile * 8, i * 8);
                 pairs[tile][i] = four.x, pairs[tile][i + 1] = four.y;
                 pairs[tile][i + 2] = four.z, pairs[tile][i + 3] = four.w;
             }

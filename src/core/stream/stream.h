@@ -33,7 +33,8 @@ struct lathe_stream {
     /* Wrapped, or its native handle was handed out: others may enqueue on it, or capture it. */
     atomic_bool exposed;
     _Atomic uint64_t completed;
-    atomic_uint faults_told; /* of its device's */
+    atomic_uint faults_told;     /* of its device's */
+    atomic_bool last_was_spread; /* a hint from one plan's run to the next: see plan_kernel */
 
     pthread_mutex_t lock;  /* for the commands, and the fields of this group */
     capture_point capture; /* Lathe's own, which takes the commands in place of the driver */

@@ -62,7 +62,12 @@ lathe_status lathe_matmul_run(lathe_matmul *plan, lathe_stream *stream,
     TRY(device_check_same(stream->device, lathe_matmul_device(plan), "the plan", __func__));
     matmul_run run;
     TRY(prepare(&run, plan, args, alpha, beta, true, __func__));
-    return stream_submit(stream, &run.base.command);
+    if (is_numbered(matmul_plan(plan)) || !run.base.band->kernel->shares_sms)
+        return stream_submit(stream, &run.base.command);
+    run.call.spread = !atomic_load_explicit(&stream->last_was_spread, memory_order_relaxed);
+    TRY(stream_submit(stream, &run.base.command));
+    atomic_store_explicit(&stream->last_was_spread, run.call.spread, memory_order_relaxed);
+    return LATHE_OK;
 }
 
 lathe_status lathe_graph_add_matmul(lathe_graph *graph, const lathe_after *after,

@@ -113,8 +113,8 @@ static void propose(const plan_task *task, proposal_list *list) {
     const int32_t wide_warps =
         wide * weight_matrices(problem) >= WIDE_ROWS ? FEW_WARPS : WHOLE_SM_WARPS;
     const plan_settings shapes[] = {
-        complete(task, narrow, split > 1 ? FEW_WARPS : HALF_SM_WARPS, split, HALF_SM_BYTES),
-        complete(task, wide, FEW_WARPS, 1, HALF_SM_BYTES),
+        complete(task, narrow, split > 1 ? FEW_WARPS : HALF_SM_WARPS, split, SHARING_BYTES),
+        complete(task, wide, FEW_WARPS, 1, SHARING_BYTES),
         complete(task, wide, wide_warps, 1, WHOLE_SM_BYTES),
         complete(task, even_rows(device, problem, 32, 1), WHOLE_SM_WARPS, 1, WHOLE_SM_BYTES),
     };
@@ -165,16 +165,25 @@ static bool replaces(const prologue_spec *prologue, const int32_t *s) {
     return prologue == &matmul_norm && s[FUSED_NORM];
 }
 
+static lathe_status prepare(plan_kernel *kernel) {
+    const plan_task *task = &kernel->task;
+    const int32_t *s = kernel->settings.values;
+    kernel->shares_sms = has_aligned_rows(task->problem) &&
+                         shared_bytes(task, s) <= SHARING_BYTES &&
+                         block_count(task->problem, s) <= task->device->compute_units;
+    return LATHE_OK;
+}
+
 static lathe_status encode(const plan_kernel *kernel, const void *context, encoding *out) {
     const matmul_call *call = context;
     const int32_t *s = kernel->settings.values;
     const int64_t blocks = block_count(kernel->task.problem, s);
-    /* Given room, a launch's blocks crowd onto the SMs that come free first and skip others, and
-     * each call hands that on to the next. So two fit on an SM only if early loads repay it. */
-    const bool has_sm_alone = !call->weights_frozen && blocks <= kernel->task.device->compute_units;
+    /* Only early loads repay sharing an SM. */
+    const bool spread =
+        call->spread || (!call->weights_frozen && blocks <= kernel->task.device->compute_units);
     /* Gathered loads wait in the L1, which has what shared memory leaves. */
     const int32_t least = !has_aligned_rows(kernel->task.problem) ? 0
-                          : has_sm_alone                          ? HALF_SM_BYTES + 1024
+                          : spread                                ? SPREAD_BYTES
                                                                   : THIRD_SM_BYTES + 1024;
     const int32_t bytes = MAX(shared_bytes(&kernel->task, s), least);
     hopper_encode_launch(out, kernel->programs->entry,
@@ -199,4 +208,5 @@ const plan_family hopper_decode_family = {
     .propose = propose,
     .sources = sources,
     .replaces = replaces,
+    .prepare = prepare,
     .encode = encode};

@@ -12,6 +12,9 @@ enum {
     WHOLE_SM_BYTES = 227 << 10, /* shared memory for one block an SM */
     HALF_SM_BYTES = 113 << 10,  /* for two */
     THIRD_SM_BYTES = 75 << 10,  /* and for three */
+    /* Two blocks of the first size do not fit together, but one of each does. */
+    SPREAD_BYTES = HALF_SM_BYTES + 128,
+    SHARING_BYTES = HALF_SM_BYTES - 128,
 };
 
 /* A slab of fp8 has twice as many. */

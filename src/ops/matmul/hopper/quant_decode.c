@@ -136,17 +136,17 @@ static block_shape best_shape(const plan_task *task, const int32_t *s) {
     if (a_rows(task) > 8) {
         const int32_t batch = form.bits == 8 ? 2 : 4;
         if ((double)cluster_count(task, s) > cluster_share(task, s[SPLIT]))
-            return (block_shape){4, 128, batch, HALF_SM_BYTES};
+            return (block_shape){4, 128, batch, SHARING_BYTES};
         if (depth >= LONG_DEPTH)
             return (block_shape){8, 128, batch, WHOLE_SM_BYTES};
-        return (block_shape){units > 4 || k_quant ? 4 : 8, 128, 2, HALF_SM_BYTES};
+        return (block_shape){units > 4 || k_quant ? 4 : 8, 128, 2, SHARING_BYTES};
     }
     if (a_rows(task) <= 2 && units <= (short_groups || wide_codes ? 2 : 3) && depth >= 8 * 256)
-        return (block_shape){8, 256, short_groups && form.bits < 8 ? 2 : 1, HALF_SM_BYTES};
+        return (block_shape){8, 256, short_groups && form.bits < 8 ? 2 : 1, SHARING_BYTES};
     if (form.scales == SCALES_Q4_K)
-        return (block_shape){4, 256, 2, HALF_SM_BYTES};
+        return (block_shape){4, 256, 2, SHARING_BYTES};
     const bool slow_codes = form.codes == CODES_E2M1 && units >= 4;
-    return (block_shape){8, 128, wide_codes ? 1 : slow_codes ? 4 : 2, HALF_SM_BYTES};
+    return (block_shape){8, 128, wide_codes ? 1 : slow_codes ? 4 : 2, SHARING_BYTES};
 }
 
 static plan_settings share_out(const plan_task *task, int32_t split) {
@@ -159,10 +159,10 @@ static plan_settings share_out(const plan_task *task, int32_t split) {
 
 /* Splitting K halves what a block loads of A, as long as there is still a single wave. */
 static void propose(const plan_task *task, proposal_list *list) {
-    static const block_shape shapes[] = {{8, 128, 2, HALF_SM_BYTES},
-                                         {4, 256, 2, HALF_SM_BYTES},
-                                         {4, 128, 4, HALF_SM_BYTES},
-                                         {8, 256, 1, HALF_SM_BYTES},
+    static const block_shape shapes[] = {{8, 128, 2, SHARING_BYTES},
+                                         {4, 256, 2, SHARING_BYTES},
+                                         {4, 128, 4, SHARING_BYTES},
+                                         {8, 256, 1, SHARING_BYTES},
                                          {8, 128, 4, WHOLE_SM_BYTES}};
     const matmul_problem *problem = task->problem;
     const bool can_split = problem->k >= 2048;
@@ -217,11 +217,20 @@ static bool replaces(const prologue_spec *prologue, const int32_t *s) {
     return prologue == &matmul_norm && s[FUSED_NORM];
 }
 
+static lathe_status prepare(plan_kernel *kernel) {
+    const plan_task *task = &kernel->task;
+    const int32_t *s = kernel->settings.values;
+    kernel->shares_sms = !has_products(task->problem) && shared_bytes(task, s) <= SHARING_BYTES &&
+                         block_count(task, task->band.max_m, s) <= task->device->compute_units;
+    return LATHE_OK;
+}
+
 static lathe_status encode(const plan_kernel *kernel, const void *context, encoding *out) {
     const matmul_call *call = context;
     const int32_t *s = kernel->settings.values;
     const int64_t blocks = block_count(&kernel->task, call->m, s);
-    const int32_t bytes = MAX(shared_bytes(&kernel->task, s), THIRD_SM_BYTES + 1024);
+    const int32_t bytes =
+        MAX(shared_bytes(&kernel->task, s), call->spread ? SPREAD_BYTES : THIRD_SM_BYTES + 1024);
     hopper_encode_launch(out, kernel->programs->entry,
                          (hopper_grid){(uint32_t)blocks, 1, s[SPLIT], (s[WARPS] + 1) * 32, bytes});
     hopper_encode_pointers(out, kernel->task.problem, call, true);
@@ -245,4 +254,5 @@ const plan_family hopper_quant_decode_family = {
     .propose = propose,
     .sources = sources,
     .replaces = replaces,
+    .prepare = prepare,
     .encode = encode};
