@@ -68,12 +68,8 @@ typedef struct plan_kernel {
     const plan_family *family;
     plan_task task; /* with a copy of the problem */
     plan_settings settings;
-    size_t workspace_bytes; /* the most that any call of its band needs */
-    /* It wants one block on each SM, beside a block of the launch before. But a GPU puts two on any
-     * SM that has room for them, which doubles the time, and passes the gaps on to the next launch.
-     * So a run is spread, by taking just over half of the shared memory, unless the one before it
-     * was: that leaves room for exactly one. */
-    bool shares_sms;
+    size_t workspace_bytes;             /* the most that any call of its band needs */
+    bool shares_sms, starts_next_early; /* see spread.h */
     plan_program programs[PLAN_MAX_PROGRAMS];
     size_t prologue_count; /* of those that it runs */
     const prologue_spec *prologues[PLAN_MAX_PROLOGUES];

@@ -3,8 +3,10 @@
 #include "base/util.h"
 #include "conformance.h"
 #include "contenders.h"
+#include "core/graph/graph.h"
 #include "ops/matmul/hopper/wgmma_settings.h"
 #include "ops/matmul/plan.h"
+#include "support/random_weights.h"
 
 typedef struct path {
     const char *name, *kernel;
@@ -180,9 +182,59 @@ static void only_frozen_weights_let_blocks_share_an_sm(void **state) {
     lathe_matmul_release(plan);
 }
 
+/* Two of its blocks on one SM cost a decoding step a tenth of its time. */
+static void a_run_is_spread_unless_the_one_before_leaves_one_place(void **state) {
+    const fixture *f = *state;
+    require_hopper(f);
+    enum { DENSE, QUANTISED, FILL };
+    static const struct {
+        int what;
+        bool spread;
+    } steps[] = {{FILL, false},  {DENSE, true},     {DENSE, false}, {QUANTISED, true},
+                 {DENSE, false}, {QUANTISED, true}, {FILL, false},  {DENSE, true}};
+    lathe_weights *weights[2];
+    lathe_matmul *plans[2];
+    uint64_t seed = test_seed();
+    for (int i = 0; i < 2; i++) {
+        weights_sample sample = weights_sample_draw(
+            weights_variant_named(i == DENSE ? "dense-bf16" : "int4-g128"), 64, 256, 1, &seed);
+        assert_ok(lathe_weights_create(f->stream, &sample.desc, &weights[i]));
+        weights_sample_free(&sample);
+        assert_ok(lathe_matmul_create(f->device,
+                                      LATHE_MATMUL_DESC(.m = 1, .dtype = LATHE_BF16,
+                                                        .weights = weights[i],
+                                                        .flags = LATHE_MATMUL_UNTUNED),
+                                      &plans[i]));
+    }
+    lathe_buffer *both;
+    lathe_graph *graph;
+    assert_ok(lathe_buffer_create(f->stream, LATHE_BUFFER_DESC(.size = 1024), &both));
+    assert_ok(lathe_stream_begin_capture(f->stream));
+    for (size_t i = 0; i < COUNT_OF(steps); i++)
+        assert_ok(
+            steps[i].what == FILL
+                ? lathe_buffer_fill(f->stream, both, 0, 1024, "", 1)
+                : lathe_matmul_run(plans[steps[i].what], f->stream,
+                                   LATHE_MATMUL_ARGS(.a = both, .weights = weights[steps[i].what],
+                                                     .c = both, .c_offset = 512),
+                                   1, 0));
+    assert_ok(lathe_stream_end_capture(f->stream, &graph));
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        const matmul_call *call = graph->nodes[i].encoder.state;
+        assert_int_equal(steps[i].what != FILL && call->spread, steps[i].spread);
+    }
+    lathe_graph_release(graph);
+    lathe_buffer_release(both);
+    for (int i = 0; i < 2; i++) {
+        lathe_matmul_release(plans[i]);
+        lathe_weights_release(weights[i]);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_path_conforms), cmocka_unit_test(random_wgmma_settings_conform),
-        cmocka_unit_test(only_frozen_weights_let_blocks_share_an_sm)};
+        cmocka_unit_test(only_frozen_weights_let_blocks_share_an_sm),
+        cmocka_unit_test(a_run_is_spread_unless_the_one_before_leaves_one_place)};
     return RUN_ON_EVERY_DEVICE(tests);
 }

@@ -160,7 +160,7 @@ static lathe_status submit_locked(lathe_stream *stream, const command *work, con
 lathe_status stream_submit_now(lathe_stream *stream, const command *work, const char *reason) {
     TRY(device_check(stream->device, work->name));
     TRY(command_check_uses(work, stream->device));
-    atomic_store_explicit(&stream->last_was_spread, false, memory_order_relaxed);
+    atomic_store_explicit(&stream->placement, 0, memory_order_relaxed);
     pthread_mutex_lock(&stream->lock);
     const lathe_status status = submit_locked(stream, work, reason);
     pthread_mutex_unlock(&stream->lock);

@@ -34,7 +34,7 @@ struct lathe_stream {
     atomic_bool exposed;
     _Atomic uint64_t completed;
     atomic_uint faults_told;     /* of its device's */
-    atomic_bool last_was_spread; /* a hint from one plan's run to the next: see plan_kernel */
+    _Atomic uintptr_t placement; /* a hint from one command to the next: see plan/spread.h */
 
     pthread_mutex_t lock;  /* for the commands, and the fields of this group */
     capture_point capture; /* Lathe's own, which takes the commands in place of the driver */

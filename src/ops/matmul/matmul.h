@@ -132,7 +132,7 @@ typedef struct matmul_call {
     int64_t ldr, stride_r; /* the problem's ldc and stride_c when the residual is C */
     float alpha, beta;
     bool weights_frozen;
-    bool spread; /* for a kernel that shares SMs */
+    bool spread; /* see plan/spread.h */
     /* The counts were written before the previous launch began, so a kernel may read them ahead of
      * its dependent-launch wait. A grouped product's last launch may come before such a call, and
      * so must let its dependents start only after its own wait. */

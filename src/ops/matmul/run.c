@@ -1,10 +1,10 @@
 /* A matmul's run on a stream, as a graph's node, and as a node's update. */
 #include "base/sized.h"
 #include "core/graph/graph.h"
-#include "core/stream/stream.h"
 #include "ops/experts/numbered.h"
 #include "ops/matmul/packed/operands.h"
 #include "ops/matmul/plan.h"
+#include "plan/spread.h"
 
 #include <string.h>
 
@@ -62,12 +62,8 @@ lathe_status lathe_matmul_run(lathe_matmul *plan, lathe_stream *stream,
     TRY(device_check_same(stream->device, lathe_matmul_device(plan), "the plan", __func__));
     matmul_run run;
     TRY(prepare(&run, plan, args, alpha, beta, true, __func__));
-    if (is_numbered(matmul_plan(plan)) || !run.base.band->kernel->shares_sms)
-        return stream_submit(stream, &run.base.command);
-    run.call.spread = !atomic_load_explicit(&stream->last_was_spread, memory_order_relaxed);
-    TRY(stream_submit(stream, &run.base.command));
-    atomic_store_explicit(&stream->last_was_spread, run.call.spread, memory_order_relaxed);
-    return LATHE_OK;
+    return is_numbered(matmul_plan(plan)) ? stream_submit(stream, &run.base.command)
+                                          : submit_spreading(stream, &run.base, &run.call.spread);
 }
 
 lathe_status lathe_graph_add_matmul(lathe_graph *graph, const lathe_after *after,

@@ -121,10 +121,13 @@ static void propose(const plan_task *task, proposal_list *list) {
     const bool is_short =
         band.max_m <= 16 && rows <= 32 && rows * problem->k * 2 <= SHORT_STREAM_BYTES;
     const bool tall = band.max_m > 16; /* A would fill half of a narrow block's rings */
-    const size_t best = is_short || split > 1    ? 0
-                        : problem->k < 24 * SLAB ? 1
-                        : rows <= 192 || tall    ? 2
-                                                 : 3;
+    /* A block that takes the norm stalls at its start. In a later wave another must cover that. */
+    const int64_t wide_waves = CEIL_DIV(CEIL_DIV(problem->n, wide), device->compute_units);
+    const bool stalls = shapes[0].values[FUSED_NORM] && wide_waves > 1;
+    const size_t best = is_short || split > 1 || (stalls && wide_waves > 2) ? 0
+                        : problem->k < 24 * SLAB || stalls                  ? 1
+                        : rows <= 192 || tall                               ? 2
+                                                                            : 3;
 
     for (size_t i = 0; i < 3 * COUNT_OF(shapes); i++) {
         plan_settings settings = shapes[(best + i) % COUNT_OF(shapes)];
@@ -168,10 +171,10 @@ static bool replaces(const prologue_spec *prologue, const int32_t *s) {
 static lathe_status prepare(plan_kernel *kernel) {
     const plan_task *task = &kernel->task;
     const int32_t *s = kernel->settings.values;
-    kernel->shares_sms = has_aligned_rows(task->problem) &&
-                         shared_bytes(task, s) <= SHARING_BYTES &&
-                         block_count(task->problem, s) <= task->device->compute_units;
-    return LATHE_OK;
+    return has_aligned_rows(task->problem)
+               ? hopper_prepare_sharing(kernel, block_count(task->problem, s),
+                                        shared_bytes(task, s))
+               : LATHE_OK;
 }
 
 static lathe_status encode(const plan_kernel *kernel, const void *context, encoding *out) {

@@ -39,6 +39,20 @@ int64_t hopper_cluster_room(const lathe_device_info *device, int32_t cluster) {
     return MAX(1, (cluster > 2 ? units * 10 / 11 : units) / cluster);
 }
 
+lathe_status hopper_prepare_sharing(plan_kernel *kernel, int64_t blocks, int32_t shared_bytes) {
+    kernel->shares_sms =
+        blocks <= kernel->task.device->compute_units && shared_bytes <= SHARING_BYTES;
+    if (!kernel->shares_sms)
+        return LATHE_OK;
+    /* An idle SM would set aside only enough for one spread block, and leave the rest to its L1. */
+    cuda_scope scope;
+    TRY(cuda_enter_relaxed(kernel->resource.device->handle, &scope));
+    const lathe_status status = CUDA_CALL(cuFuncSetAttribute, kernel->programs->entry->function,
+                                          CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 100);
+    cuda_leave(&scope);
+    return status;
+}
+
 /* A matrix, and the box of it that one load moves. Sizes are in elements. */
 typedef struct boxed_matrix {
     op_memory start;

@@ -35,6 +35,9 @@ static inline double slower(double a, double b) {
     return MAX(a, b) * (1 + 0.092 * squared * squared);
 }
 
+/* For a family's prepare(): notes whether a launch of so many blocks and bytes shares the SMs. */
+lathe_status hopper_prepare_sharing(plan_kernel *kernel, int64_t blocks, int32_t shared_bytes);
+
 typedef struct hopper_grid {
     uint32_t blocks, layers; /* along x and y */
     int32_t cluster, threads, shared_bytes;

@@ -24,6 +24,9 @@ enum { WINDOW_BYTES = 32 << 10, PREFETCHED_BYTES = 64 << 10 };
  * a steady stream matters more than an early start. */
 enum { MOST_UNITS = 8, LONG_DEPTH = 4096 };
 
+/* Stages that last about as long as the next launch takes to arrive and fill its ring. */
+enum { LATE_LEAD = 4 };
+
 static const setting named_settings[SETTING_COUNT] = {
     [TILE_N] = {"tile_n", 16, 256, .help = "a block's rows of each weight matrix", .multiple = 16},
     [STAGES] = {"stages", 1, MOST_STAGES, .help = "depth of the pipeline in shared memory"},
@@ -96,6 +99,12 @@ static bool preferred(const plan_task *task) {
     return likely_rows(task->problem, task->band.max_m) <= LARGEST_M;
 }
 
+/* With short groups, decoding the weights takes nearly as long as loading them. A needs no time. */
+static bool is_bound_by_decoding(const plan_task *task) {
+    const matmul_problem *problem = task->problem;
+    return a_rows(task) <= 2 && problem->form.group <= 32 && !has_products(problem);
+}
+
 /* How a block goes through its strips. */
 typedef struct block_shape {
     int32_t warps, span, batch, budget;
@@ -115,7 +124,9 @@ static void propose_shape(const plan_task *task, plan_settings settings, block_s
     s[STAGES] = (int32_t)MIN(turns * batches, MOST_STAGES);
     while (s[STAGES] > 1 && shared_bytes(task, s) > shape.budget)
         s[STAGES]--;
-    s[LEAD] = named_settings[LEAD].max;
+    /* Early on, the next kernel's loads would starve a long stream that cannot catch up. */
+    const bool is_long = is_bound_by_decoding(task) && problem->k / s[SPLIT] >= 2 * LONG_DEPTH;
+    s[LEAD] = is_long ? LATE_LEAD : named_settings[LEAD].max;
     s[AHEAD] = PREFETCHED_BYTES / stage_bytes(problem, s);
     s[WINDOW] = MIN(CEIL_DIV(WINDOW_BYTES, stage_bytes(problem, s)), s[STAGES]);
     s[SPREAD] = 1;
@@ -130,7 +141,7 @@ static block_shape best_shape(const plan_task *task, const int32_t *s) {
     const matmul_problem *problem = task->problem;
     const weights_form form = problem->form;
     const int32_t units = weight_matrices(problem) * s[TILE_N] / STRIP_ROWS;
-    const bool wide_codes = form.bits > 5, short_groups = form.group < 64;
+    const bool wide_codes = form.bits > 5;
     const bool k_quant = form.scales == SCALES_Q4_K || form.scales == SCALES_Q6_K;
     const int64_t depth = problem->k / s[SPLIT];
     if (a_rows(task) > 8) {
@@ -141,8 +152,8 @@ static block_shape best_shape(const plan_task *task, const int32_t *s) {
             return (block_shape){8, 128, batch, WHOLE_SM_BYTES};
         return (block_shape){units > 4 || k_quant ? 4 : 8, 128, 2, SHARING_BYTES};
     }
-    if (a_rows(task) <= 2 && units <= (short_groups || wide_codes ? 2 : 3) && depth >= 8 * 256)
-        return (block_shape){8, 256, short_groups && form.bits < 8 ? 2 : 1, SHARING_BYTES};
+    if (a_rows(task) <= 2 && units <= (wide_codes ? 2 : 3) && depth >= 8 * 256)
+        return (block_shape){8, 256, 1, SHARING_BYTES};
     if (form.scales == SCALES_Q4_K)
         return (block_shape){4, 256, 2, SHARING_BYTES};
     const bool slow_codes = form.codes == CODES_E2M1 && units >= 4;
@@ -157,7 +168,18 @@ static plan_settings share_out(const plan_task *task, int32_t split) {
         {[TILE_N] = STRIP_ROWS * (int32_t)CEIL_DIV(strips, waves), [SPLIT] = split}};
 }
 
-/* Splitting K halves what a block loads of A, as long as there is still a single wave. */
+/* A split of K gives idle SMs work, or halves what a block loads of A. There must still be a single
+ * wave. */
+static bool split_pays(const plan_task *task) {
+    const matmul_problem *problem = task->problem;
+    const int64_t strips = CEIL_DIV(problem->n, STRIP_ROWS);
+    const bool a_is_large =
+        a_rows(task) >= 4 || (problem->k >= 2 * LONG_DEPTH && !is_bound_by_decoding(task));
+    return (double)strips <= cluster_share(task, 2) ||
+           (a_is_large &&
+            (double)(strips * weight_matrices(problem)) <= MOST_UNITS * cluster_share(task, 2));
+}
+
 static void propose(const plan_task *task, proposal_list *list) {
     static const block_shape shapes[] = {{8, 128, 2, SHARING_BYTES},
                                          {4, 256, 2, SHARING_BYTES},
@@ -165,10 +187,7 @@ static void propose(const plan_task *task, proposal_list *list) {
                                          {8, 256, 1, SHARING_BYTES},
                                          {8, 128, 4, WHOLE_SM_BYTES}};
     const matmul_problem *problem = task->problem;
-    const bool can_split = problem->k >= 2048;
-    const bool splits = can_split && (a_rows(task) >= 4 || problem->k >= 2 * LONG_DEPTH) &&
-                        (double)(CEIL_DIV(problem->n, STRIP_ROWS) * weight_matrices(problem)) <=
-                            MOST_UNITS * cluster_share(task, 2);
+    const bool can_split = problem->k >= 2048, splits = can_split && split_pays(task);
     for (int32_t other = 0; other <= can_split; other++) {
         const plan_settings settings = share_out(task, splits != other ? 2 : 1);
         propose_shape(task, settings, best_shape(task, settings.values), list);
@@ -220,9 +239,11 @@ static bool replaces(const prologue_spec *prologue, const int32_t *s) {
 static lathe_status prepare(plan_kernel *kernel) {
     const plan_task *task = &kernel->task;
     const int32_t *s = kernel->settings.values;
-    kernel->shares_sms = !has_products(task->problem) && shared_bytes(task, s) <= SHARING_BYTES &&
-                         block_count(task, task->band.max_m, s) <= task->device->compute_units;
-    return LATHE_OK;
+    kernel->starts_next_early = s[LEAD] >= LATE_LEAD;
+    return has_products(task->problem)
+               ? LATHE_OK
+               : hopper_prepare_sharing(kernel, block_count(task, task->band.max_m, s),
+                                        shared_bytes(task, s));
 }
 
 static lathe_status encode(const plan_kernel *kernel, const void *context, encoding *out) {
