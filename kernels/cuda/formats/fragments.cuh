@@ -220,23 +220,23 @@ template <class Form, int span> struct SpanScales {
     }
 
     // The same for PieceCodes' BASE, twice in a word.
-    template <class T> INLINE u32 zero_pair(int group, int half) const {
+    template <class T> INLINE u32 zero_pair(int group, int half, int more = 0) const {
         constexpr int EXPONENT = PieceCodes<T, Form>::BASE_EXPONENT;
         const int slot = 2 * group + half;
         const u32 both = Form::ZEROS
                              ? __byte_perm(zeros.word(slot / 4), 0, 0x4040 + slot % 4 * 0x101)
-                             : twice(Form::FIXED_ZERO);
+                             : twice(Form::FIXED_ZERO + more);
         return (both << (FRACTION_BITS<T> - EXPONENT)) | pair_of_power<T>(EXPONENT);
     }
 };
 
-// A fragment's codes less their zero point, exactly.
+// A fragment's codes less their zero point and `middle`, exactly.
 template <class T, class Form, int span>
 INLINE uint4 centred_fragment(const PieceCodes<T, Form> &codes, int step,
-                              const SpanScales<Form, span> &scales, int group) {
+                              const SpanScales<Form, span> &scales, int group, int middle = 0) {
     return codes.fragment(step, [&](u32 pair, int half) {
         return Form::CODES == CODES_UNSIGNED
-                   ? pair_subtract<T>(pair, scales.template zero_pair<T>(group, half))
+                   ? pair_subtract<T>(pair, scales.template zero_pair<T>(group, half, middle))
                    : pair;
     });
 }
@@ -261,21 +261,25 @@ INLINE uint4 nvfp4_fragment(const PieceCodes<T, Form> &codes, int step,
 template <class T, class Form, int span>
 INLINE uint4 scaled_fragment(const PieceCodes<T, Form> &codes, int step,
                              const SpanScales<Form, span> &scales, int group) {
+    // Counted from the middle code, both terms are small, which halves the error of rounding them.
+    constexpr int MIDDLE = SpanScales<Form, span>::HAS_MINIMUM ? 1 << (Form::BITS - 1) : 0;
+    auto offset = [&](int half) {
+        return MIDDLE ? fmaf(MIDDLE, scales.scale(group, half), -scales.minimum(group, half))
+                      : -0.0f;
+    };
     auto scaled = [&](u32 pair, int half) {
         if (Form::SCALES == SCALES_NONE)
             return pair;
         // f16 can hold a weight and not its scale, so there the product is made in f32.
         if (is_same<T, f16> && Form::SCALES != SCALES_F16 && Form::SCALES != SCALES_E4M3) {
             const float2 wide = widen_pair<T>(pair);
-            const float scale = scales.scale(group, half), less = -scales.minimum(group, half);
+            const float scale = scales.scale(group, half), less = offset(half);
             return narrow_pair<T>(fmaf(wide.x, scale, less), fmaf(wide.y, scale, less));
         }
         const u32 less =
-            scales.HAS_MINIMUM
-                ? splat(narrow_pair<T>(-scales.minimum(group, 0), -scales.minimum(group, 1)), half)
-                : PAIR_SIGNS;
+            scales.HAS_MINIMUM ? splat(narrow_pair<T>(offset(0), offset(1)), half) : PAIR_SIGNS;
         return pair_fma<T>(pair, splat(scales.template scale_pair<T>(group), half), less);
     };
-    const uint4 a = centred_fragment(codes, step, scales, group);
+    const uint4 a = centred_fragment(codes, step, scales, group, MIDDLE);
     return {scaled(a.x, 0), scaled(a.y, 1), scaled(a.z, 0), scaled(a.w, 1)};
 }
