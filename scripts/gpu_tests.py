@@ -32,6 +32,7 @@ from portable import MANIFEST
 BUILD = ROOT / "build"
 LATHE_BACKEND_CUDA = 1
 LAST_LINES = 25
+SIDE_BY_SIDE, RACECHECK, ALONE = range(3)
 
 # The long tests: about how many seconds each takes on a full machine with an H100, which only
 # orders them, and how many shards to make. Opening a device takes seconds there, so a test that
@@ -44,6 +45,7 @@ LONG_TESTS = {
     "matmul/decode": (145, 4),
     "matmul/ampere": (100, 4),
     "matmul/modes": (120, 3),
+    "matmul/norm": (35, 1),
     "experts/conformance": (120, 3),
     "experts/plans": (20, 1),
     "bench/commands": (70, 1),
@@ -99,10 +101,10 @@ GROUPED_TESTS = ("matmul/modes",)
 SANITIZED_BY_KERNEL = DENSE_TESTS + QUANTISED_TESTS + GROUPED_TESTS
 # The only tests that have a problem for a kernel. One that is not named here gets them all.
 TESTS_OF_KERNEL = {
-    "hopper-decode": ("matmul/decode", "matmul/batch", "matmul/chains"),
+    "hopper-decode": ("matmul/decode", "matmul/batch", "matmul/chains", "matmul/norm"),
     "hopper-fp8": QUANTISED_TESTS,
     "hopper-quant-groups": GROUPED_TESTS,
-    "hopper-quant-decode": QUANTISED_TESTS + GROUPED_TESTS,
+    "hopper-quant-decode": (*QUANTISED_TESTS, *GROUPED_TESTS, "matmul/norm"),
     "cuda-general": DENSE_TESTS + GROUPED_TESTS,
     "cuda-packed-fma": QUANTISED_TESTS + GROUPED_TESTS,
 }
@@ -126,6 +128,11 @@ class Job:
     alone: bool = False
     skip_reason: str = ""
 
+    @property
+    def phase(self) -> int:
+        """racecheck keeps the GPU busy, and would slow the many jobs that only visit it."""
+        return ALONE if self.alone else RACECHECK if " racecheck" in self.name else SIDE_BY_SIDE
+
     def shards(self, count: int) -> Iterator["Job"]:
         if count == 1:
             yield self
@@ -146,8 +153,9 @@ def own_cuda_kernels() -> list[str]:
 def sanitizer_jobs(programs: dict[str, str], selector: str) -> Iterator[Job]:
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
     path = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=toolkit)
-    tiny = {"LATHE_DEVICE": selector, "LATHE_TEST_SCALE": "tiny"}
     for tool, (options, cost) in SANITIZERS.items():
+        tiny = {"LATHE_DEVICE": selector, "LATHE_TEST_SCALE": "tiny"}
+        tiny |= {} if tool == "memcheck" else {"LATHE_TEST_PATHS": "1"}
         if not path:
             yield Job(f"{selector} {tool}", [], skip_reason="compute-sanitizer was not found")
             continue
@@ -203,7 +211,7 @@ def plan_jobs(devices: list[Device]) -> list[Job]:
         jobs += python_jobs(selector, is_cuda)
         if is_cuda:
             jobs += sanitizer_jobs(programs, selector)
-    return sorted(jobs, key=lambda job: (job.alone, -job.cost))
+    return sorted(jobs, key=lambda job: (job.phase, -job.cost))
 
 
 class Runner:
@@ -342,11 +350,9 @@ def main(args: argparse.Namespace, scratch: Path) -> int:
         signal.signal(number, runner.stop)
     signal.alarm(args.deadline)
     began = time.monotonic()
-    with ThreadPoolExecutor(max(args.jobs, 1)) as pool:
-        list(pool.map(runner.run, [job for job in jobs if not job.alone]))
-    for job in jobs:
-        if job.alone:
-            runner.run(job)
+    for phase in (SIDE_BY_SIDE, RACECHECK, ALONE):
+        with ThreadPoolExecutor(1 if phase == ALONE else max(args.jobs, 1)) as pool:
+            list(pool.map(runner.run, [job for job in jobs if job.phase == phase]))
 
     report = args.logs / "report.xml"
     report.write_text(f"<testsuite>\n{''.join(sorted(runner.cases))}</testsuite>\n")

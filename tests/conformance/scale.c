@@ -22,6 +22,10 @@ uint64_t test_seed(void) {
     return seed ? strtoull(seed, NULL, 0) : 1;
 }
 
+bool only_paths(void) {
+    return getenv("LATHE_TEST_PATHS") != NULL;
+}
+
 int64_t random_magnitude(uint64_t *seed, uint64_t most_bits) {
     return 1 + (int64_t)random_below(seed, UINT64_C(2) << random_below(seed, most_bits));
 }

@@ -3,7 +3,9 @@
  *   LATHE_TEST_KERNEL=NAME[:SETTINGS]   only this kernel
  *   LATHE_TEST_SCALE=tiny|small|large   default: small on CPUs, large on GPUs
  *   LATHE_TEST_SHARD=2/4                that share of the problems
- *   LATHE_TEST_SEED=N                   other shapes and data */
+ *   LATHE_TEST_SEED=N                   other shapes and data
+ *   LATHE_TEST_PATHS=1                  of the ways to run a plan, only those that differ on the
+ * device */
 #pragma once
 
 #include "support/harness.h"
@@ -12,6 +14,7 @@ typedef enum test_scale { SCALE_TINY, SCALE_SMALL, SCALE_LARGE } test_scale;
 
 test_scale scale_of(const fixture *f);
 uint64_t test_seed(void);
+bool only_paths(void);
 
 /* Whether this process has that problem. */
 bool in_shard(size_t turn);

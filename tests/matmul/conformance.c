@@ -36,15 +36,18 @@ static const style styles[] = {
 };
 enum { SMALL_STYLES = 12, TINY_STYLES = 9 };
 
+/* The first few of each list take every path through a kernel. */
+enum { PLAIN_PATHS = 3, RESIDUAL_PATHS = 2 };
+
 static const variant plain_variants[] = {
     {.name = "frozen weights"},
-    {.name = "run again"},
     {.name = "mutable weights", .mutable_weights = true},
+    {.name = "all misaligned", .misaligned = OFF_ALL},
+    {.name = "run again"},
     {.name = "the caller's workspace", .way = WAY_OWN_WORKSPACE},
     {.name = "two streams", .way = WAY_TWO_STREAMS},
     {.name = "an updated graph node", .way = WAY_UPDATED_NODE},
     {.name = "a capture", .way = WAY_CAPTURED},
-    {.name = "all misaligned", .misaligned = OFF_ALL},
     {.name = "A and the bias misaligned", .misaligned = OFF_A | OFF_BIAS},
     {.name = "B misaligned", .misaligned = OFF_B},
     {.name = "C and the gate misaligned", .misaligned = OFF_C | OFF_GATE},
@@ -52,11 +55,11 @@ static const variant plain_variants[] = {
 
 static const variant residual_variants[] = {
     {.name = "C as the residual", .beta = 0.75F},
-    {.name = "a separate residual", .beta = 0.75F, .separate_residual = true},
     {.name = "a misaligned residual",
      .misaligned = OFF_RESIDUAL,
      .beta = 0.75F,
      .separate_residual = true},
+    {.name = "a separate residual", .beta = 0.75F, .separate_residual = true},
     {.name = "a misaligned C as the residual", .misaligned = OFF_C, .beta = 0.75F},
 };
 
@@ -122,15 +125,14 @@ static bool run_variants(operands *ops, const contender *it, int64_t m, const va
 static bool run_contender(operands *ops, const contender *it, uint64_t *seed) {
     const lathe_matmul_desc *d = &ops->ref.desc;
     const int64_t ms[] = {random_between(seed, d->min_m, d->m), d->m, d->min_m};
+    const size_t plains = only_paths() ? PLAIN_PATHS : COUNT_OF(plain_variants);
+    const size_t residuals = only_paths() ? RESIDUAL_PATHS : COUNT_OF(residual_variants);
     for (size_t i = 0; i < (d->min_m == d->m ? 1 : COUNT_OF(ms)); i++) {
         /* The default choice is one of the others. */
         const bool all = i == 0 && *it->pin;
         operands_route(ops, ms[i], i ? ROUTING_SKEWED : ROUTING_UNIFORM, seed);
-        const bool plain =
-            run_variants(ops, it, ms[i], plain_variants, all ? COUNT_OF(plain_variants) : 1);
-        if (!run_variants(ops, it, ms[i], residual_variants,
-                          all ? COUNT_OF(residual_variants) : 1) ||
-            !plain)
+        const bool plain = run_variants(ops, it, ms[i], plain_variants, all ? plains : 1);
+        if (!run_variants(ops, it, ms[i], residual_variants, all ? residuals : 1) || !plain)
             return false;
     }
     static const routing_kind others[] = {ROUTING_SKEWED,       ROUTING_ONE_GROUP,
