@@ -58,7 +58,7 @@ static void one_wrong_or_unwritten_element_is_found(void **state) {
     const fixture *f = *state;
     trial it;
     trial_begin(&it, f, &small, (conditions){.hot = true});
-    const contestant *who = &it.who->base.base;
+    contestant *who = &it.who->base.base;
     sample expected;
     assert_int_equal(matmul_expect(&it.work->base, &expected), EXIT_OK);
 
