@@ -224,10 +224,11 @@ def enter_peer(kind: type[Peer], cases: list[Case], seconds: float) -> None:
         with or_missing(kind.name, case):
             peer = peer or kind(case)
             entered.append((peer, peer.steps(case), case))
-    # First calls compile, side by side. What fails here fails again when it is timed.
-    with ThreadPoolExecutor() as pool:
-        for candidate in (each for _, steps, _ in entered for step in steps for each in step):
-            pool.submit(candidate.call, 0)
+    if kind is Humming:
+        # Its first calls compile, side by side. What fails here fails again when it is timed.
+        with ThreadPoolExecutor() as pool:
+            for candidate in (each for _, steps, _ in entered for step in steps for each in step):
+                pool.submit(candidate.call, 0)
     for peer, steps, case in entered:
         with or_missing(kind.name, case):
             timed = time_peer(peer, steps, case, seconds)

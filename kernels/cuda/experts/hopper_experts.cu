@@ -14,13 +14,13 @@
 #include "arch/tma.cuh"
 #include "experts/top_k.h"
 #include "matmul/epilogue.cuh"
-#include "matmul/quant_span.cuh"
+#include "matmul/quant_record.cuh"
 
-constexpr int THREADS = WARPS * 32, SPAN = 128;
+constexpr int THREADS = WARPS * 32;
 constexpr int RUN = ceil_div(UNITS * K_RECORDS, WARPS);
 constexpr int OUTPUTS = UNITS * STRIP_ROWS, TURNS = ceil_div(OUTPUTS, THREADS);
 
-using Activations = SpanActivations<1, SPAN>;
+using Activations = ActivationsFor<1>::type;
 using Sums = Activations::StripSums[MATRICES];
 
 struct Stage {
@@ -137,33 +137,11 @@ struct Run {
     }
 };
 
-// Pieces past K are stale. But every code is finite, and A is 0 there.
-INLINE void multiply_record(Sums &sums, const Stage &stage) {
-#pragma unroll(GATED ? 1 : 2) // two chains of mmas overlap, and more would take too many registers
-    for (int k = 0; k < RECORD_DEPTH; k += SPAN) {
-        Activations activations;
-        activations.load([&](int, int column) {
-            return ldmatrix(shared_address(stage.a + k + column + threadIdx.x % 32 / 8 * 8));
-        });
-        activations.add_up_groups();
-#pragma unroll
-        for (int i = 0; i < MATRICES; i++) {
-            Activations::Scales scales;
-            Activations::Codes codes[SPAN / PIECE_DEPTH];
-            scales.load(stage.records[i], k);
-#pragma unroll
-            for (int piece = 0; piece < SPAN / PIECE_DEPTH; piece++)
-                codes[piece].load(stage.records[i] + Weights::HEADER_BYTES +
-                                  (k / PIECE_DEPTH + piece) * Weights::PIECE_BYTES);
-            activations.multiply_span(sums[i], codes, scales);
-        }
-    }
-}
-
 INLINE void leave_sums(Sums &sums, int slot) {
 #pragma unroll
     for (int i = 0; i < MATRICES * 2; i++) {
         float &sum = sums[i / 2][0][i % 2 * 2];
+        sum = Activations::total(sum);
         if (threadIdx.x % 4 == 0)
             shared().sums[slot][i / 2][i % 2 * 8 + threadIdx.x % 32 / 4] = sum;
         sum = 0;
@@ -181,7 +159,9 @@ INLINE void multiply(const Run &run) {
         cp_async_wait<STAGES - 1>();
         shared().full[run.warp][state.stage].wait(state.parity);
         __syncwarp();
-        multiply_record(sums, shared().rings[run.warp][state.stage]);
+        const Stage &stage = shared().rings[run.warp][state.stage];
+        multiply_records<Activations, !GATED>(
+            sums, stage.records, [&](u32, u32 k) { return shared_address(stage.a + k); });
         if (RUN > STAGES) {
             __syncwarp();
             run.load_weights(step + STAGES, state.stage);

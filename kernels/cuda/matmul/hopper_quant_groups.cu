@@ -14,9 +14,9 @@
 #include "matmul/epilogue.cuh"
 #include "matmul/hopper_operands.cuh"
 #include "matmul/products.cuh"
-#include "matmul/quant_span.cuh"
+#include "matmul/quant_record.cuh"
 
-constexpr int UNITS = 2, SPAN = 128;
+constexpr int UNITS = 2;
 constexpr int STRIPS = WARPS * UNITS / MATRICES; // of each matrix, in a tile
 constexpr u32 COLUMNS_OF_TILES = ceil_div(N_STRIPS, STRIPS);
 
@@ -128,31 +128,6 @@ INLINE void produce(const QuantInputs &inputs, u32 m, u32 tiles, bool frozen) {
     cp_async_wait<0>();
 }
 
-// Rows that the tile lacks, and pieces past K, are stale. But those rows are never stored, every
-// code is finite, and A is 0 past K.
-template <class Activations>
-INLINE void multiply_span(typename Activations::StripSums (&sums)[UNITS], const Stage &stage,
-                          int warp, int k) {
-    const int lane = threadIdx.x % 32;
-    Activations activations;
-    activations.load([&](int row, int column) {
-        return ldmatrix(shared_address(&stage.a[row + lane % 8][k + column + lane / 8 * 8]));
-    });
-    activations.add_up_groups();
-#pragma unroll
-    for (int unit = 0; unit < UNITS; unit++) {
-        const char *const record = stage.records[warp * UNITS + unit];
-        typename Activations::Scales scales;
-        typename Activations::Codes codes[SPAN / PIECE_DEPTH];
-        scales.load(record, k);
-#pragma unroll
-        for (int piece = 0; piece < SPAN / PIECE_DEPTH; piece++)
-            codes[piece].load(record + Weights::HEADER_BYTES +
-                              (k / PIECE_DEPTH + piece) * Weights::PIECE_BYTES);
-        activations.multiply_span(sums[unit], codes, scales);
-    }
-}
-
 template <int eights>
 INLINE void store(const float (&sums)[UNITS][eights][4], const QuantInputs &inputs,
                   const Epilogue &epilogue, const Tile &tile, int warp) {
@@ -176,21 +151,26 @@ INLINE void store(const float (&sums)[UNITS][eights][4], const QuantInputs &inpu
         }
 }
 
+// Rows that the tile lacks are stale, and never stored.
 template <int rows>
 INLINE void take_tile(const QuantInputs &inputs, const Epilogue &epilogue, const Tile &tile,
                       int warp, PipelineState<STAGES> &state) {
-    using Activations = SpanActivations<rows, SPAN>;
+    using Activations = typename ActivationsFor<rows>::type;
     typename Activations::StripSums sums[UNITS] = {};
 #pragma unroll 1
     for (int record = 0; record < K_RECORDS; record++, state.advance()) {
         shared().full[state.stage].wait(state.parity);
-#pragma unroll(rows > 8 || Activations::Scales::HAS_MINIMUM ? 1 : 2)
-        for (int k = 0; k < RECORD_DEPTH; k += SPAN)
-            multiply_span<Activations>(sums, shared().ring[state.stage], warp, k);
+        const Stage &stage = shared().ring[state.stage];
+        multiply_records<Activations, rows <= 8 && !Activations::Scales::HAS_MINIMUM>(
+            sums, stage.records + warp * UNITS,
+            [&](u32 row, u32 k) { return shared_address(&stage.a[row][k]); });
         __syncwarp();
         if (threadIdx.x % 32 == 0)
             shared().empty[state.stage].arrive();
     }
+#pragma unroll
+    for (int i = 0; i < UNITS * 4; i++)
+        sums[i / 4][0][i % 4] = Activations::total(sums[i / 4][0][i % 4]);
     store(sums, inputs.of_matrix(tile.product),
           epilogue.of_matrix(tile.product).from_row(tile.first_row), tile, warp);
 }
@@ -222,6 +202,8 @@ extern "C" __global__ void __launch_bounds__(WARPS * 32 + 32, BLOCKS_PER_SM)
         const Tile tile(m, index);
         if (M_ROWS > 8 && tile.rows > 8)
             take_tile<M_ROWS>(inputs, epilogue, tile, warp, state);
+        else if (W_GROUP <= 32 && tile.rows <= 4)
+            take_tile<4>(inputs, epilogue, tile, warp, state);
         else
             take_tile<8>(inputs, epilogue, tile, warp, state);
     }

@@ -11,7 +11,7 @@ enum { MOST_STAGES = 8, MOST_TURNS = 4, MOST_TOKENS = 16 };
 static const int32_t BUDGETS[] = {[UP] = 128 << 10, [DOWN] = 98 << 10};
 
 /* With these no SM takes two blocks of one launch, which would make it end late. */
-static const int32_t LEAST_BYTES[] = {[UP] = HALF_SM_BYTES + 128, [DOWN] = THIRD_SM_BYTES + 1024};
+static const int32_t LEAST_BYTES[] = {[UP] = SPREAD_BYTES, [DOWN] = THIRD_SM_BYTES + 1024};
 
 static const setting named_settings[SETTING_COUNT] = {
     [BLOCKS] = {"blocks", 1, 4096, .help = "the most blocks of a launch for each token"},

@@ -50,8 +50,10 @@ static bool preferred(const plan_task *task) {
 }
 
 static void propose(const plan_task *task, proposal_list *list) {
-    static const int32_t shapes[][2] = {{4, 4}, {4, 3}, {8, 2}, {4, 2}, {6, 3}, {4, 1}};
     const matmul_problem *problem = task->problem;
+    /* Warps, and blocks on an SM. Four blocks leave too few registers for Q4_K's minima. */
+    const int32_t shapes[][2] = {
+        {4, problem->form.scales == SCALES_Q4_K ? 3 : 4}, {4, 3}, {8, 2}, {4, 2}, {6, 3}, {4, 1}};
     const bool mostly_used =
         problem->groups && 2 * likely_products(problem, task->band.max_m) > (double)problem->groups;
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
