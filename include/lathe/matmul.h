@@ -101,7 +101,7 @@ typedef struct lathe_matmul_desc {
      * to the next, and their default is packed. */
     int64_t stride_a, stride_b, stride_c, stride_r, stride_bias;
     float swiglu_alpha, swiglu_limit; /* defaults: 1.702 and 7 */
-    double epsilon;                   /* of the RMS norm; 0 is 0, not a default */
+    double epsilon;                   /* of the RMS norm; default: 1e-6 */
 } lathe_matmul_desc;
 #define LATHE_MATMUL_DESC(...) LATHE_DESC(lathe_matmul_desc, __VA_ARGS__)
 

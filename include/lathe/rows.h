@@ -31,7 +31,7 @@ typedef struct lathe_norm_desc {
     lathe_dtype residual_dtype; /* of the sum too */
     lathe_dtype weight_dtype;   /* of the bias too */
     uint64_t flags;             /* LATHE_NORM_* */
-    double epsilon;             /* 0 is 0, not a default */
+    double epsilon;             /* default: 1e-6 */
     int64_t ldx, ldy, ldr;      /* elements from one row to the next; default: N. The sum has ldr */
     const char *kernel;         /* pins a kernel, and any of its settings; see plan.h */
 } lathe_norm_desc;

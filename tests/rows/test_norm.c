@@ -194,6 +194,25 @@ static void random_norms_agree_with_f64(void **state) {
     }
 }
 
+/* Padding gives such rows. */
+static void a_row_of_zeros_stays_so_by_default(void **state) {
+    const fixture *f = *state;
+    enum { WIDTH = 4096 };
+    static const uint16_t zeros[WIDTH];
+    uint16_t got[WIDTH];
+    lathe_norm *plan;
+    lathe_buffer *x;
+    assert_ok(lathe_norm_create(f->device, LATHE_NORM_DESC(.m = 1, .n = WIDTH, .dtype = LATHE_BF16),
+                                &plan));
+    assert_ok(
+        lathe_buffer_create(f->stream, LATHE_BUFFER_DESC(.size = sizeof zeros, .data = zeros), &x));
+    assert_ok(lathe_norm_run(plan, f->stream, LATHE_NORM_ARGS(.x = x, .y = x)));
+    assert_ok(lathe_buffer_read(f->stream, x, 0, got, sizeof got));
+    assert_memory_equal(got, zeros, sizeof got);
+    lathe_buffer_release(x);
+    lathe_norm_release(plan);
+}
+
 static void mistakes_are_refused_by_name(void **state) {
     const fixture *f = *state;
     lathe_norm *plan;
@@ -234,6 +253,7 @@ int main(void) {
         cmocka_unit_test(a_models_rms_norm_agrees_with_f64),
         cmocka_unit_test(a_large_mean_does_not_drown_the_variance),
         cmocka_unit_test(random_norms_agree_with_f64),
+        cmocka_unit_test(a_row_of_zeros_stays_so_by_default),
         cmocka_unit_test(mistakes_are_refused_by_name),
     };
     return RUN_ON_EVERY_DEVICE(tests);

@@ -290,7 +290,10 @@ static void idle_and_full_rows_leave_the_history_alone(void **state) {
     args.lengths = NULL;
     assert_fails(lathe_sampler_run(it.plan, f->stream, &args), LATHE_ERROR_INVALID,
                  "needs `lengths`");
-    args.history = NULL, args.sampling = all;
+    args.history = NULL, args.history_length = 3;
+    assert_fails(lathe_sampler_run(it.plan, f->stream, &args), LATHE_ERROR_INVALID,
+                 "there is no `history`");
+    args.history_length = 0, args.sampling = all;
     assert_fails(lathe_sampler_run(it.plan, f->stream, &args), LATHE_ERROR_INVALID, "`sampling`");
     lathe_sampler *plan;
     assert_fails(

@@ -124,7 +124,7 @@ lathe_status norm_read_epsilon(const char *caller, double given, float *epsilon)
     if (!(given >= 0 && given <= FLT_MAX))
         return FAIL(LATHE_ERROR_INVALID, "%s: epsilon is %g, but must be 0 to %g", caller, given,
                     FLT_MAX);
-    *epsilon = (float)given;
+    *epsilon = given == 0 ? 1e-6F : (float)given;
     return LATHE_OK;
 }
 

@@ -150,6 +150,9 @@ static lathe_status prepare(sampler_run *run, operator_plan *plan, const lathe_s
     if (args.history && !args.lengths)
         return FAIL(LATHE_ERROR_INVALID,
                     "%s: `history` needs `lengths`, which say where each token goes", caller);
+    if (args.history_length && !args.history)
+        return FAIL(LATHE_ERROR_INVALID, "%s: history_length is set, but there is no `history`",
+                    caller);
     if (args.history)
         TRY(rows_read_size(caller, "history_length", args.history_length, 0, 1,
                            &run->call.history_length));
