@@ -97,6 +97,9 @@ class Decoder:
         torch.manual_seed(0)
         with torch.device("cuda"):
             self.model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        for parameter in self.model.parameters():
+            if parameter.ndim == 1:  # the norms' weights, which start as ones
+                parameter.uniform_(0.5, 1.5)
         self.cache = transformers.StaticCache(config=config, max_cache_len=CACHE)
         prompt = torch.randint(config.vocab_size, (1, CONTEXT + 1), device="cuda")
         self.model.eval()(prompt[:, :-1], past_key_values=self.cache)

@@ -84,8 +84,8 @@ PYTHON_TESTS = {"arrays": 5, "kernels": 7, "operators": 15}
 PYTHON_TESTS_ON_CUDA = {
     "process": 20,
     "frameworks/exchange": 25,
-    "frameworks/torch": 70,
-    "frameworks/accelerate": 70,
+    "frameworks/torch": 45,
+    "frameworks/accelerate": 45,
     "frameworks/experts": 40,
 }
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lathe import _native
 from lathe._array import Array
@@ -14,7 +14,7 @@ from lathe._device import Device, Stream, current
 from lathe._foreign import locate
 from lathe._images import Image, ImageSampler, TensorMap, Texture
 from lathe._memory import Buffer
-from lathe._native import c, try_launch
+from lathe._native import c
 from lathe._operands import Call
 from lathe._program import Code, Program
 
@@ -52,12 +52,12 @@ def _plain(value: Any) -> Any:
 
 
 def _describe(value: Any) -> tuple[Any, ...] | None:
-    """What try_launch needs of an argument that it does not know. None sends it the long way."""
+    """What a direct launch needs of an argument that it does not know. None sends it the long way."""
     found = locate(value) or _plain(value)
     return found if isinstance(found, tuple) else None
 
 
-_native.prepare_launches(Array, Stream, _describe)
+_native.prepare_launches(Array, Stream, current, _describe)
 
 
 def arrays_among(args: Sequence[Any]) -> dict[str, Any]:
@@ -113,10 +113,11 @@ def is_nothing(extent: Any) -> bool:
     return bool(0 in extent if isinstance(extent, tuple | list) else extent == 0)
 
 
-class Kernel(Object):
+class Kernel(Object, _native.Launcher):
     """A kernel, from a `Program` or from what a program is built from, with the same options.
 
-    `name` may be left out if there is only one.
+    `name` may be left out if there is only one. Calling it does what `launch` does, at a much lower
+    cost where no array has to be copied.
     """
 
     program: Program
@@ -153,7 +154,7 @@ class Kernel(Object):
         """The block size for the best occupancy, and how many such blocks fill the device."""
         return c.kernel_occupancy(self, shared_bytes)
 
-    def __call__(
+    def launch(
         self,
         *args: Any,
         threads: Extent = None,
@@ -171,16 +172,15 @@ class Kernel(Object):
         One that is on the host or has other strides is copied, and copied back unless it is
         read-only. `cluster`, `dependent`, `cooperative` and `uses` are as in lathe_shape.
         """
-        chosen = current.stream if stream is None else stream
-        if more or not try_launch(self, args, threads, grid, block, shared_bytes, chosen):
-            self._launch(args, launch_shape(threads, grid, block, shared_bytes, **more), stream)
-
-    def _launch(self, args: Sequence[Any], shape: dict[str, Any], stream: Any) -> None:
+        shape = launch_shape(threads, grid, block, shared_bytes, **more)
         with Call(stream, self._require_device(), **arrays_among(args)) as call:
             values = self._prepare(call, args, shape)
             if not is_nothing(shape["global"]) and not is_nothing(shape["grid"]):
                 packed = _native.pack_arguments(self, values)
                 c.kernel_launch(self, call.stream, shape, packed, len(values))
+
+    if TYPE_CHECKING:
+        __call__ = launch
 
     def _prepare(self, call: Call, args: Sequence[Any], shape: dict[str, Any]) -> list[Any]:
         if shape["global"] is None and shape["grid"] is None:

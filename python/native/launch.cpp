@@ -105,7 +105,20 @@ nb::bytes pack_arguments(nb::handle kernel, const nb::list &values) {
 }
 
 /* These come from lathe._kernel, and live as long as the process. */
-nb::handle array_type, stream_type, describe;
+nb::handle array_type, stream_type, current, describe;
+
+struct interned_names {
+    nb::handle threads = interned("threads"), grid = interned("grid"), block = interned("block"),
+               shared_bytes = interned("shared_bytes"), stream = interned("stream"),
+               device = interned("device"), graph = interned("_graph"), start = interned("_start"),
+               size = interned("size"), buffer = interned("buffer"),
+               last_stream = interned("_stream");
+};
+
+const interned_names &names() {
+    static const interned_names made;
+    return made;
+}
 
 /* False unless it is None, or up to three positive integers. */
 template <class T> bool read_extent(nb::handle given, T (&extent)[3]) {
@@ -121,7 +134,7 @@ template <class T> bool read_extent(nb::handle given, T (&extent)[3]) {
 }
 
 /* A launch whose arrays need no copy, and are all in use on one stream. Each step gives false where
- * that is not so, and lathe._operands.Call then does the work. */
+ * that is not so, and Kernel.launch() then does the work. */
 class DirectLaunch {
   public:
     DirectLaunch(nb::handle launched, nb::handle given_stream, size_t arg_count)
@@ -169,17 +182,6 @@ class DirectLaunch {
     }
 
   private:
-    struct attribute_names {
-        nb::handle device = interned("device"), stream = interned("stream"),
-                   graph = interned("_graph"), start = interned("_start"), size = interned("size"),
-                   buffer = interned("buffer"), last_stream = interned("_stream");
-    };
-
-    static const attribute_names &names() {
-        static const attribute_names made;
-        return made;
-    }
-
     /* The first array's stream is the launch's, unless it was given one. */
     bool joins(nb::handle used_on, nb::handle size) {
         if (!first_size)
@@ -226,28 +228,56 @@ class DirectLaunch {
     uint64_t first_size = 0;
 };
 
-bool try_launch(nb::handle kernel, const nb::tuple &values, nb::handle threads, nb::handle grid,
-                nb::handle block, nb::handle shared_bytes, nb::handle stream) {
+bool try_launch(nb::handle kernel, nb::handle values, nb::handle keywords) {
     lathe_shape shape = lathe_linear_shape(0, 0, 0);
-    if (!read_extent(threads, shape.global) || !read_extent(grid, shape.grid) ||
-        !read_extent(block, shape.block) || !nb::try_cast(shared_bytes, shape.shared_bytes))
-        return false;
-    DirectLaunch launch(kernel, stream, values.size());
-    for (const nb::handle value : values)
-        if (!launch.add(value))
+    nb::object stream = nb::none();
+    PyObject *name, *value;
+    for (Py_ssize_t at = 0; keywords && PyDict_Next(keywords.ptr(), &at, &name, &value);) {
+        const auto is = [name](nb::handle known) { return known.ptr() == name; };
+        if (is(names().stream))
+            stream = nb::borrow(value);
+        else if (!(is(names().threads) && read_extent(value, shape.global)) &&
+                 !(is(names().grid) && read_extent(value, shape.grid)) &&
+                 !(is(names().block) && read_extent(value, shape.block)) &&
+                 !(is(names().shared_bytes) && nb::try_cast(nb::handle(value), shape.shared_bytes)))
+            return false;
+    }
+    if (stream.is_none())
+        stream = nb::getattr(current, names().stream);
+    DirectLaunch launch(kernel, stream, nb::len(values));
+    for (const nb::handle each : nb::borrow<nb::tuple>(values))
+        if (!launch.add(each))
             return false;
     return launch.enqueue(shape);
+}
+
+/* A call of a Kernel. As a method in Python, it would cost a quarter of a launch more. */
+PyObject *call_kernel(PyObject *kernel, PyObject *values, PyObject *keywords) noexcept {
+    try {
+        if (try_launch(kernel, values, keywords))
+            Py_RETURN_NONE;
+    } catch (nb::python_error &error) {
+        error.restore();
+        return nullptr;
+    } catch (const std::exception &) {
+        /* Nothing was launched, and the general way raises the error. */
+    }
+    const nb::object general = nb::steal(PyObject_GetAttrString(kernel, "launch"));
+    return general ? PyObject_Call(general.ptr(), values, keywords) : nullptr;
 }
 
 } // namespace
 
 void bind_launch(nb::module_ &native) {
+    static PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void *>(call_kernel)}, {}};
+    static PyType_Spec launcher = {"lathe._native.Launcher", 0, 0, Py_TPFLAGS_BASETYPE, slots};
+    native.attr("Launcher") = nb::steal(PyType_FromSpec(&launcher));
     native.def("pack_arguments", pack_arguments);
-    native.def("try_launch", try_launch, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
-               nb::arg().none(), nb::arg().none(), nb::arg().none());
-    native.def("prepare_launches", [](nb::handle array, nb::handle stream, nb::handle function) {
+    native.def("prepare_launches", [](nb::handle array, nb::handle stream, nb::handle thread_state,
+                                      nb::handle function) {
         array_type = array.inc_ref();
         stream_type = stream.inc_ref();
+        current = thread_state.inc_ref();
         describe = function.inc_ref();
     });
 }

@@ -32,6 +32,17 @@ def test_a_kernel_takes_any_array(random):
     assert_close(array, wanted + 1)
 
 
+def test_a_plain_call_does_not_go_the_general_way(monkeypatch):
+    scale, stream = program()["scale"], lathe.Stream()
+    monkeypatch.delattr(lathe.Kernel, "launch")
+    with stream:
+        x = ones()
+        scale(x, 2)
+    scale(x, np.float32(3), threads=(3,), shared_bytes=0)
+    scale(x, 5.0, grid=1, block=2, stream=stream)
+    assert x.numpy().tolist() == [30, 30, 6, 2]
+
+
 def test_numbers_take_their_parameters_types():
     class Pair(ctypes.Structure):
         _fields_ = (("a", ctypes.c_int32), ("b", ctypes.c_float))
