@@ -117,9 +117,14 @@ static double as_finite(double logit) {
     return isnan(logit) || logit < -FLT_MAX ? -FLT_MAX : MIN(logit, FLT_MAX);
 }
 
+/* Sigmoids that will be renormalised are taken over the best one's, as logarithms. */
 static double score(const block *it, float logit, float best) {
-    return it->desc.routing == LATHE_ROUTING_SIGMOID ? 1 / (1 + exp(-as_finite(logit)))
-                                                     : exp(as_finite(logit) - as_finite(best));
+    const double own = as_finite(logit), top = as_finite(best);
+    if (it->desc.routing != LATHE_ROUTING_SIGMOID)
+        return exp(own - top);
+    if (!(it->desc.flags & LATHE_EXPERTS_RENORMALISE))
+        return 1 / (1 + exp(-own));
+    return exp(MIN(own, 0) - MIN(top, 0) + log1p(exp(-fabs(top))) - log1p(exp(-fabs(own))));
 }
 
 /* An expert's rank is the number of those that beat it. */

@@ -15,7 +15,8 @@ static void create_small(const fixture *f, uint64_t *seed, block *it) {
                                        .m = 4,
                                        .top_k = TOP_K,
                                        .dtype = LATHE_F16,
-                                       .flags = LATHE_EXPERTS_UNTUNED},
+                                       .routing = LATHE_ROUTING_SIGMOID,
+                                       .flags = LATHE_EXPERTS_UNTUNED | LATHE_EXPERTS_RENORMALISE},
                  seed, it);
 }
 
@@ -40,7 +41,8 @@ static void bad_descriptions_are_refused_with_the_cause(void **state) {
         {CHANGED(good, it.gate = it.up), "gate is 8 matrices of [128,96]"},
         {CHANGED(good, it.top_k = 0), "top_k is 0"},
         {CHANGED(good, it.top_k = EXPERTS + 1), "top_k is 9, but must be 1 to 8"},
-        {CHANGED(good, it.top_k = 33, it.routing = LATHE_ROUTING_GIVEN), "must be 1 to 32"},
+        {CHANGED(good, it.top_k = 33, it.routing = LATHE_ROUTING_GIVEN, it.flags = 0),
+         "must be 1 to 32"},
         {CHANGED(good, it.m = INT32_MAX), "must be 1 to 1073741823"},
         {CHANGED(good, it.min_m = 5), "min_m is 5"},
         {CHANGED(good, it.dtype = 0), "dtype is 0"},
@@ -84,6 +86,9 @@ static void bad_runs_are_refused_with_the_cause(void **state) {
     assert_ok(lathe_experts_create(small.f->device, &small.desc, &plan));
     lathe_experts_args good = block_args(&small, 4, false);
     good.out = new_buffer(small.f, (size_t)4 * WIDTH * 2);
+    block larger;
+    block_create(small.f, &(block_shape){small.shape.variant, EXPERTS + 1, WIDTH, INNER, false},
+                 &small.desc, &seed, &larger);
     const struct {
         lathe_experts_args args;
         const char *cause;
@@ -91,6 +96,7 @@ static void bad_runs_are_refused_with_the_cause(void **state) {
         {CHANGED(good, it.m = 5), "m is 5"},
         {CHANGED(good, it.down = NULL), "down is NULL"},
         {CHANGED(good, it.down = it.up), "for `down`"},
+        {CHANGED(good, it.up = larger.desc.up), "up has 9 experts, but the plan has 8"},
         {CHANGED(good, it.logits = NULL), "logits"},
         {CHANGED(good, it.choices = it.logits), "LATHE_ROUTING_GIVEN"},
         {CHANGED(good, it.up_bias = it.x), "LATHE_EXPERTS_BIAS"},
@@ -103,6 +109,7 @@ static void bad_runs_are_refused_with_the_cause(void **state) {
                      cases[i].cause);
     assert_ok(lathe_experts_run(plan, small.f->stream, &good));
     lathe_buffer_release(good.out);
+    block_release(&larger);
     lathe_experts_release(plan);
     block_release(&small);
 }
@@ -218,7 +225,7 @@ static void the_tuner_times_both_products(void **state) {
     create_small(f, &seed, &it.operands);
     int products = 0;
     lathe_experts_desc *desc = &it.operands.desc;
-    desc->min_m = 3, desc->flags = LATHE_EXPERTS_TUNE;
+    desc->min_m = 3, desc->flags = LATHE_EXPERTS_TUNE | LATHE_EXPERTS_RENORMALISE;
     desc->on_trial = count_products, desc->user = &products;
     desc->up_kernel = desc->down_kernel = f->info.backend == LATHE_BACKEND_CUDA ? "cuda-packed-fma"
                                           : f->info.kind == LATHE_KIND_CPU ? "opencl-packed-cpu"

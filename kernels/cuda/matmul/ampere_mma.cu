@@ -217,7 +217,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     if (HAS_PRODUCTS) {
         if (GROUP_COUNT)
             grid_dependency_wait();
-        product = find_product<TILE_M>(counts, m, blockIdx.x / COLUMNS_OF_TILES);
+        product = find_product<TILE_M>({counts, false}, m, blockIdx.x / COLUMNS_OF_TILES);
         if (!product.rows)
             return;
         inputs = inputs.of_product(product);

@@ -273,7 +273,8 @@ extern "C" __global__ void __launch_bounds__(THREADS + 32, BLOCKS_PER_SM)
     if (HAS_PRODUCTS) {
         if (GROUP_COUNT && !(flags & COUNTS_SETTLED))
             grid_dependency_wait();
-        const Product product = find_product<M_ROWS>(counts, m, block / BLOCKS);
+        const Product product =
+            find_product<M_ROWS>({counts, bool(flags & COUNTS_SETTLED)}, m, block / BLOCKS);
         if (!product.rows)
             return grid_dependency_wait(); // or this kernel could end before the previous one
         const ProductTile tile = tile_in<M_ROWS, BLOCKS>(product, block);

@@ -189,7 +189,7 @@ extern "C" __global__ void __launch_bounds__(WARPS * 32 + 32, BLOCKS_PER_SM)
         grid_dependency_wait();
     }
     if (GROUP_COUNT && warp == WARPS)
-        shared().products.fill(counts, m);
+        shared().products.fill({counts, bool(flags & COUNTS_SETTLED)}, m);
     __syncthreads();
     const u32 tiles = COLUMNS_OF_TILES * (GROUP_COUNT ? shared().products.tile_rows()
                                                       : BATCH_COUNT * ceil_div<u32>(m, M_ROWS));

@@ -362,7 +362,7 @@ extern "C" __global__ void __launch_bounds__(THREADS + PRODUCERS, 1)
         if (!(flags & COUNTS_SETTLED))
             grid_dependency_wait();
         if (warp == 3)
-            shared().products.fill(counts, m);
+            shared().products.fill({counts, bool(flags & COUNTS_SETTLED)}, m);
         __syncthreads();
         tiling.tiles = shared().products.tile_rows() * COLUMNS_OF_TILES;
         if (blockIdx.x / CLUSTER >= tiling.tiles)

@@ -54,9 +54,19 @@ INLINE u32 sum_before(u32 value, u32 &total, u32 most) {
     return before;
 }
 
+// A load that is made `early`, ahead of the wait that would clear the L1, has to pass the L1 by.
+struct Counts {
+    const int *of_group;
+    bool early;
+
+    INLINE int operator[](u32 group) const {
+        return early ? ((const volatile int *)of_group)[group] : of_group[group];
+    }
+};
+
 // For a whole warp. One lane or another calls visit(product) for each group, and then for an empty
 // one that follows the last.
-template <u32 height, class Visit> INLINE void scan_groups(const int *counts, u32 m, Visit visit) {
+template <u32 height, class Visit> INLINE void scan_groups(Counts counts, u32 m, Visit visit) {
     constexpr u32 EACH = GROUP_COUNT < 32 ? 1 : GROUP_COUNT < 96 ? 3 : 5;
     u32 all_rows = 0, all_tiles = 0;
 #pragma unroll 1
@@ -83,7 +93,7 @@ template <u32 height, class Visit> INLINE void scan_groups(const int *counts, u3
 }
 
 // For a whole warp, in a kernel that has a block for each tile. Past the last, it has no rows.
-template <u32 height> INLINE Product find_product(const int *counts, u32 m, u32 tile_row) {
+template <u32 height> INLINE Product find_product(Counts counts, u32 m, u32 tile_row) {
     if (BATCH_COUNT)
         return product_of_batch<height>(m, tile_row);
     Product found = {};
@@ -103,7 +113,7 @@ template <u32 height> struct ProductTable {
     } groups[GROUP_COUNT + 1];
 
     // For one warp.
-    INLINE void fill(const int *counts, u32 m) {
+    INLINE void fill(Counts counts, u32 m) {
         scan_groups<height>(counts, m, [&](Product group) {
             groups[group.index] = {group.first_row, group.tiles_above};
         });

@@ -122,12 +122,15 @@ LATHE_FUNCTION void choose_experts(ranking *it, global_bytes logits, int64_t tok
     }
 }
 
+// Scores that will be divided by their sum are scaled so that the best cannot underflow.
 LATHE_FUNCTION float score_of(const ranking *it, key which) {
-    return ROUTING == SIGMOID ? 1 / (1 + exp(-logit_of(which)))
-                              : exp(logit_of(which) - logit_of(it->best));
+    if (ROUTING == SOFTMAX)
+        return exp(logit_of(which) - logit_of(it->best));
+    const float shift = RENORMALISE ? fmin(logit_of(it->best), 0.0f) : 0;
+    return 1 / (exp(shift) + exp(shift - logit_of(which)));
 }
 
-// `weights` is the token's. Sigmoids may all be 0, and then stay so.
+// `weights` is the token's.
 LATHE_FUNCTION void store_weights(const ranking *it, LATHE_GLOBAL float *weights) {
     float sum = 0;
     if (RENORMALISE) {

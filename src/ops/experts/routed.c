@@ -12,8 +12,11 @@ const plan_family *const routed_families[] = {&hopper_experts_family, &cuda_rout
 static lathe_status blame(const routed_request *request, size_t index, lathe_status status) {
     if (status == LATHE_OK || request->problem.product_count == 1)
         return status;
-    return FAIL(status, "%s: for `%s`: %s", request->caller, index ? "down" : "up",
-                lathe_last_error());
+    static const char prefix[] = "lathe_matmul_create: ";
+    const char *cause = lathe_last_error();
+    cause += strncmp(cause, prefix, strlen(prefix)) == 0 ? strlen(prefix) : 0;
+    return FAIL(status, "%s: in the matmul for `%s`: %s", request->caller, index ? "down" : "up",
+                cause);
 }
 
 static lathe_status read_products(routed_request *request) {

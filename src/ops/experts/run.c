@@ -3,6 +3,7 @@
 #include "core/graph/graph.h"
 #include "core/stream/stream.h"
 #include "ops/experts/routed.h"
+#include "weights/weights.h"
 
 static operator_plan *plan_of(const lathe_experts *handle) {
     return (operator_plan *)handle;
@@ -43,6 +44,15 @@ lathe_status lathe_experts_get_info(const lathe_experts *plan, int64_t m,
     return SIZED_WRITE(info, &ours);
 }
 
+/* A matmul would take the first matrices of a larger bank. */
+static lathe_status check_experts(const char *name, const lathe_weights *bank,
+                                  const routed_problem *problem, const char *caller) {
+    if (!bank || bank->info.matrices == problem->experts)
+        return LATHE_OK;
+    return FAIL(LATHE_ERROR_INVALID, "%s: %s has %lld experts, but the plan has %lld", caller, name,
+                (long long)bank->info.matrices, (long long)problem->experts);
+}
+
 #define OPERAND(member) .member = args.member, .member##_offset = args.member##_offset
 
 static lathe_status prepare(routed_run *run, lathe_experts *plan, const lathe_experts_args *given,
@@ -51,6 +61,10 @@ static lathe_status prepare(routed_run *run, lathe_experts *plan, const lathe_ex
     TRY(sized_read(&args, sizeof args, given, caller));
     if (!args.up || !args.down)
         return FAIL(LATHE_ERROR_INVALID, "%s: %s is NULL", caller, args.up ? "down" : "up");
+    const routed_problem *problem = plan_of(plan)->task.problem;
+    TRY(check_experts("up", args.up, problem, caller));
+    TRY(check_experts("gate", args.gate, problem, caller));
+    TRY(check_experts("down", args.down, problem, caller));
     routed_args routed = {OPERAND(x),
                           OPERAND(logits),
                           OPERAND(choices),
