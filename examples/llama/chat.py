@@ -2,10 +2,7 @@
 # requires-python = ">=3.10"
 # dependencies = ["huggingface_hub", "jinja2", "tokenizers"]
 # ///
-"""Asks a language model a question, through the llama example: text in, text out.
-
-Any other option, such as --temperature 0.7 or --batch 4, goes to the example.
-"""
+"""Asks a language model a question, through the llama example: text in, text out."""
 
 import argparse
 import json
@@ -25,6 +22,7 @@ except ImportError as missing:
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BUILT_EXAMPLE = Path(__file__).resolve().parents[2] / "build/examples/llama"
+PASSED_ON = ["temperature", "top-k", "top-p", "seed", "batch", "chunk", "dtype", "device"]
 SETTINGS_FILES = ["*.json", "*.jinja"]
 
 
@@ -96,11 +94,9 @@ class Codec:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, usage="%(prog)s QUESTION [OPTION...]", allow_abbrev=False
-    )
+    parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("question", help="or - to read it from stdin")
+    add("question", help="in quotes, or - to read it from stdin")
     add(
         "--model",
         default=DEFAULT_MODEL,
@@ -110,11 +106,11 @@ def main() -> None:
     add("--tokens", default="256", help="the most in the answer (default: %(default)s)")
     add("--raw", action="store_true", help="continue the text, with no chat template")
     add("--llama", type=Path, default=BUILT_EXAMPLE, help="the example's binary")
-    args, others = parser.parse_known_args()
+    for name in PASSED_ON:
+        add(f"--{name}", dest=name, help="as for the example")
+    args = parser.parse_args()
     if not args.llama.is_file():
         sys.exit(f"error: {args.llama} is missing; run 'make' first")
-    if others and not others[0].startswith("-"):
-        parser.error("put the question in quotes, ahead of the example's options")
 
     model = fetch(args.model, [*SETTINGS_FILES, "model*.safetensors"])
     beside = model if model.is_dir() else model.parent
@@ -123,6 +119,7 @@ def main() -> None:
     if not prompt:
         parser.error("the text is empty")
 
+    others = [f"--{name}={vars(args)[name]}" for name in PASSED_ON if vars(args)[name] is not None]
     options = [
         "--json",
         f"--tokens={args.tokens}",

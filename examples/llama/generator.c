@@ -183,5 +183,10 @@ double generator_decode(generator *self) {
         keep_logits(self, &self->step, self->job.prompt_length + self->steps, 1);
     }
     const double seconds = seconds_when_idle(self->stream) - start;
-    return self->steps ? (double)(self->steps * self->job.sequences) / seconds : NAN;
+    int32_t *tokens = allocate(self->steps + 1, sizeof *tokens);
+    self->decoded = 0;
+    for (int64_t i = 0; i < self->job.sequences; i++)
+        self->decoded += generator_get_tokens(self, i, tokens) - 1;
+    free(tokens);
+    return self->decoded ? (double)self->decoded / seconds : NAN;
 }

@@ -23,6 +23,7 @@ typedef struct generator {
     lathe_sampler *sampler;
     lathe_buffer *sampling; /* lathe_sampling [sequences] */
     lathe_buffer *history;  /* int32 [sequences, context], with each new token at its position */
+    int64_t decoded;        /* tokens that the steps added, up to each sequence's end */
     int64_t steps;          /* of decoding, since the prompt */
 } generator;
 

@@ -120,7 +120,7 @@ static void decode_and_meter(generator *llama, figures *found) {
     if (region) {
         lathe_energy energy = {.struct_size = sizeof energy};
         check(lathe_region_end(region, &energy));
-        const double tokens = (double)(llama->steps * llama->job.sequences);
+        const double tokens = (double)llama->decoded;
         found->joules = energy.joules / tokens;
         if (isfinite(found->joules))
             fprintf(stderr, "energy: %.3g +/- %.1g J/token at %.0f W (%s%s)\n", found->joules,

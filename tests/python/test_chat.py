@@ -51,7 +51,7 @@ def chat(folder, *words, given=""):
 
 
 def test_a_question_goes_into_the_template_as_text(folder):
-    result = chat(folder, "café {{x}}", "--top-k=5")
+    result = chat(folder, "--top-k", "5", "café {{x}}")
     assert result.stdout == "<s> user café {{x}} assistant\n"
     assert result.stderr == "--json --stop=1 --stop=2 --tokens=256 --top-k=5\n"
 
@@ -67,7 +67,7 @@ def test_raw_text_may_come_from_stdin(folder):
 
 def test_a_question_is_one_argument_and_not_empty(folder):
     assert "the text is empty" in chat(folder, "", "--raw").stderr
-    assert "put the question in quotes" in chat(folder, "two", "words").stderr
+    assert "unrecognized arguments: words" in chat(folder, "two", "words").stderr
 
 
 @pytest.mark.parametrize(
