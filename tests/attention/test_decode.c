@@ -4,7 +4,7 @@
 static const style styles[] = {
     {SCALE_TINY, HEADS_FIRST, {TOKENS(1, 1), HEADS(8, 2, 128, BF16), PAGED(5000, 16), HALVES,
                                .flags = APPEND | NORM}},
-    {SCALE_TINY, SLOTS_FIRST, {TOKENS(9, 12), HEADS(6, 2, 64, F16), PAGED(900, 16), ADJACENT,
+    {SCALE_TINY, SLOTS_FIRST, {TOKENS(65, 70), HEADS(6, 2, 64, F16), PAGED(400, 16), ADJACENT,
                                .flags = APPEND | SINKS | FP8, .window = 100}},
     {SCALE_SMALL, KV_IN_PAGE, {TOKENS(3, 4), HEADS(11, 1, 80, F32), PAGED(1500, 5), HALVES,
                                .flags = APPEND | NORM, .rotary_size = 20, .soft_cap = 2}},

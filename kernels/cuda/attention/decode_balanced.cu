@@ -95,7 +95,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 2)
     for_each_run<true>(ops, [&](const Run &run, int part, int later) {
         Ring &ring = shared.rings[warp];
         Feed feed(ops, run);
-        const RawHeads<1> raw(ops, run.sequence.first_row, run.pack, 0);
+        RawHeads<1> raw(ops, run.sequence.first_row, run.pack, 0);
+        raw.load(ops);
         feed.fill(ops, ring);
         raw.make_ready(ops, run.sequence.length - 1, shared.heads[warp]);
         __syncwarp();

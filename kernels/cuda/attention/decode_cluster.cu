@@ -1,8 +1,13 @@
 // Decoding in one launch, for a small batch. A cluster has one pack of one token, and its warps
-// take the tiles in turn, so they share any length evenly. Their results meet in two steps:
+// take the tiles in turn, so they share any length evenly. Their results meet in two steps.
 //
-//   warps  ── shared memory ──▶  block  ── distributed shared memory ──▶  the owner of each four
-//                                                                         elements, and `out`
+//                the previous kernel ends
+//   read length and pages  │ load Q, K, V ─► norm, rotate ─┐
+//                          │ cp.async: first tiles ────────┴─► mma, refill ─► mma ─► parts
+//                          │ read them again, and compare
+//
+//   warps ── shared memory ─► block ── distributed shared memory ─► each four elements' owner ─►
+//   out
 //
 //   WARPS, STAGES   a block's warps, and the tiles in each one's ring
 //   CLUSTER         a cluster's blocks; with 1 it needs nothing of Hopper's
@@ -30,11 +35,64 @@ struct Shared {
 
 static_assert(sizeof(Ring) >= PACK_HEADS * PART_FLOATS(HEAD_SIZE) * sizeof(float));
 
+INLINE u32 block_rank() {
+    return blockIdx.x % CLUSTER;
+}
+
+// Neighbouring tiles go to different blocks, so that even a short context is read by many SMs.
+INLINE Run own_run(const Operands *ops) {
+    constexpr u32 STEP = WARPS * CLUSTER;
+    const u32 cluster = blockIdx.x / CLUSTER;
+    const Sequence sequence = sequence_at(ops, cluster / PACKS);
+    const int first = warp_index() * CLUSTER + block_rank();
+    return {sequence, int(cluster % PACKS), first, STEP,
+            int((Run::tiles_of(sequence) + STEP - 1 - first) / STEP)};
+}
+
+struct Start {
+    Feed feed;
+    RawHeads<WARPS> raw;
+
+    INLINE Start(const Operands *ops)
+        : feed(ops, own_run(ops)),
+          raw(ops, feed.run.sequence.first_row, feed.run.pack, warp_index()) {
+    }
+
+    // Starts the loads. False if the length or the pages have changed since this was made.
+    INLINE bool load(const Operands *ops, Ring &ring) {
+        raw.load(ops);
+        const int length = ops->lengths[feed.run.sequence.index];
+        const Feed now(ops, feed.run);
+        feed.fill(ops, ring);
+        return __all_sync(~0u, length == feed.run.sequence.length && now.pages == feed.pages &&
+                                   now.next_pages == feed.next_pages);
+    }
+};
+
+// The previous kernel may still change the length and the pages, but it seldom does. So they are
+// read ahead of the wait, and the loads behind it start at once, and only again if that was wrong.
+INLINE Start start(const Operands *ops, Ring &ring, int ahead, int lead) {
+    for (bool early = true;; early = false) {
+        Start it(ops);
+        if (early) {
+            prefetch_constants(ops);
+            it.feed.prefetch(ops, ahead);
+            if (it.feed.run.count <= lead)
+                launch_dependents();
+            grid_dependency_wait();
+        }
+        if (it.load(ops, ring) || !early)
+            return it;
+        cp_async_wait<0>();
+        __syncwarp();
+    }
+}
+
 INLINE float *part_in(Ring &ring, int head) {
     return (float *)&ring + head * PART_FLOATS(HEAD_SIZE);
 }
 
-INLINE Blend blend_of_warps(Shared &shared, int item) {
+INLINE Blend blend_of_warps(Shared &shared, u32 item) {
     Blend blends[WARPS];
     UNROLL for (int warp = 0; warp < WARPS; warp++) {
         const float *const part = part_in(shared.rings[warp], item / QUADS);
@@ -44,29 +102,24 @@ INLINE Blend blend_of_warps(Shared &shared, int item) {
     return join_blends(blends, WARPS);
 }
 
-INLINE void store_item(const Operands *ops, const Run &run, int item, Blend blend) {
+INLINE void store_item(const Operands *ops, const Run &run, u32 item, Blend blend) {
     store_blend(ops, run.sequence.first_row, head_in_pack(run.pack, item / QUADS), item % QUADS * 4,
                 blend);
 }
 
 #if CLUSTER > 1
-INLINE int owned_by(int rank) {
-    return max(min(ITEMS - rank * OWNED, OWNED), 0);
-}
-
 // No block may send before its neighbours have started and readied their barriers.
-INLINE void join_cluster(Shared &shared, int rank) {
+INLINE void join_cluster(Shared &shared) {
     if (threadIdx.x == 0) {
         shared.all_arrived.init(1);
         Mbarrier::fence_init();
-        shared.all_arrived.arrive_expecting(owned_by(rank) * CLUSTER *
-                                            (sizeof(float4) + sizeof(float)));
     }
     __syncwarp();
     cluster_arrive();
 }
 
-INLINE void merge(const Operands *ops, const Run &run, Shared &shared, int rank) {
+INLINE void merge(const Operands *ops, const Run &run, Shared &shared) {
+    const u32 rank = block_rank(), owned = min(ITEMS - min(rank * OWNED, ITEMS), OWNED);
     for (u32 item = threadIdx.x; item < ITEMS; item += 32 * WARPS) {
         const Blend blend = blend_of_warps(shared, item);
         const float factor = inverse_of(blend.total);
@@ -77,83 +130,45 @@ INLINE void merge(const Operands *ops, const Run &run, Shared &shared, int rank)
         stores.store(&shared.logarithms[rank][item % OWNED], blend.largest + __log2f(blend.total));
         stores.finish();
     }
-    for (int own = threadIdx.x; own < owned_by(rank); own += 32 * WARPS) {
+    if (threadIdx.x == 0)
+        shared.all_arrived.arrive_expecting(owned * CLUSTER * (sizeof(float4) + sizeof(float)));
+    __syncwarp();
+    for (u32 own = threadIdx.x; own < owned; own += 32 * WARPS) {
         wait_for_remote_stores(shared.all_arrived, 0);
         Blend blends[CLUSTER];
-        UNROLL for (int from = 0; from < CLUSTER; from++)
+        UNROLL for (u32 from = 0; from < CLUSTER; from++) {
             blends[from] = {shared.means[from][own], shared.logarithms[from][own], 1};
+        }
         store_item(ops, run, rank * OWNED + own, join_blends(blends, CLUSTER));
     }
 }
 #else
-INLINE void join_cluster(Shared &, int) {
+INLINE void join_cluster(Shared &) {
 }
 
-INLINE void merge(const Operands *ops, const Run &run, Shared &shared, int) {
+INLINE void cluster_wait() {
+}
+
+INLINE void merge(const Operands *ops, const Run &run, Shared &shared) {
     for (u32 item = threadIdx.x; item < ITEMS; item += 32 * WARPS)
         store_item(ops, run, item, blend_of_warps(shared, item));
 }
 #endif
 
-// Neighbouring tiles go to different blocks, so that even a short context is read by many SMs.
-INLINE Run own_run(const Operands *ops, int rank) {
-    constexpr u32 STEP = WARPS * CLUSTER;
-    const u32 cluster = blockIdx.x / CLUSTER;
-    const Sequence sequence = sequence_at(ops, cluster / PACKS);
-    const int first = warp_index() * CLUSTER + rank;
-    return {sequence, int(cluster % PACKS), first, STEP,
-            int((Run::tiles_of(sequence) + STEP - 1 - first) / STEP)};
-}
-
-// Starts the copies of a feed that was made before the previous kernel had ended, without waiting
-// to learn whether that kernel changed the length or the pages. It seldom has, and then they start
-// again.
-struct Guess {
-    int length, pages, next_pages; // as they are now
-
-    INLINE Guess(const Operands *ops, const Run &run)
-        : length(ops->lengths[run.sequence.index]), pages(run.pages_from(ops, 0)),
-          next_pages(run.pages_from(ops, 32)) {
-    }
-
-    INLINE bool holds(const Feed &feed) const {
-        return __all_sync(~0u, length == feed.run.sequence.length && pages == feed.pages &&
-                                   next_pages == feed.next_pages);
-    }
-};
-
 extern "C" __global__ void __launch_bounds__(32 * WARPS, 2)
     attention(OPERAND_PARAMETERS, int ahead, int lead) {
     READ_OPERANDS;
     Shared &shared = *(Shared *)lathe_dynamic_shared;
-    const int warp = warp_index(), rank = blockIdx.x % CLUSTER;
-    Ring &ring = shared.rings[warp];
-    Feed feed(ops, own_run(ops, rank));
-    join_cluster(shared, rank);
-    prefetch_constants(ops);
-    feed.prefetch(ops, ahead);
-    if (feed.run.count <= lead)
-        launch_dependents();
-    grid_dependency_wait();
-
-    const RawHeads<WARPS> raw(ops, feed.run.sequence.first_row, feed.run.pack, warp);
-    const Guess guess(ops, feed.run);
-    feed.fill(ops, ring);
-    if (!guess.holds(feed)) {
-        cp_async_wait<0>();
-        __syncwarp();
-        feed = Feed(ops, own_run(ops, rank));
-        feed.fill(ops, ring);
-    }
+    Ring &ring = shared.rings[warp_index()];
+    join_cluster(shared);
+    auto [feed, raw] = start(ops, ring, ahead, lead);
+    raw.make_ready(ops, feed.run.sequence.length - 1, shared.heads);
+    cluster_wait();
     if (HAS_SINKS)
         prefetch_l1(ops->sinks + head_in_pack(feed.run.pack, lane_index() % PACK_HEADS));
-    raw.make_ready(ops, feed.run.sequence.length - 1, shared.heads);
-#if CLUSTER > 1
-    cluster_wait();
-#endif
     __syncthreads();
     Attended result = attend(ops, feed, lead, ring, shared.heads);
     result.store([&](int head) { return part_in(ring, head); });
     __syncthreads();
-    merge(ops, feed.run, shared, rank);
+    merge(ops, feed.run, shared);
 }

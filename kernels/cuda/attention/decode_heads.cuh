@@ -14,8 +14,8 @@ struct alignas(16) ReadyHeads {
     element at[OWN_HEADS][HEAD_SIZE + 8];
 };
 
-// One of `sharers` warps that take the heads in turn. It loads when it is made, and works later, so
-// that other loads can be started in between.
+// One of `sharers` warps that take the heads in turn. It finds them, loads them and works on them
+// in three steps, so that each can go where it delays nothing else.
 template <int sharers> struct RawHeads {
     static constexpr int TURNS = ceil_div(OWN_HEADS, sharers);
     static constexpr int TURNING = ROTARY_SIZE / 2, LANE_PAIRS = ceil_div(HEAD_SIZE / 2, 32);
@@ -25,6 +25,7 @@ template <int sharers> struct RawHeads {
     };
 
     int sharer;
+    const element *places[TURNS];
     Pairs heads[TURNS], q_weights, k_weights;
     float frequencies[LANE_PAIRS];
 
@@ -39,7 +40,7 @@ template <int sharers> struct RawHeads {
                                                                : 2 * pair + side;
     }
 
-    static INLINE Pairs load(const element *head) {
+    static INLINE Pairs pairs_at(const element *head) {
         Pairs pairs;
         UNROLL for (int i = 0; i < 2 * LANE_PAIRS; i++) pairs.at[i / 2][i % 2] =
             head[place_of(i / 2, i % 2)];
@@ -50,13 +51,20 @@ template <int sharers> struct RawHeads {
         const int in_cache = pack / GROUP_PACKS * HEAD_SIZE;
         UNROLL for (int turn = 0; turn < TURNS; turn++) {
             const int head = min(turn * sharers + sharer, OWN_HEADS - 1);
-            heads[turn] =
-                load(is_query(turn)    ? ops->q + row * LDQ + head_in_pack(pack, head) * HEAD_SIZE
-                     : head == NEW_KEY ? ops->k + row * LDK + in_cache
-                                       : ops->v + row * LDV + in_cache);
+            places[turn] = is_query(turn)
+                               ? ops->q + row * LDQ + head_in_pack(pack, head) * HEAD_SIZE
+                           : head == NEW_KEY ? ops->k + row * LDK + in_cache
+                                             : ops->v + row * LDV + in_cache;
+        }
+    }
+
+    INLINE void load(const Operands *ops) {
+        UNROLL for (int turn = 0; turn < TURNS; turn++) {
+            heads[turn] = pairs_at(places[turn]);
         }
         if (QK_NORM)
-            q_weights = load(ops->q_norm), k_weights = APPEND ? load(ops->k_norm) : q_weights;
+            q_weights = pairs_at(ops->q_norm),
+            k_weights = APPEND ? pairs_at(ops->k_norm) : q_weights;
         UNROLL for (int i = 0; ROTARY && i < LANE_PAIRS; i++) frequencies[i] =
             is_below(TURNING, i) ? ops->frequencies[lane_index() + 32 * i] : 0;
     }

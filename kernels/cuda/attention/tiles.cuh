@@ -26,6 +26,13 @@ INLINE u32 chunk_offset(u32 row, u32 chunk) {
     return row * ROW_PITCH + 16 * (SWIZZLED ? chunk ^ row % 8 : chunk);
 }
 
+// The offset of the chunk that is a constant number of rows and chunks further, for a caller whose
+// own row and chunk have no bit in common with those. The compiler then keeps only a few addresses.
+INLINE u32 chunk_beyond(u32 offset, u32 rows, u32 chunks) {
+    return SWIZZLED ? (offset ^ 16 * ((rows ^ chunks) % 8)) + rows * ROW_PITCH + chunks / 8 * 128
+                    : offset + rows * ROW_PITCH + chunks * 16;
+}
+
 // The page of any position, or -1 if it is outside the table.
 INLINE int page_or_none(const Operands *ops, int sequence, int position) {
     return u32(position) < u32(ops->context) ? page_at(ops, sequence, position) : -1;
@@ -54,8 +61,11 @@ INLINE void copy_tile(const Operands *ops, u32 tile, int kv_head, int first, int
         const bool read = int(row) < (TILE_IN_ONE_PAGE ? rows : __shfl_sync(~0u, rows, row)) &&
                           (!WINDOW || int(row) >= begin - first);
         if (CHUNKS % 2 == 0 || row < TILE_KEYS) {
-            cp_async(tile + chunk_offset(row, chunk), keys + index, read ? 16 : 0);
-            cp_async(tile + chunk_offset(row, chunk) + VALUES_AT, values + index, read ? 16 : 0);
+            const u32 to = tile + (REGULAR ? chunk_beyond(chunk_offset(lane / CHUNKS, chunk),
+                                                          i * ROWS_AT_ONCE, 0)
+                                           : chunk_offset(row, chunk));
+            cp_async(to, keys + index, read ? 16 : 0);
+            cp_async(to + VALUES_AT, values + index, read ? 16 : 0);
         }
     }
 }
@@ -78,7 +88,8 @@ template <bool transposed, bool left, class Use> INLINE void for_each_fragment(u
     };
     UNROLL for (int chunk = 0; chunk < CHUNKS; chunk += 2) {
         const bool both = chunk + 1 < CHUNKS;
-        const uint4 four = ldmatrix<transposed>(rows + chunk_offset(row, chunk + both * half));
+        const uint4 four =
+            ldmatrix<transposed>(rows + chunk_beyond(chunk_offset(row, both * half), 0, chunk));
         if (!FP8_CACHE)
             use(chunk / 2, four);
         else

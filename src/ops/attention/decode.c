@@ -69,7 +69,8 @@ bool can_balance(const plan_task *task) {
     return most_sequences(task) * (problem->context / TILE_KEYS + 2) < 1 << 30;
 }
 
-/* From Hopper on, a block leaves half of its SM to the kernels before and after it. */
+/* On Hopper, a block leaves just over half of its SM to the kernels before and after it. A balanced
+ * launch fills both halves, or its blocks would crowd onto the SMs that come free first. */
 static plan_settings fit(const plan_task *task, int32_t cluster) {
     const attention_problem *problem = task->problem;
     const int64_t whole = (int64_t)task->device->max_shared_bytes;
@@ -84,7 +85,9 @@ static plan_settings fit(const plan_task *task, int32_t cluster) {
     if (!cluster)
         s[DECODE_BLOCKS] = MAX(2 * (int32_t)task->device->compute_units,
                                CEIL_DIV(pack_count(problem), s[DECODE_WARPS]));
-    s[DECODE_LEAD] = 16;
+    /* More of either would take the memory from loads that are needed sooner. */
+    s[DECODE_AHEAD] = cluster ? 1 : 0;
+    s[DECODE_LEAD] = cluster > 2 ? 2 : 4;
     return settings;
 }
 
@@ -92,19 +95,26 @@ plan_settings balanced_settings(const plan_task *task) {
     return fit(task, 0);
 }
 
-static void propose(const plan_task *task, proposal_list *list) {
+/* About a block for each SM. Some GPCs are too small for a cluster of 16, so that is only for a few
+ * packs. Two blocks for each SM still beat the balanced way's second launch. */
+static int32_t best_cluster(const plan_task *task) {
     const int64_t packs = task->band.max_m * pack_count(task->problem);
     const int64_t units = task->device->compute_units;
-    int32_t cluster = task->device->compute_capability == 90 ? 16 : 1;
-    while (cluster > 1 && packs * cluster > (cluster > 8   ? units / 2
-                                             : cluster > 2 ? units
-                                                           : 2 * units))
+    if (task->device->compute_capability != 90 || packs > units)
+        return 1;
+    int32_t cluster = packs * 16 <= units / 4 ? 16 : 8;
+    while (cluster > 2 && packs * cluster > units)
         cluster /= 2;
-    const bool in_one_launch =
-        !can_balance(task) || task->band.max_m > MOST_BALANCED || (cluster > 1);
-    proposals_add(list, fit(task, in_one_launch ? cluster : 0));
+    return cluster;
+}
+
+static void propose(const plan_task *task, proposal_list *list) {
+    const int32_t cluster = best_cluster(task);
+    if (cluster > 1 || task->band.max_m > MOST_BALANCED)
+        proposals_add(list, fit(task, cluster));
     if (can_balance(task))
-        proposals_add(list, fit(task, in_one_launch ? 0 : cluster));
+        proposals_add(list, balanced_settings(task));
+    proposals_add(list, fit(task, cluster));
 }
 
 static lathe_status check_settings(const plan_task *task, const int32_t *s) {
