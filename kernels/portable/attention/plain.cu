@@ -16,8 +16,10 @@
 
 #define EACH(i, count) for (int i = thread; i < (count); i += THREADS)
 #define EACH_HEAD UNROLL for (int h = 0; h < PACK_HEADS; h++)
+// Spare threads repeat the last item. If they skip step 4, PoCL 3.1 compiles it wrongly.
 #define EACH_OWN_ITEM                                                                              \
-    for (int own = 0, item = thread; own < OWN_ITEMS && item < ITEMS; own++, item += THREADS)
+    for (int own = 0, item = min(thread, ITEMS - 1); own < OWN_ITEMS;                              \
+         own++, item = min(item + THREADS, ITEMS - 1))
 
 // With one thread, a barrier would only keep PoCL from optimising.
 #define NEXT_STEP() (THREADS > 1 ? lathe_barrier() : (void)0)
@@ -113,6 +115,8 @@ LATHE_KERNEL void attention(OPERAND_PARAMETERS) {
     EACH_OWN_ITEM {
         const int h = item / OCTETS, d = item % OCTETS * 8, head = head_in_pack(pack, h);
         float values[8];
+        if (own * THREADS + thread >= ITEMS)
+            break;
         if (parts > 1) {
             LATHE_GLOBAL float *const to = part_at(ops, ops->m, row * parts + part, head);
             spread(sums[own], values);
