@@ -48,6 +48,11 @@ LONG_TESTS = {
     "matmul/norm": (35, 1),
     "experts/conformance": (120, 3),
     "experts/plans": (20, 1),
+    "attention/ragged": (70, 2),
+    "attention/prefill": (70, 2),
+    "attention/decode": (40, 1),
+    "attention/steps": (12, 1),
+    "attention/plans": (20, 1),
     "bench/commands": (70, 1),
     "examples/pages": (65, 1),
     "programs/commands": (60, 1),
@@ -108,6 +113,12 @@ TESTS_OF_KERNEL = {
     "cuda-general": DENSE_TESTS + GROUPED_TESTS,
     "cuda-packed-fma": QUANTISED_TESTS + GROUPED_TESTS,
 }
+TESTS_OF_ATTENTION_KERNEL = {
+    "mma-decode": ("attention/decode",),
+    "hopper-prefill": ("attention/ragged", "attention/prefill"),
+    "mma-prefill": ("attention/ragged",),
+    "cuda-attention": ("attention/decode",),
+}
 # These choose their own kernels.
 SANITIZED_WHOLE = (
     "matmul/hopper",
@@ -160,8 +171,9 @@ def sanitizer_jobs(programs: dict[str, str], selector: str) -> Iterator[Job]:
             yield Job(f"{selector} {tool}", [], skip_reason="compute-sanitizer was not found")
             continue
         sanitizer = [path, "--tool", tool, "--error-exitcode", "99", *options]
-        for kernel in own_cuda_kernels():
-            for test in TESTS_OF_KERNEL.get(kernel, SANITIZED_BY_KERNEL):
+        matmuls = {it: TESTS_OF_KERNEL.get(it, SANITIZED_BY_KERNEL) for it in own_cuda_kernels()}
+        for kernel, tests in (matmuls | TESTS_OF_ATTENTION_KERNEL).items():
+            for test in tests:
                 name, pinned = f"{selector} {tool} {test} {kernel}", {"LATHE_TEST_KERNEL": kernel}
                 yield Job(name, [*sanitizer, programs[test]], tiny | pinned, cost)
         for test in SANITIZED_WHOLE:
