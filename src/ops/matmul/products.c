@@ -2,8 +2,6 @@
 
 #include "base/util.h"
 
-#include <math.h>
-
 /* Groups are taken to have from half to one and a half times their mean. */
 enum { SAMPLES = 16 };
 
@@ -14,7 +12,7 @@ double likely_products(const matmul_problem *problem, int64_t m) {
         return (double)product_count(problem);
     const double mean = (double)m / (double)problem->groups;
     const double one_in = 1 + mean * (1 + mean / 2 * (1 + mean / 3));
-    return MIN(ceil((double)problem->groups * (1 - 1 / one_in)), (double)m);
+    return MIN(whole_above((double)problem->groups * (1 - 1 / one_in)), (double)m);
 }
 
 static int64_t sampled_rows(const matmul_problem *problem, int64_t m, int32_t sample) {

@@ -219,7 +219,7 @@ static double cost_of_products(wgmma_work work) {
     /* The count of tiles varies with the routing, so the last wave is half full on average. */
     const double waves = (double)wgmma_wide_tiles(alike) / (double)wgmma_room(alike);
     const bool pairs = wgmma_has_tall_groups(work) && s[CLUSTER_M] == 2;
-    return cost * (waves > 2 ? (waves + 0.5) / ceil(waves) : 1) *
+    return cost * (waves > 2 ? (waves + 0.5) / whole_above(waves) : 1) *
            (pairs                               ? TALL_GROUP_PAIRS
             : wgmma_cuts_tiles(work.problem, s) ? CUT_TILES
                                                 : 1);
