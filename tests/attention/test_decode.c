@@ -8,8 +8,8 @@ static const style styles[] = {
                                .flags = APPEND | SINKS | FP8, .window = 100}},
     {SCALE_SMALL, KV_IN_PAGE, {TOKENS(3, 4), HEADS(11, 1, 80, F32), PAGED(1500, 5), HALVES,
                                .flags = APPEND | NORM, .rotary_size = 20, .soft_cap = 2}},
-    {SCALE_SMALL, HEADS_FIRST, {TOKENS(2, 2), HEADS(9, 3, 96, BF16), PAGED(1201, 0)}},
 
+    {SCALE_LARGE, HEADS_FIRST, {TOKENS(2, 2), HEADS(9, 3, 96, BF16), PAGED(1201, 0)}},
     {SCALE_LARGE, HEADS_FIRST, {TOKENS(33, 64), HEADS(32, 8, 128, BF16), PAGED(200, 16)}},
     {SCALE_LARGE, HEADS_FIRST, {TOKENS(1, 1), HEADS(32, 8, 64, BF16), PAGED(4500, 16), ADJACENT,
                                 .flags = APPEND}},

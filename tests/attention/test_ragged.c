@@ -9,9 +9,9 @@ static const style styles[] = {
                                .window = 70, .soft_cap = 2}},
     {SCALE_SMALL, HEADS_FIRST, {TOKENS(33, 64), HEADS(2, 2, 72, F32), PAGED(301, 0),
                                 .flags = RAGGED, .sequences = 4}},
-    {SCALE_SMALL, KV_IN_HEAD, {TOKENS(5, 8), HEADS(10, 2, 96, BF16), PAGED(700, 16),
-                               .flags = RAGGED | CAUSAL | APPEND | FP8, .sequences = 5}},
 
+    {SCALE_LARGE, KV_IN_HEAD, {TOKENS(5, 8), HEADS(10, 2, 96, BF16), PAGED(700, 16),
+                               .flags = RAGGED | CAUSAL | APPEND | FP8, .sequences = 5}},
     {SCALE_LARGE, HEADS_FIRST, {TOKENS(1025, 1500), HEADS(32, 8, 128, BF16), PAGED(2100, 16), HALVES,
                                 .flags = RAGGED | CAUSAL | APPEND, .sequences = 1}},
     {SCALE_LARGE, KV_IN_PAGE, {TOKENS(257, 400), HEADS(4, 2, 256, BF16), PAGED(900, 64),

@@ -6,8 +6,7 @@
 //                          │ cp.async: first tiles ────────┴─► mma, refill ─► mma ─► parts
 //                          │ read them again, and compare
 //
-//   warps ── shared memory ─► block ── distributed shared memory ─► each four elements' owner ─►
-//   out
+//   warps ── shared memory ─► block ── distributed shared memory ─► the elements' owner ─► out
 //
 //   WARPS, STAGES   a block's warps, and the tiles in each one's ring
 //   CLUSTER         a cluster's blocks; with 1 it needs nothing of Hopper's
@@ -49,6 +48,7 @@ INLINE Run own_run(const Operands *ops) {
             int((Run::tiles_of(sequence) + STEP - 1 - first) / STEP)};
 }
 
+// What a warp works out before it loads anything.
 struct Start {
     Feed feed;
     RawHeads<WARPS> raw;

@@ -29,6 +29,7 @@ template <int sharers> struct RawHeads {
     Pairs heads[TURNS], q_weights, k_weights;
     float frequencies[LANE_PAIRS];
 
+    // Whether the lane's pair i is among the first `pairs`; a constant where all lanes agree.
     static INLINE bool is_below(int pairs, int i) {
         return 32 * i + 32 <= pairs || int(lane_index()) + 32 * i < pairs;
     }
@@ -42,8 +43,9 @@ template <int sharers> struct RawHeads {
 
     static INLINE Pairs pairs_at(const element *head) {
         Pairs pairs;
-        UNROLL for (int i = 0; i < 2 * LANE_PAIRS; i++) pairs.at[i / 2][i % 2] =
-            head[place_of(i / 2, i % 2)];
+        UNROLL for (int i = 0; i < 2 * LANE_PAIRS; i++) {
+            pairs.at[i / 2][i % 2] = head[place_of(i / 2, i % 2)];
+        }
         return pairs;
     }
 
@@ -62,11 +64,13 @@ template <int sharers> struct RawHeads {
         UNROLL for (int turn = 0; turn < TURNS; turn++) {
             heads[turn] = pairs_at(places[turn]);
         }
-        if (QK_NORM)
-            q_weights = pairs_at(ops->q_norm),
+        if (QK_NORM) {
+            q_weights = pairs_at(ops->q_norm);
             k_weights = APPEND ? pairs_at(ops->k_norm) : q_weights;
-        UNROLL for (int i = 0; ROTARY && i < LANE_PAIRS; i++) frequencies[i] =
-            is_below(TURNING, i) ? ops->frequencies[lane_index() + 32 * i] : 0;
+        }
+        UNROLL for (int i = 0; ROTARY && i < LANE_PAIRS; i++) {
+            frequencies[i] = is_below(TURNING, i) ? ops->frequencies[lane_index() + 32 * i] : 0;
+        }
     }
 
     INLINE bool is_query(int turn) const {
@@ -75,8 +79,9 @@ template <int sharers> struct RawHeads {
 
     INLINE void norm(const Operands *ops, float2 (&x)[LANE_PAIRS], const Pairs &weights) const {
         float squares = 0;
-        UNROLL for (int i = 0; i < LANE_PAIRS; i++) squares +=
-            is_below(HEAD_SIZE / 2, i) ? x[i].x * x[i].x + x[i].y * x[i].y : 0;
+        UNROLL for (int i = 0; i < LANE_PAIRS; i++) {
+            squares += is_below(HEAD_SIZE / 2, i) ? x[i].x * x[i].x + x[i].y * x[i].y : 0;
+        }
         UNROLL for (int bit = 1; bit < 32; bit *= 2) squares += __shfl_xor_sync(~0u, squares, bit);
         const float factor = rsqrt(squares * (1.0f / HEAD_SIZE) + ops->epsilon);
         UNROLL for (int i = 0; i < LANE_PAIRS; i++) {
@@ -88,14 +93,16 @@ template <int sharers> struct RawHeads {
     // The sharers must then meet before they read `ready`.
     INLINE void make_ready(const Operands *ops, int position, ReadyHeads &ready) const {
         float2 rotations[LANE_PAIRS];
-        UNROLL for (int i = 0; ROTARY && i < LANE_PAIRS; i++) rotations[i] =
-            rotation_of(position, frequencies[i]);
+        UNROLL for (int i = 0; ROTARY && i < LANE_PAIRS; i++) {
+            rotations[i] = rotation_of(position, frequencies[i]);
+        }
         UNROLL for (int turn = 0; turn < TURNS; turn++) {
             const int head = turn * sharers + sharer;
             const bool is_value = !is_query(turn) && head == NEW_VALUE;
             float2 given[LANE_PAIRS], x[LANE_PAIRS];
-            UNROLL for (int i = 0; i < LANE_PAIRS; i++) x[i] =
-                given[i] = {widen(T{heads[turn].at[i][0]}), widen(T{heads[turn].at[i][1]})};
+            UNROLL for (int i = 0; i < LANE_PAIRS; i++) {
+                x[i] = given[i] = {widen(T{heads[turn].at[i][0]}), widen(T{heads[turn].at[i][1]})};
+            }
             if (QK_NORM)
                 norm(ops, x, is_query(turn) ? Pairs(q_weights) : Pairs(k_weights));
             UNROLL for (int i = 0; i < LANE_PAIRS; i++) {

@@ -53,8 +53,9 @@ struct Attended {
     INLINE void raise_largest(const float (&most)[2]) {
         UNROLL for (int h = 0; h < 2; h++) {
             float raised = fmax(largest[h], most[h]);
-            UNROLL for (int bit = 4; bit < 32; bit *= 2) raised =
-                fmax(raised, __shfl_xor_sync(~0u, raised, bit));
+            UNROLL for (int bit = 4; bit < 32; bit *= 2) {
+                raised = fmax(raised, __shfl_xor_sync(~0u, raised, bit));
+            }
             const float fading = quick_exp2(largest[h] - raised);
             largest[h] = raised;
             totals[h] *= fading;
@@ -93,8 +94,9 @@ struct Attended {
     template <class Place> INLINE void store(Place place_of) {
         const int row = lane_index() / 4, first = FP8_CACHE ? 2 * row : row;
         UNROLL for (int h = 0; h < 2; h++) {
-            UNROLL for (int bit = 4; bit < 32; bit *= 2) totals[h] +=
-                __shfl_xor_sync(~0u, totals[h], bit);
+            UNROLL for (int bit = 4; bit < 32; bit *= 2) {
+                totals[h] += __shfl_xor_sync(~0u, totals[h], bit);
+            }
         }
         UNROLL for (int h = 0; h < 2; h++) {
             const int head = lane_index() % 4 * 2 + h;
@@ -176,9 +178,10 @@ struct Feed {
             const int page = page_at_tile(ops, tile);
             const cache_element *const head = (lane < TILE_KEYS ? ops->k_cache : ops->v_cache) +
                                               cache_index(page, position, run.kv_head());
-            UNROLL for (int line = 0; line < CHUNKS * 16;
-                        line += 128) if (position < run.sequence.length && is_page(ops, page))
-                prefetch_l2((const char *)head + line);
+            UNROLL for (int line = 0; line < CHUNKS * 16; line += 128) {
+                if (position < run.sequence.length && is_page(ops, page))
+                    prefetch_l2((const char *)head + line);
+            }
         }
     }
 
@@ -201,8 +204,9 @@ INLINE Attended attend(const Operands *ops, Feed &feed, int lead, Ring &ring,
     const Run &run = feed.run;
     const int begin = Run::begin_of(run.sequence), end = run.sequence.length;
     uint2 queries[STEPS];
-    UNROLL for (int step = 0; step < STEPS; step++) queries[step] =
-        query_pairs(ready.at[min(lane_index() / 4, PACK_HEADS - 1)], step);
+    UNROLL for (int step = 0; step < STEPS; step++) {
+        queries[step] = query_pairs(ready.at[min(lane_index() / 4, PACK_HEADS - 1)], step);
+    }
 
     Attended result;
 #pragma unroll 1

@@ -10,14 +10,15 @@ static const setting named_settings[DECODE_SETTINGS] = {
     [DECODE_CLUSTER] = {"cluster", 0, 16,
                         .help = "the blocks that share a token's keys; 0 balances the whole batch"},
     [DECODE_BLOCKS] = {"blocks", 0, 4096, .help = "the blocks that share a balanced batch"},
-    [DECODE_AHEAD] = {"ahead", 0, 32,
+    [DECODE_AHEAD] = {"prefetch", 0, 32,
                       .help = "the tiles that a warp prefetches while the previous kernel runs"},
-    [DECODE_LEAD] = {"lead", 0, 1024,
+    [DECODE_LEAD] = {"launch_lead", 0, 1024,
                      .help = "the tiles that a warp has left when the next kernel may start"},
 };
 
 enum { MAIN = DECODE_FIRST_SLOT, MERGE };
 
+/* A larger batch has enough blocks to balance itself, and would need a large workspace. */
 enum { MOST_BALANCED = 1024 };
 
 int32_t tile_bytes(const attention_problem *problem) {
