@@ -75,8 +75,21 @@ class Array:
                 f"is misaligned, or does not fit in a buffer of {buffer.size} bytes"
             )
         # The offset, if a kernel can take the array as it is.
-        aligned = offset % max(buffer.device.info.buffer_alignment, 1) == 0
-        self._start = offset if aligned and self.is_contiguous else None
+        self._start = offset if self._is_aligned(offset) and self.is_contiguous else None
+
+    def _is_aligned(self, offset: int) -> bool:
+        """Whether a kernel can take its buffer from there on."""
+        multiple = max(self.device.info.buffer_alignment, min(self.itemsize, 8))
+        return (self.buffer._place[1] + offset) % multiple == 0
+
+    def _extent(self) -> range:
+        """The bytes of its buffer from its lowest element to its highest."""
+        return range(*(self.offset + end * self.itemsize for end in span(self.shape, self.strides)))
+
+    def _may_overlap(self, other: Array) -> bool:
+        (ours, start), (theirs, other_start) = self.buffer._place, other.buffer._place
+        one, two, shift = self._extent(), other._extent(), other_start - start
+        return ours == theirs and one.start < two.stop + shift and two.start + shift < one.stop
 
     @property
     def device(self) -> Device:
@@ -147,7 +160,10 @@ class Array:
             raise IndexError(f"{len(parts)} indices for an array of shape {self.shape}")
         shape, strides, start = [], [], 0
         for axis, (size, stride) in enumerate(zip(self.shape, self.strides, strict=True)):
-            chosen = range(size)[parts[axis] if axis < len(parts) else slice(None)]
+            part = parts[axis] if axis < len(parts) else slice(None)
+            if not isinstance(part, slice) and not -size <= part < size:
+                raise IndexError(f"{part} is out of range on axis {axis} of the shape {self.shape}")
+            chosen = range(size)[part]
             if isinstance(chosen, range):
                 shape.append(len(chosen))
                 strides.append(stride * chosen.step)
@@ -170,10 +186,12 @@ class Array:
         from lathe._copying import copy
         from lathe._operands import Call, require
 
+        if isinstance(source, Array) and source.device is not self.device:
+            source = source.copy(device=self.device, stream=stream)
         with Call(stream, self.device, to=self, source=source) as call:
             given = call.view(source, "source")
             require(given, "source", self.shape, self.dtype, f"the array has shape {self.shape}")
-            if given.buffer is self.buffer:
+            if self._may_overlap(given):
                 given = given.copy(stream=call.stream)
             copy(self, given, call.stream)
 
@@ -241,6 +259,12 @@ class Array:
 
     def _address(self) -> int:
         return self.buffer.native[0] + self.offset
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __copy__(self) -> Array:
+        return self.copy()
 
     def __len__(self) -> int:
         if not self.shape:
@@ -314,6 +338,11 @@ class _Loan:
         return next((each for each in library_streams(device) if each.native == handle), None)
 
     def __del__(self) -> None:
+        if _native.is_in_callback():  # the garbage collector runs on any thread
+            later = _Loan(self.buffer, -1)
+            later.stream = self.stream
+            _native.drop_later(later)
+            return
         try:
             if self.stream and not self.stream._graph:
                 self.stream._mark(self.buffer)

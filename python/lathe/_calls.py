@@ -119,6 +119,11 @@ def wrap(function: Callable[[dict[str, Any]], Handle], owner: object, **desc: An
         raise
 
 
+def expect(value: object, kind: type, name: str) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be a lathe.{kind.__name__}, not {type(value).__name__}")
+
+
 def has_ended(query: Callable[[Any], None], subject: object) -> bool:
     try:
         query(subject)

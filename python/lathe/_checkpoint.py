@@ -32,6 +32,10 @@ class _NoSuchLayer(NotFoundError, KeyError):
     __str__ = NotFoundError.__str__
 
 
+class _NoSuchFile(NotFoundError, FileNotFoundError):
+    pass
+
+
 class Checkpoint(Mapping[str, Weights]):
     """Maps the names of a checkpoint's layers to their weights. `lathe.load` opens one.
 
@@ -40,7 +44,10 @@ class Checkpoint(Mapping[str, Weights]):
     """
 
     def __init__(self, path: str | os.PathLike[str], device: Device | str | None = None) -> None:
-        self._handle = patiently(c.checkpoint_open, path, compiles=False)
+        try:
+            self._handle = patiently(c.checkpoint_open, path, compiles=False)
+        except NotFoundError as error:
+            raise _NoSuchFile(*error.args) from None
         self._device = device
 
     @cached_property

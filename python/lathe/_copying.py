@@ -8,6 +8,7 @@ from lathe import _native
 from lathe._array import Array, allocate
 from lathe._calls import patiently
 from lathe._device import Device, Stream
+from lathe._memory import Buffer
 from lathe._native import c
 
 _MOST_AXES = 12
@@ -51,6 +52,14 @@ def _build(device: Device) -> tuple[_native.Handle, _native.Handle]:
     return program, c.program_kernel(program, "copy_strided")
 
 
+def _moved(array: Array, stream: Stream) -> Array:
+    """The same strides in a new buffer, since a kernel cannot take one that is not aligned."""
+    extent = array._extent()
+    buffer, offset = Buffer(len(extent), stream=stream), array.offset - extent.start
+    c.buffer_copy(stream, buffer, 0, array.buffer, extent.start, len(extent))
+    return Array(buffer, array.shape, array.dtype, strides=array.strides, offset=offset)
+
+
 def copy(to: Array, source: Array, stream: Stream) -> None:
     """The two have one shape and type, and share no memory."""
     if not to.size:
@@ -62,6 +71,13 @@ def copy(to: Array, source: Array, stream: Stream) -> None:
         return
     if to.buffer.is_frozen:
         raise ValueError("the array to write is frozen; its buffer's thaw() allows writes again")
+    if not source._is_aligned(0):
+        source = _moved(source, stream)
+    if not to._is_aligned(0):
+        moved, extent = _moved(to, stream), to._extent()
+        copy(moved, source, stream)
+        c.buffer_copy(stream, to.buffer, extent.start, moved.buffer, 0, len(extent))
+        return
     word = min(to.itemsize, 8)
     axes = [(to.itemsize // word, word, word)] + [
         (size, to_stride * to.itemsize, from_stride * to.itemsize)

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from lathe import _native
-from lathe._calls import Callback, Object, flag_names, flags, has_ended, patiently, wrap
+from lathe._calls import Callback, Object, expect, flag_names, flags, has_ended, patiently, wrap
 from lathe._errors import InvalidError
 from lathe._native import c
 
@@ -113,6 +113,7 @@ class Device(Object):
 
     def is_same_card(self, other: Device) -> bool:
         """Whether both show one card, through any backend."""
+        expect(other, Device, "other")
         return c.device_id_same_card(self.info.id, other.info.id)
 
     def has_peer_access(self, other: Device) -> bool:
@@ -247,7 +248,7 @@ class Stream(Object):
     def call(self, function: Callable[[], object]) -> None:
         """Calls a function on another thread, after the earlier commands and before the later.
 
-        It must not call Lathe or a driver. An exception in it goes to sys.unraisablehook.
+        It cannot call Lathe, and must not call a driver. An exception in it goes to sys.unraisablehook.
         """
         if not callable(function):
             raise TypeError(f"function must be callable, not {type(function).__name__}")
@@ -326,7 +327,10 @@ class Stream(Object):
 def given_stream(stream: Any, device: Device | None) -> Stream | None:
     """The stream that a call names, or else the thread's if that is on the right device."""
     if stream is not None:
-        return Stream.wrap(stream, device)
+        given = Stream.wrap(stream, device)
+        if device not in (None, given.device):
+            raise ValueError(f"the stream is on {given.device}, but the call is on {device}")
+        return given
     ambient = current.stream
     return ambient if ambient and device in (None, ambient.device) else None
 
@@ -369,6 +373,7 @@ class Event(Object):
 
     def microseconds_since(self, start: Event) -> float:
         """The device's time between two timing events. It waits for both."""
+        expect(start, Event, "start")
         start.synchronize()
         self.synchronize()
         return c.event_elapsed(start, self)

@@ -64,6 +64,8 @@ class HostArray(Foreign):
         import numpy
 
         host = numpy.asarray(self.value)
+        if host.dtype.kind in "OSU" and host.ndim:
+            raise TypeError(f"{self.name} must hold numbers, not {host.dtype}")
         if host.dtype.kind in "OSU":
             raise TypeError(f"{self.name} must be an array, not {type(self.value).__name__}")
         return host, _dtypes.name_of(host.dtype.name)

@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 from lathe import _native
 from lathe._array import Array
-from lathe._calls import Object, patiently
+from lathe._calls import Object, expect, patiently
 from lathe._device import Device, Event, Stream, given_stream, stream_for
 from lathe._errors import Error
 from lathe._foreign import Foreign, HostArray
@@ -57,6 +57,7 @@ class _Recording(Call):
 
     def launch(self, kernel: Kernel, args: Sequence[Any], shape: dict[str, Any]) -> tuple[Any, ...]:
         """The last arguments of the C functions for a launch."""
+        expect(kernel, Kernel, "kernel")
         described = launch_shape(**shape)
         self.values = kernel._prepare(self, args, described)  # the records point into these
         behind = (getattr(each, "memory", each) for each in [*args, *described["uses"]])

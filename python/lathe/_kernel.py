@@ -11,7 +11,7 @@ from lathe import _native
 from lathe._array import Array
 from lathe._calls import Object, flags
 from lathe._device import Device, Stream, current
-from lathe._foreign import locate
+from lathe._foreign import HostArray, locate
 from lathe._images import Image, ImageSampler, TensorMap, Texture
 from lathe._memory import Buffer
 from lathe._native import c
@@ -19,6 +19,14 @@ from lathe._operands import Call
 from lathe._program import Code, Program
 
 Extent = int | Sequence[int] | None
+
+
+_ELEMENTS = {
+    "float": ("float32", "complex64"),
+    "double": ("float64", "complex128"),
+    "int": ("int32",),
+    "long": ("int64",),
+}
 
 
 class Local(NamedTuple):
@@ -78,6 +86,8 @@ def describe_arguments(call: Call, args: Sequence[Any]) -> list[Any]:
             raise TypeError(f"argument {number} is a {type(value).__name__}, which no kernel takes")
         elif (plain := _plain(value)) is not NotImplemented:
             values.append(plain)
+        elif isinstance(value, list | tuple):
+            raise TypeError(f"argument {number} is a {type(value).__name__}; make an array of it")
         else:
             take = call.write if call.may_write(value) else call.read
             array = take(value, f"argument {number}", _is_ready)
@@ -95,7 +105,10 @@ def launch_shape(
     dependent: bool = False,
     cooperative: bool = False,
     uses: Sequence[Buffer] = (),
+    **unknown: object,
 ) -> dict[str, Any]:
+    if unknown:
+        raise TypeError(f"a launch takes no {', '.join(unknown)}")
     return {
         "global": threads,
         "grid": grid,
@@ -189,9 +202,21 @@ class Kernel(Object, _native.Launcher):
                 raise TypeError("give threads, or grid and block: there is no array to count")
             shape["global"] = call.view(first[1], first[0]).size
         values = describe_arguments(call, args)
+        self._check_elements(call, args)
         for buffer in shape["uses"]:
             buffer._use(call.stream)
         return values
+
+    def _check_elements(self, call: Call, args: Sequence[Any]) -> None:
+        """NumPy's arrays are of 64 bits unless one says otherwise, which is easy to forget."""
+        for index, value in enumerate(args[: max(self.info.arg_count, 0)]):
+            if isinstance(host := call.foreign.get(id(value)), HostArray):
+                declaration = c.kernel_get_parameter(self, index).declaration
+                wanted = _ELEMENTS.get(declaration.partition("*")[0].strip().removeprefix("u"))
+                if wanted and host.dtype.removeprefix("u") not in wanted:
+                    raise TypeError(
+                        f"argument {index + 1} is {host.dtype}, but the kernel takes {declaration}"
+                    )
 
     def _require_device(self) -> Device:
         if self.device is None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from lathe import _native
 from lathe._calls import Object, flags, wrap
-from lathe._device import Device, Stream, given_stream, stream_for
+from lathe._device import Device, Stream, current, given_stream, stream_for
 from lathe._native import c
 
 if TYPE_CHECKING:
@@ -174,13 +175,20 @@ class Buffer(Memory):
         """The CUDA address and 0, or the cl_mem and the buffer's offset in it."""
         return c.buffer_native(self)
 
+    @cached_property
+    def _place(self) -> tuple[int, int]:
+        """Its cl_mem or 0, and where it starts in that or in CUDA's addresses."""
+        handle, offset = self.native
+        return (0, handle) if self.device.info.backend == "cuda" else (handle, offset)
+
     @property
     def host(self) -> memoryview:
         """A pinned buffer's memory. Synchronise before touching what a command uses."""
         address = c.buffer_host(self)
         if not address:
             raise ValueError("the buffer is in device memory; only a pinned one has `host`")
-        return host_view(address, self.size, self)
+        view = host_view(address, self.size, self)
+        return view.toreadonly() if self.is_frozen else view
 
     def write(self, data: Any, offset: int = 0, *, stream: Stream | None = None) -> None:
         """Copies host memory in, and waits."""
@@ -210,6 +218,8 @@ class Buffer(Memory):
             raise TypeError(f"source must be a lathe.Buffer, not {type(source).__name__}")
         stream, size = self._enter(stream), source._rest(source_offset, size)
         theirs = stream if source.device is self.device else source._stream or source.device.stream
+        if theirs is not stream and not stream._graph and current.stream and current.stream._graph:
+            raise ValueError(f"the copy would run on {self.device} at once, outside the capture")
         source._use(theirs)
         stream._follow(theirs)
         c.buffer_copy(stream, self, offset, source, source_offset, size)

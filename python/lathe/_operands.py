@@ -73,7 +73,7 @@ class Call:
 
     @staticmethod
     def choose_stream(stream: Any, device: Device | None, operands: list[Any]) -> Stream:
-        if device is None and isinstance(stream, Stream):
+        if isinstance(stream, Stream) and device in (None, stream.device):
             return stream
         homes = (each.device if isinstance(each, Array) else each.device() for each in operands)
         device = device or next(filter(None, homes), None)
@@ -197,6 +197,8 @@ def array(
     array's own library is not ordered with later uses of the view, so pass the array itself to
     calls where the two take turns.
     """
+    if isinstance(data, Array) and device is not None and Device(device) is not data.device:
+        data = data.copy(device=device, stream=stream)
     if dtype is not None and not isinstance(data, Array):
         foreign = recognise(data, "data")
         if isinstance(foreign, HostArray) and foreign.dtype != _dtypes.name_of(dtype):

@@ -16,6 +16,8 @@ class Profile(Object):
     @property
     def entries(self) -> list[c.ProfileEntry]:
         """Those of kind "work", "range", "executable" and "device", each with the longest first."""
+        if not hasattr(self, "_handle"):
+            raise ValueError("the profile was stopped by an exception, and has no totals")
         return in_turn(c.profile_get_entry, self)
 
 

@@ -68,6 +68,10 @@ void bind_function(nb::module_ &api, const c_function &function) {
 Handle::~Handle() {
     if (!type->release || is_exiting())
         return;
+    if (is_in_callback()) { /* the garbage collector runs on any thread */
+        drop_later(from_c(*type, &pointer, true).release().ptr());
+        return;
+    }
     void *const args[] = {&pointer};
     {
         const without_gil released;

@@ -1,6 +1,7 @@
 /* Kernel arguments, and a launch that runs no Python where its arrays are ready for it. */
 #include "native.h"
 
+#include <cmath>
 #include <cstring>
 
 namespace {
@@ -48,7 +49,9 @@ lathe_arg number_arg(const lathe_kernel *kernel, size_t index, nb::handle value)
     const bool only_sized = parameter.kind == LATHE_ARG_BYTES;
     if (is_sized && (parameter.kind == LATHE_ARG_FLOAT || (only_sized && is_float))) {
         const double number = PyFloat_AsDouble(value.ptr());
-        if (PyErr_Occurred())
+        const bool overflows = parameter.size == sizeof(float) && std::isfinite(number) &&
+                               std::isinf(static_cast<float>(number));
+        if (PyErr_Occurred() || overflows)
             refuse(PyExc_ValueError, index, parameter, value, "a floating-point number");
         return parameter.size == sizeof number ? lathe_arg_f64(number)
                                                : lathe_arg_f32(static_cast<float>(number));

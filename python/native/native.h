@@ -12,11 +12,10 @@ namespace nb = nanobind;
 /* threads.cpp: the GIL, and the end of the interpreter */
 
 /* Every call into Lathe gives up the GIL. Even an enqueue or a release can wait for a stream, whose
- * host callback may be waiting for the GIL. */
+ * host callback may be waiting for the GIL. Inside a callback, the call is refused. */
 class without_gil {
   public:
-    without_gil() : state(PyEval_SaveThread()) {
-    }
+    without_gil();
     without_gil(const without_gil &) = delete;
     without_gil &operator=(const without_gil &) = delete;
     ~without_gil();
@@ -27,6 +26,9 @@ class without_gil {
 
 /* From then on nothing is released and no callback runs. It needs no GIL. */
 bool is_exiting();
+
+/* Whether this thread is in a callback that must not call Lathe. */
+bool is_in_callback();
 
 /* Drops a reference at the next drop_pending(). It needs no GIL, and does not call Lathe. */
 void drop_later(void *object);

@@ -14,6 +14,7 @@ namespace {
 using namespace std::chrono_literals;
 
 std::atomic<bool> exiting;
+thread_local bool in_callback;
 
 struct pending_drop {
     PyObject *object;
@@ -56,12 +57,20 @@ template <class Arguments> lathe_status call_python(const void *function, Argume
     return status;
 }
 
+template <class Arguments>
+lathe_status call_without_lathe(const void *function, Arguments arguments) {
+    in_callback = true;
+    const lathe_status status = call_python(function, arguments);
+    in_callback = false;
+    return status;
+}
+
 void on_host(void *user) {
-    call_python(user, [] { return nb::make_tuple(); });
+    call_without_lathe(user, [] { return nb::make_tuple(); });
 }
 
 void on_trial(const void *trial, void *user) {
-    call_python(user, [&] { return nb::make_tuple(reinterpret_cast<uintptr_t>(trial)); });
+    call_without_lathe(user, [&] { return nb::make_tuple(reinterpret_cast<uintptr_t>(trial)); });
 }
 
 lathe_status on_iteration(void *user, uint64_t iteration, lathe_stream *) {
@@ -69,8 +78,8 @@ lathe_status on_iteration(void *user, uint64_t iteration, lathe_stream *) {
 }
 
 lathe_status on_native_stream(void *stream, const void *state) {
-    return call_python(*static_cast<void *const *>(state),
-                       [&] { return nb::make_tuple(reinterpret_cast<uintptr_t>(stream)); });
+    return call_without_lathe(*static_cast<void *const *>(state),
+                              [&] { return nb::make_tuple(reinterpret_cast<uintptr_t>(stream)); });
 }
 
 /* A driver's wait cannot be interrupted, so this asks until the work has ended. It spins at first,
@@ -101,12 +110,24 @@ void poll(nb::handle waited) {
 
 } // namespace
 
+without_gil::without_gil() {
+    if (in_callback) {
+        lathe_set_last_error("a function that a stream calls must not call Lathe");
+        check(LATHE_ERROR_INVALID);
+    }
+    state = PyEval_SaveThread();
+}
+
 without_gil::~without_gil() {
     park_if_ended([this] { PyEval_RestoreThread(state); });
 }
 
 bool is_exiting() {
     return exiting;
+}
+
+bool is_in_callback() {
+    return in_callback;
 }
 
 void drop_later(void *object) {
@@ -116,7 +137,7 @@ void drop_later(void *object) {
 }
 
 void drop_pending() {
-    if (!pending_drops.load(std::memory_order_relaxed))
+    if (!pending_drops.load(std::memory_order_relaxed) || in_callback)
         return;
     for (pending_drop *drop = pending_drops.exchange(nullptr), *next; drop; drop = next) {
         next = drop->next;
@@ -127,6 +148,8 @@ void drop_pending() {
 
 void bind_threads(nb::module_ &native) {
     native.def("poll", poll);
+    native.def("is_in_callback", is_in_callback);
+    native.def("drop_later", [](nb::handle object) { drop_later(object.inc_ref().ptr()); });
     native.def("stop_releasing", [] { exiting = true; });
     native.def(
         "lend",

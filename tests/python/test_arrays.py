@@ -43,6 +43,21 @@ def test_a_copy_may_overlap_its_source():
     assert np.asarray(array.reshape(-1, 3)).tolist() == [[5, 4, 3], [2, 1, 0]]
 
 
+def test_an_overlap_is_seen_through_views_of_a_buffer():
+    array = lathe.array(np.arange(8))
+    array.copy_from(lathe.Array(array.buffer.view(0), 8, array.dtype)[::-1])
+    assert array.numpy().tolist() == [7, 6, 5, 4, 3, 2, 1, 0]
+
+
+@pytest.mark.parametrize("start", [1, 16])
+def test_a_buffer_may_start_anywhere(start, random):
+    host, array = random(3, 4), lathe.Array(lathe.Buffer(128).view(start), (3, 4), "float32")
+    array.copy_from(host)
+    program()["scale"](array, 2)
+    program()["scale"](array[:, ::-2], 3)
+    assert_close(array.T, (host * [2, 6, 2, 6]).T)
+
+
 def test_bfloat16_needs_no_other_package():
     array = lathe.array([1 + 2**-8, 1 + 3 * 2**-8, -3], "bfloat16")
     assert array.nbytes == 6
@@ -64,6 +79,9 @@ def test_bfloat16_needs_no_other_package():
         (TypeError, "integers and slices", lambda: lathe.zeros(2)[...]),
         (ValueError, "contiguous", lambda: lathe.Buffer.register(np.zeros(4)[::2])),
         (ValueError, "pathlib.Path", lambda: lathe.Kernel("kernels/scale.cu")),
+        (TypeError, "must hold numbers", lambda: lathe.array([1, None])),
+        (TypeError, "lathe.Event", lambda: lathe.Event().microseconds_since(None)),
+        (TypeError, "lathe.Kernel", lambda: lathe.Graph().add_launch(None)),
         (ValueError, "size is -1", lambda: lathe.Buffer(-1)),
         (ValueError, "lathe_buffer_read", lambda: lathe.Buffer(4).read(2, 2**60)),
         (MemoryError, "bytes", lambda: lathe.Buffer(2**50)),
@@ -117,7 +135,7 @@ def test_registered_memory_is_not_copied():
     buffer.copy_from(lathe.array([1, 2, 3, 4], "f").buffer)
     buffer.device.synchronize()
     assert host.tolist() == [1, 2, 3, 4]
-    assert lathe.Buffer.register(mmap.mmap(-1, 4096, prot=mmap.PROT_READ)).is_frozen
+    assert lathe.Buffer.register(mmap.mmap(-1, 4096, prot=mmap.PROT_READ)).host.readonly
 
 
 def test_a_buffer_grows_in_place():
@@ -140,6 +158,12 @@ def test_an_array_moves_to_another_device(random):
     moved = array[:, ::2].copy(device=other)
     assert moved.device is other
     assert_close(moved, 2 * host[:, ::2])
+    moved.copy_from(array[:, 1::2])
+    assert_close(lathe.array(moved, device=array.device), 2 * host[:, 1::2])
+    with pytest.raises(ValueError, match="the stream is on"):
+        lathe.zeros(2, device=other, stream=array.device.stream)
+    with pytest.raises(ValueError, match="outside the capture"), lathe.Stream().capture():
+        moved.buffer.copy_from(array.buffer, 4)
     assert array.device.has_peer_access(other) == on_cuda()
     with pytest.raises(ValueError, match="but the call is on"):
         program()["scale"](moved, 2)

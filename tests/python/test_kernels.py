@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 import pytest
-from helpers import SOURCE, assert_close, need_cuda, program, rounds_for
+from helpers import SOURCE, assert_close, need_cuda, on_cuda, program, rounds_for
 
 import lathe
 
@@ -71,6 +71,8 @@ def test_numbers_take_their_parameters_types():
         (ValueError, "argument 2", (np.float64(2),), {}),
         (TypeError, "argument 2", ("two",), {}),
         (TypeError, "argument 2", (lathe.Pool,), {}),
+        (ValueError, "argument 2", (1e300,), {}),
+        (TypeError, "a list", ([1.0],), {}),
         (TypeError, "colour", (2,), {"colour": 1}),
         (ValueError, "-1", (2,), {"grid": -1, "block": 1}),
         (ValueError, "4 items", (2,), {"threads": (1, 1, 1, 1)}),
@@ -82,6 +84,13 @@ def test_a_bad_launch_is_named_and_does_nothing(error, message, args, options):
     with pytest.raises(error, match=message):
         program()["scale"](x, *args, **options)
     assert_close(x, np.ones(4))
+
+
+def test_a_host_array_of_another_type_is_refused():
+    if on_cuda():
+        pytest.skip("CUDA does not reveal a pointer's type")
+    with pytest.raises(TypeError, match=r"float64, but the kernel takes float\*"):
+        program()["scale"](np.ones(4), 2)
 
 
 def test_programs_are_described_exported_and_refused(tmp_path):
@@ -129,7 +138,8 @@ def test_callbacks_run_in_order():
     program()["dawdle"](lathe.zeros(1), rounds_for(0.02), 0, stream=stream)
     for number in range(3):
         stream.call(lambda number=number: seen.append(number))
-    stream.enqueue_native(lambda native: seen.append(native == stream.native))
+    handle = stream.native
+    stream.enqueue_native(lambda native: seen.append(native == handle))
     stream.synchronize()
     assert [each for each in seen if each is not True] == [0, 1, 2] and len(seen) == 4
     with pytest.raises(ZeroDivisionError):

@@ -205,7 +205,7 @@ def test_a_checkpoint_gives_its_weights(random, tmp_path):
     assert_close(lathe.load(tmp_path / "x.npy").tensor(), tensors["up.weight"])
     with pytest.raises(KeyError, match="up"):
         checkpoint["upp"]
-    with pytest.raises(lathe.NotFoundError, match="missing"):
+    with pytest.raises(FileNotFoundError, match="missing"):
         lathe.load(tmp_path / "missing")
     (tmp_path / "cut").write_bytes(path.read_bytes()[:-1])
     with pytest.raises(OSError, match="cut"):

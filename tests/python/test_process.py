@@ -109,6 +109,27 @@ def test_objects_go_in_any_order_while_the_device_works():
     assert seen == [1] * 5
 
 
+def test_a_callback_may_collect_garbage_but_not_call_lathe():
+    device, seen, held = lathe.Device.open(), [], threading.Event()
+    dropped = [device, lathe.zeros(1, device=device)]
+
+    def callback():
+        held.wait(30)
+        dropped.clear()
+        gc.collect()
+        with pytest.raises(ValueError, match="must not call Lathe"):
+            lathe.zeros(1)
+        seen.append(1)
+
+    device.stream.call(callback)
+    gone, stream = weakref.ref(device), device.stream
+    lathe.Device().stream.wait(stream)
+    del device, stream
+    held.set()
+    lathe.Device().stream.synchronize()
+    assert seen == [1] and gone() is None
+
+
 def test_an_owner_lives_until_the_device_has_done():
     class Owner:
         memory = lathe.Buffer(4)

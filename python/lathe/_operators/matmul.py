@@ -18,6 +18,7 @@ from lathe._operators.plan import (
     Operands,
     TunablePlan,
     band,
+    epsilon_option,
     kernel_names,
     own_stride,
     row_count,
@@ -123,7 +124,7 @@ class Matmul(TunablePlan):
             "activation": activation,
             "swiglu_alpha": swiglu_alpha,
             "swiglu_limit": swiglu_limit,
-            "epsilon": epsilon if rms_norm else None,
+            "epsilon": epsilon_option(epsilon) if rms_norm else None,
             "kernel": kernel,
             "flags": flags(
                 (c.MATMUL_BIAS, bias),

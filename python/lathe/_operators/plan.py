@@ -89,6 +89,11 @@ def band(rows: int) -> dict[str, int]:
     return {"m": min(top, 2**31 - 1), "min_m": top // 2 + 1}
 
 
+def epsilon_option(epsilon: float) -> float:
+    """To the library 0 is the default, so it goes as about the smallest float32."""
+    return 2.0**-126 if epsilon == 0 else epsilon
+
+
 def type_option(dtype: Any, what: str) -> str | None:
     return None if dtype is None else _dtypes.for_operator(dtype, what)
 

@@ -17,6 +17,7 @@ from lathe._operators.plan import (
     Functions,
     Operands,
     Plan,
+    epsilon_option,
     own_stride,
     row_count,
     strided,
@@ -55,7 +56,8 @@ class Norm(Plan):
         given = {"out": out_dtype, "residual": residual_dtype, "weight": weight_dtype}
         self.n, self.ldx, self.dtype = n, ldx, _dtypes.name_of(dtype)
         self._types = {name: _dtypes.name_of(each or dtype) for name, each in given.items()}
-        desc = {"m": m, "n": n, "dtype": type_option(dtype, "x"), "epsilon": epsilon, "ldx": ldx}
+        desc = {"m": m, "n": n, "dtype": type_option(dtype, "x"), "ldx": ldx}
+        desc["epsilon"] = epsilon_option(epsilon)
         desc |= {f"{name}_dtype": type_option(each, name) for name, each in given.items()}
         self._create(device, {**desc, "flags": flags((c.NORM_LAYER, layer)), "kernel": kernel})
 

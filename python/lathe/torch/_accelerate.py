@@ -53,7 +53,12 @@ def _are_alike(layers: Sequence[Any]) -> bool:
 
 
 def _projections(module: nn.Module) -> list[Any]:
-    """Q, K and V, if the module is self-attention."""
+    """Q, K and V, if the module is transformers' self-attention.
+
+    Other code might change its input in place between the three, which cannot always be seen.
+    """
+    if not type(module).__module__.startswith("transformers."):
+        return []
     for names in _PROJECTIONS:
         layers = [module._modules.get(name) for name in names]
         if _are_alike(layers):

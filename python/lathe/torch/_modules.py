@@ -82,6 +82,16 @@ class Linear(nn.Linear):
         bias = self.bias
         return product(input, self._packed or [self.weight], [] if bias is None else [bias])
 
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        """safetensors refuses parts of one storage, so each gets its own over the same memory."""
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self._stack is None or keep_vars:
+            return
+        for key in (f"{prefix}weight", f"{prefix}bias"):
+            part = destination.get(key)
+            if part is not None and part.untyped_storage().nbytes() > part.nbytes:
+                destination[key] = torch.from_dlpack(torch.utils.dlpack.to_dlpack(part))
+
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Linear:
         """to(), cuda() and the like move each parameter by itself, which takes a stack apart."""
         before = self._stack and (self.weight.device, self.weight.dtype)
@@ -107,7 +117,7 @@ class Stack:
         self.packed: Rounded | None = None
         self.sizes = [layer.out_features for layer in layers]
         self.is_open = False
-        self.latest: tuple[Tensor, Sequence[Tensor]] | None = None
+        self.latest: tuple[Tensor, dict[int, Tensor]] | None = None
         for place, layer in enumerate(layers):
             layer._stack, layer._place, layer._packed = self, place, None
         owner.register_forward_pre_hook(self.open)
@@ -127,18 +137,19 @@ class Stack:
 
     def part(self, layer: Linear, x: Tensor) -> Tensor:
         latest = self.latest
-        if latest is not None and latest[0] is x:
-            return latest[1][layer._place]
+        if latest is not None and latest[0] is x and layer._place in latest[1]:
+            return latest[1].pop(layer._place)
         if self.packed is None and not self.is_open:
             return product(x, [layer.weight], _biases([layer]))
         weights = self.packed or [each.weight for each in self.layers]
-        whole, start, parts = product(x, weights, _biases(self.layers)), 0, []
-        for size in self.sizes:
-            parts.append(whole[..., start : start + size])
+        whole, start, parts = product(x, weights, _biases(self.layers)), 0, {}
+        for place, size in enumerate(self.sizes):
+            parts[place] = whole[..., start : start + size].contiguous()
             start += size
+        result = parts.pop(layer._place)
         if self.is_open:
             self.latest = x, parts
-        return parts[layer._place]
+        return result
 
 
 class RMSNorm(nn.RMSNorm):

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from lathe._device import Device
 from lathe._weights import RoundedFormat, Weights, register
@@ -19,12 +20,27 @@ class _Watched(nn.Parameter):
 
     @property
     def data(self) -> Tensor:
-        return self.detach()
+        return Tensor.detach(self)
 
     @data.setter
     def data(self, value: Tensor) -> None:
         vars(torch._C.TensorBase)["data"].__set__(self, value)
         torch.autograd.graph.increment_version(self)
+
+    def detach(self) -> Tensor:
+        """nn.Parameter() takes a subclass only if this keeps its type."""
+        return Tensor._make_subclass(_Watched, self.data)
+
+
+def _count_step(optimizer: torch.optim.Optimizer, *hook_arguments: object) -> None:
+    """Nor does PyTorch count the steps of a fused optimiser."""
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            if isinstance(parameter, _Watched) and parameter.grad is not None:
+                torch.autograd.graph.increment_version(parameter)
+
+
+register_optimizer_step_post_hook(_count_step)
 
 
 def _watch(layer: nn.Linear) -> Tensor:

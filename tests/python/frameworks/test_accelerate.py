@@ -106,9 +106,21 @@ def test_generation_gives_the_same_tokens():
     assert torch.equal(accelerate(small()).generate(prompt, **options), wanted)
 
 
-def test_a_saved_model_loads_without_lathe(tmp_path):
-    wanted = logits(small())
-    accelerate(small()).save_pretrained(tmp_path)
+def test_the_stacked_layers_give_what_separate_ones_do():
+    attention, x = accelerate(small()).model.layers[0].self_attn, randn(2, 128)
+    attention.q_proj._stack.open()
+    first = attention.q_proj(x).view(-1, 64).neg_()
+    assert torch.equal(attention.q_proj(x).view(-1, 64), -first)
+
+
+@pytest.mark.parametrize("quantise", [None, "int4"])
+def test_a_saved_model_loads_without_lathe(quantise, tmp_path):
+    wanted, model = logits(small()), accelerate(small(), quantise)
+    logits(model)
+    model.save_pretrained(tmp_path)
+    need("safetensors.torch").save_model(model, tmp_path / "whole")
+    torch.save(model.state_dict(), tmp_path / "state")
+    assert list(torch.load(tmp_path / "state")) == list(model.state_dict())
     loaded = transformers.LlamaForCausalLM.from_pretrained(tmp_path).to(**PLACE)
     assert error_of(logits(loaded), wanted) < ROUNDING
 

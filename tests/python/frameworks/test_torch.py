@@ -99,6 +99,16 @@ def test_quantised_weights_are_rounded_once_and_can_be_copied():
     assert torch.equal(copy.deepcopy(lathe.torch.Linear.from_weights(packed))(x), y)
 
 
+def test_a_fused_optimisers_step_is_noticed():
+    linear = layer("int4")
+    assert_current(linear, "int4")
+    linear.weight.requires_grad_().grad = randn(SIZE, SIZE)
+    torch.optim.AdamW([linear.weight], lr=1, fused=True).step()
+    assert_current(linear, "int4")
+    torch.nn.Parameter(linear.weight, requires_grad=False).neg_()
+    assert_current(linear, "int4")
+
+
 def test_autocast_is_followed():
     linear, x = layer().float(), randn(2, SIZE).float()
     with torch.autocast(x.device.type, torch.bfloat16):
