@@ -177,7 +177,10 @@ class Buffer(Memory):
 
     @cached_property
     def _place(self) -> tuple[int, int]:
-        """Its cl_mem or 0, and where it starts in that or in CUDA's addresses."""
+        """Its cl_mem or 0, and where it starts in that or among addresses."""
+        is_reachable = self.device.info.features & c.FEATURE_HOST_ACCESS
+        if not is_reachable and (address := c.buffer_host(self)):
+            return 0, address  # pinned, and so it has no native handle
         handle, offset = self.native
         return (0, handle) if self.device.info.backend == "cuda" else (handle, offset)
 

@@ -56,10 +56,10 @@ class Norm(Plan):
         given = {"out": out_dtype, "residual": residual_dtype, "weight": weight_dtype}
         self.n, self.ldx, self.dtype = n, ldx, _dtypes.name_of(dtype)
         self._types = {name: _dtypes.name_of(each or dtype) for name, each in given.items()}
-        desc = {"m": m, "n": n, "dtype": type_option(dtype, "x"), "ldx": ldx}
-        desc["epsilon"] = epsilon_option(epsilon)
+        desc = {"m": m, "n": n, "ldx": ldx, "epsilon": epsilon_option(epsilon), "kernel": kernel}
+        desc["dtype"] = type_option(dtype, "x")
         desc |= {f"{name}_dtype": type_option(each, name) for name, each in given.items()}
-        self._create(device, {**desc, "flags": flags((c.NORM_LAYER, layer)), "kernel": kernel})
+        self._create(device, {**desc, "flags": flags((c.NORM_LAYER, layer))})
 
     def __call__(
         self,
