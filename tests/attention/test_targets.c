@@ -23,8 +23,9 @@ static const target targets[] = {
                            .flags = APPEND, .rotary_size = 64}},
     {120, "mma-prefill", 0, {TOKENS(513, 1024), HEADS(32, 8, 96, BF16), PAGED(8192, 16), HALVES,
                              .flags = RAGGED | CAUSAL | APPEND | NORM | FP8, .sequences = 1}},
-    {90, "hopper-prefill", 0, {TOKENS(1025, 2048), HEADS(32, 8, 128, BF16), PAGED(8192, 16),
-                               .flags = RAGGED | CAUSAL, .sequences = 1}},
+    /* It all but fills its registers, and the newest NVRTC spills a few words. */
+    {90, "hopper-prefill", 32, {TOKENS(1025, 2048), HEADS(32, 8, 128, BF16), PAGED(8192, 16),
+                                .flags = RAGGED | CAUSAL, .sequences = 1}},
     {90, "hopper-prefill", 0, {TOKENS(4097, 8192), HEADS(32, 8, 128, BF16), PAGED(8192, 16),
                                .flags = RAGGED | CAUSAL, .sequences = 1}},
     {90, "hopper-prefill", 0, {TOKENS(33, 64), HEADS(24, 8, 80, F16), PAGED(8192, 0),
