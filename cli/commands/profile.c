@@ -73,6 +73,10 @@ static int add_process(joined *all, const char *path, long process) {
     else if (left_out && all->trace.stream)
         notice("the trace lacks the last %lld events of process %ld; the totals count them",
                (long long)left_out, process);
+    if (json_is_false(json_object_get(json_array_get(own, 0), "ended")))
+        notice("process %ld was killed, left by _exit() or exec, or still runs, so its last work "
+               "may be missing",
+               process);
     json_decref(totals);
     return status;
 }

@@ -24,8 +24,10 @@ static report_text time_text(double microseconds) {
 /* A name must not steer the terminal. */
 static void print_name(FILE *out, const char *name, int width) {
     for (; *name; name++) {
-        fputc((unsigned char)*name < ' ' || *name == '\x7f' ? '?' : *name, out);
+        const bool is_c1 = *name == '\xc2' && (name[1] & 0xe0) == 0x80;
+        fputc(is_c1 || (unsigned char)*name < ' ' || *name == '\x7f' ? '?' : *name, out);
         width -= (*name & 0xc0) != 0x80;
+        name += is_c1;
     }
     fprintf(out, "%*s", width > 0 ? width : 0, "");
 }
@@ -179,5 +181,8 @@ void print_profile(FILE *out, const json_t *report, size_t rows) {
         }
     }
     if (!*separator)
-        fputs("no device work was timed: the command gave none to Lathe 1.1 or later\n", out);
+        fprintf(out, "no device work was timed%s\n",
+                json_array_size(processes)
+                    ? ""
+                    : ": no process opened a device with Lathe 1.1 or later");
 }

@@ -151,7 +151,8 @@ static void put_summary(text *out, const chrome_trace *trace, const totals *all)
     text_format(out, "\n],\n\"lathe\":{\"schema\":%d,\"processes\":[{\"pid\":%ld,", SCHEMA,
                 trace->process);
     put_string(out, "name", program_invocation_short_name);
-    text_format(out, ",\"events_left_out\":%" PRIu64 ",\"entries\":[", trace->left_out);
+    text_format(out, ",\"ended\":%s,\"events_left_out\":%" PRIu64 ",\"entries\":[",
+                trace->ended ? "true" : "false", trace->left_out);
     for (size_t i = 0; i < all->count; i++) {
         text_add(out, i ? "," : "");
         put_entry(out, all->entries[i]);

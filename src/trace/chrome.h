@@ -14,6 +14,7 @@ typedef struct chrome_trace {
     text events;        /* not yet in it */
     uint64_t room, left_out;
     long process;
+    bool ended; /* no more work will come */
 } chrome_trace;
 
 lathe_status chrome_open(chrome_trace *trace, const char *path, uint64_t max_events);

@@ -95,6 +95,7 @@ static lathe_status stop(lathe_profile *profile, double patience_seconds) {
         return FAIL(LATHE_ERROR_INVALID, "the profile has already ended");
     recorder_remove(&profile->listener, patience_seconds);
     profile_timeline_finish(&profile->timeline);
+    profile->timeline.trace.ended = true;
     write_trace(profile);
     const lathe_status status = chrome_close(&profile->timeline.trace);
     profile->ended = true;
@@ -155,6 +156,9 @@ static lathe_status begin_whole_process(const char *folder) {
     const int file = path_format(path, "%s/%ld-XXXXXX.json", folder, (long)getpid())
                          ? mkstemps(path, (int)strlen(".json"))
                          : -1;
+    /* `lathe profile` must not break a process that outlives it, or runs on another machine. */
+    if (file < 0 && starts_with(path_name(folder), "lathe-profile-"))
+        return LATHE_OK;
     if (file < 0)
         return FAIL(LATHE_ERROR_IO, "cannot write a trace in %s, which $LATHE_PROFILE names: %s",
                     folder, strerror(errno));

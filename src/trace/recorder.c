@@ -206,7 +206,7 @@ static void *run_collector(void *unused) {
         collect_ended();
         visit_probes(round % ROUNDS_A_READING == 0);
         FOR_EACH_LISTENER (it)
-            if (round % ROUNDS_A_PAUSE == 0)
+            if (round % ROUNDS_A_PAUSE == 0 || !recorder.taken.first)
                 it->on_pause(it);
         pthread_mutex_unlock(&recorder.collecting_lock);
     }

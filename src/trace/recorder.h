@@ -35,7 +35,7 @@ typedef struct listener {
     void (*on_work)(struct listener *self, const timed_work *work);
     void (*on_power)(struct listener *self, const lathe_device_info *device, int64_t time,
                      double watts);
-    void (*on_pause)(struct listener *self); /* a few times a second */
+    void (*on_pause)(struct listener *self); /* when all work has ended, and a few times a second */
     list_link link;
     uint64_t first, last; /* the numbers of the work that it hears of */
 } listener;

@@ -63,6 +63,7 @@ static void it_reports_on_stderr_and_passes_the_rest_through(void **state) {
     assert_contains(result.err, "  fill  1048576 bytes\n");
     assert_contains(result.err, "<i>&amp; ?[2J?\xc3\xa9");
     assert_contains(result.err, "memory reads at ");
+    assert_null(strstr(result.err, "may be missing"));
     assert_int_equal(files_left(), 0);
 }
 
@@ -72,6 +73,7 @@ static void it_joins_the_traces_of_several_processes_even_if_one_is_killed(void 
         PROFILE("-o", "trace.json", "--json", "--report", "report.json", "--memory-gbps", "50",
                 "sh", "-c", "cd /; \"$0\" exit & exec \"$0\" killed", SELF);
     assert_exit(result, 128 + SIGKILL);
+    assert_contains(result.err, "its last work may be missing");
     assert_int_equal(files_left(), 2);
     json_t *trace = load_trace(format_text("%s/trace.json", folder));
     json_t *report = json_load_file(format_text("%s/report.json", folder), 0, NULL);
@@ -113,6 +115,10 @@ static void it_says_when_there_is_nothing_to_report(void **state) {
     result = run_process((const char *[]){SELF, "exit", NULL},
                          &(process_options){.environment = environment});
     assert_contains(result.out, "which $LATHE_PROFILE names");
+    const char *const outlived[] = {"LATHE_PROFILE=/no/such/lathe-profile-a1b2c3", NULL};
+    result = run_process((const char *[]){SELF, "exit", NULL},
+                         &(process_options){.environment = outlived});
+    assert_exit(result, OWN_STATUS);
 }
 
 int main(int argc, char **argv) {
