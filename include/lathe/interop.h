@@ -36,7 +36,8 @@ LATHE_API lathe_status lathe_buffer_wrap(lathe_device *device, const lathe_wrap_
 
 /* The caller's host memory at desc->handle, of any alignment, as a pinned buffer. Memory that the
  * process cannot write, such as a file mapped with PROT_READ, gives a buffer that is frozen for
- * good. Memory that another library has page-locked is taken as it is. */
+ * good. Memory that another library has page-locked is taken as it is. An OpenCL kernel's
+ * argument still needs a host address that is a multiple of the device's buffer_alignment. */
 LATHE_API lathe_status lathe_buffer_register(lathe_device *device, const lathe_wrap_desc *desc,
                                              lathe_buffer **buffer);
 

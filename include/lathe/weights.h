@@ -131,7 +131,8 @@ typedef struct lathe_expand_args {
     int32_t matrix;    /* which of a bank */
     int64_t ld;        /* elements from one row of `to` to the next; default: K */
     /* To look rows up, as in an embedding table: `row_count` int32s, read when the command runs.
-     * A number outside 0 to N − 1 gives a row of zeros. Default: all N rows, in order. */
+     * A number outside 0 to N − 1 gives a row of zeros. Default: all N rows, in order. For a
+     * changing batch, record the largest count, and then call lathe_stream_follow_batch(). */
     lathe_buffer *row_numbers;
     size_t row_numbers_offset;
     int64_t row_count;

@@ -5,6 +5,7 @@
 #include "plan/tuning/tuner.h"
 #include "plan/tuning/winners.h"
 
+#include <lathe/graph.h>
 #include <stdlib.h>
 
 static void destroy(resource *self) {
@@ -169,6 +170,9 @@ lathe_status plan_find_band(const operator_plan *plan, int64_t *m, const char *c
     const plan_band range = plan->task.band;
     if (*m == 0)
         *m = range.max_m;
+    if (*m >= LATHE_BATCH(LATHE_MAX_BATCH_SIZES) && *m <= LATHE_BATCH(INT32_MAX))
+        return FAIL(LATHE_ERROR_INVALID, "%s: m is LATHE_BATCH(%d); the index must be 0 to %d",
+                    caller, (int)(*m - LATHE_BATCH(0)), LATHE_MAX_BATCH_SIZES - 1);
     if (*m < range.min_m || *m > range.max_m)
         return FAIL(LATHE_ERROR_INVALID,
                     "%s: m is %lld, but the plan covers %lld to %lld; set min_m and m when making "

@@ -6,6 +6,7 @@
 #include "weights/weights.h"
 
 #include <inttypes.h>
+#include <lathe/graph.h>
 
 /* They fill any GPU. With more, starting them takes longer than their work. */
 enum { ENOUGH_BLOCKS = 8192 };
@@ -22,6 +23,11 @@ static lathe_status read_args(const lathe_weights *weights, lathe_expand_args *a
     if (args->ld < weights->info.k || args->ld > INT32_MAX)
         return FAIL(LATHE_ERROR_INVALID, "%s: ld is %" PRId64 "; it must be K = %" PRId64 " to %d",
                     caller, args->ld, weights->info.k, INT32_MAX);
+    if (args->row_count < LATHE_BATCH(LATHE_MAX_BATCH_SIZES))
+        return FAIL(LATHE_ERROR_INVALID,
+                    "%s: LATHE_BATCH() is for plans; give the largest row_count, and then call "
+                    "lathe_stream_follow_batch()",
+                    caller);
     if (args->row_numbers ? args->row_count < 1 || args->row_count > INT32_MAX
                           : args->row_count != 0)
         return FAIL(LATHE_ERROR_INVALID,

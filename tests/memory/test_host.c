@@ -165,6 +165,10 @@ static void kernels_read_and_write_it_in_place(void **state) {
             }
         }
         lathe_executable_release(executable);
+        if (f->info.buffer_alignment > sizeof(int))
+            assert_invalid(LATHE_LAUNCH(f->stream, add, LATHE_THREADS(1),
+                                        lathe_arg_buffer(own, sizeof(int)), pinned),
+                           "aligned_alloc");
     } else {
         assert_invalid(LATHE_LAUNCH(f->stream, add, LATHE_THREADS(COUNT), own, pinned),
                        "cannot reach");

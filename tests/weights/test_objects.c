@@ -254,6 +254,7 @@ static void expanding_checks_its_arguments(void **state) {
     assert_not_expanded("ld is 31", .to = to, .ld = 31);
     assert_not_expanded("matrix is 2", .to = to, .matrix = 2);
     assert_not_expanded("row_count is 1", .to = to, .row_count = 1);
+    assert_not_expanded("follow_batch", .to = to, .row_numbers = to, .row_count = LATHE_BATCH(0));
     assert_not_expanded("row_count is 0", .to = to, .row_numbers = to);
     assert_not_expanded("overlap", .to = to, .row_numbers = to, .row_count = 1);
     assert_not_expanded("row_numbers", .to = to, .row_numbers = to, .row_numbers_offset = 508,
