@@ -26,11 +26,11 @@ typedef enum lathe_texel {
 /* A sampler is these flags. With none, coordinates count texels, the nearest texel is read, and a
  * coordinate outside the image is moved to its edge. Give at most one of the last three. */
 enum {
-    LATHE_SAMPLER_LINEAR = 1 << 0,     /* interpolates; for texels that are read as floats */
-    LATHE_SAMPLER_NORMALIZED = 1 << 1, /* coordinates run from 0 to 1 */
-    LATHE_SAMPLER_BORDER = 1 << 2,     /* outside the image, texels are 0 */
-    LATHE_SAMPLER_REPEAT = 1 << 3,     /* these two need normalized coordinates */
-    LATHE_SAMPLER_MIRROR = 1 << 4,
+    LATHE_IMAGE_SAMPLER_LINEAR = 1 << 0,     /* interpolates; for texels that are read as floats */
+    LATHE_IMAGE_SAMPLER_NORMALIZED = 1 << 1, /* coordinates run from 0 to 1 */
+    LATHE_IMAGE_SAMPLER_BORDER = 1 << 2,     /* outside the image, texels are 0 */
+    LATHE_IMAGE_SAMPLER_REPEAT = 1 << 3,     /* these two need normalized coordinates */
+    LATHE_IMAGE_SAMPLER_MIRROR = 1 << 4,
 };
 
 typedef struct lathe_image_desc {

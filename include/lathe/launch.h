@@ -47,10 +47,10 @@ typedef enum lathe_arg_kind {
     /* `size` bytes of local memory. On CUDA it is a part of dynamic shared memory, aligned to 16
      * bytes, and the kernel receives its offset as an unsigned int. */
     LATHE_ARG_LOCAL = 6,
-    LATHE_ARG_TEXTURE = 7,     /* value.texture */
-    LATHE_ARG_IMAGE = 8,       /* value.image: an OpenCL image, or a CUDA surface object */
-    LATHE_ARG_SAMPLER = 9,     /* LATHE_SAMPLER_* in value.u64, for OpenCL's sampler_t */
-    LATHE_ARG_TENSOR_MAP = 10, /* value.tensor_map */
+    LATHE_ARG_TEXTURE = 7,       /* value.texture */
+    LATHE_ARG_IMAGE = 8,         /* value.image: an OpenCL image, or a CUDA surface object */
+    LATHE_ARG_IMAGE_SAMPLER = 9, /* LATHE_IMAGE_SAMPLER_* in value.u64, for OpenCL's sampler_t */
+    LATHE_ARG_TENSOR_MAP = 10,   /* value.tensor_map */
 } lathe_arg_kind;
 
 /* A kernel argument. Its size never changes. The functions below only fill it in. */
@@ -140,7 +140,7 @@ LATHE_DEFINE_ARG(f64, double, LATHE_ARG_FLOAT, f64, double)
 LATHE_DEFINE_ARG(address, uint64_t, LATHE_ARG_ADDRESS, u64, uint64_t)
 LATHE_DEFINE_ARG(texture, lathe_texture *, LATHE_ARG_TEXTURE, texture, lathe_texture *)
 LATHE_DEFINE_ARG(image, lathe_image *, LATHE_ARG_IMAGE, image, lathe_image *)
-LATHE_DEFINE_ARG(sampler, uint64_t, LATHE_ARG_SAMPLER, u64, uint64_t)
+LATHE_DEFINE_ARG(image_sampler, uint64_t, LATHE_ARG_IMAGE_SAMPLER, u64, uint64_t)
 LATHE_DEFINE_ARG(tensor_map, lathe_tensor_map *, LATHE_ARG_TENSOR_MAP, tensor_map,
                  lathe_tensor_map *)
 #undef LATHE_DEFINE_ARG

@@ -162,7 +162,7 @@ typedef struct lathe_texture_desc {
     lathe_texel texel;
     uint32_t channels;  /* 1 (the default), 2 or 4 */
     lathe_image *image; /* in place of all the above */
-    uint64_t sampler;   /* LATHE_SAMPLER_*, for an image */
+    uint64_t sampler;   /* LATHE_IMAGE_SAMPLER_*, for an image */
 } lathe_texture_desc;
 #define LATHE_TEXTURE_DESC(...) LATHE_DESC(lathe_texture_desc, __VA_ARGS__)
 

@@ -16,9 +16,9 @@ from lathe._operands import Call, require
 
 _EDGES = {
     "clamp": 0,
-    "border": c.SAMPLER_BORDER,
-    "repeat": c.SAMPLER_REPEAT,
-    "mirror": c.SAMPLER_MIRROR,
+    "border": c.IMAGE_SAMPLER_BORDER,
+    "repeat": c.IMAGE_SAMPLER_REPEAT,
+    "mirror": c.IMAGE_SAMPLER_MIRROR,
 }
 
 
@@ -36,7 +36,9 @@ class ImageSampler(NamedTuple):
     def _flags(self) -> int:
         if self.edge not in _EDGES:
             raise ValueError(f"edge is {self.edge!r}; the choices are {', '.join(_EDGES)}")
-        others = flags((c.SAMPLER_LINEAR, self.linear), (c.SAMPLER_NORMALIZED, self.normalized))
+        others = flags(
+            (c.IMAGE_SAMPLER_LINEAR, self.linear), (c.IMAGE_SAMPLER_NORMALIZED, self.normalized)
+        )
         return _EDGES[self.edge] | others
 
 

@@ -53,7 +53,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Local):
         return "local", 0, value.size
     if isinstance(value, ImageSampler):
-        return "sampler", value._flags(), 8
+        return "image_sampler", value._flags(), 8
     if type(value).__module__ == "ctypes" or hasattr(value, "_fields_"):
         return bytes(value)
     return NotImplemented

@@ -18,7 +18,7 @@ typedef struct backend_image {
     uint64_t argument; /* what a kernel is given for it */
 } backend_image;
 
-enum { SAMPLER_COUNT = 2 * LATHE_SAMPLER_MIRROR, TENSOR_MAP_SIZE = 128 };
+enum { SAMPLER_COUNT = 2 * LATHE_IMAGE_SAMPLER_MIRROR, TENSOR_MAP_SIZE = 128 };
 
 /* As kernels read it. */
 static inline bool texel_is_integer(lathe_texel texel) {

@@ -45,7 +45,7 @@ typedef struct texture_range {
     lathe_texel texel;
     uint32_t channels;
     void *image;      /* its handle, in place of the memory */
-    uint32_t sampler; /* LATHE_SAMPLER_*, for an image */
+    uint32_t sampler; /* LATHE_IMAGE_SAMPLER_*, for an image */
 } texture_range;
 
 /* How a format is told: by its first bytes or by a function, else by a file's extension. */

@@ -47,11 +47,11 @@ static const int extents[] = {WIDTH, HEIGHT, DEPTH};
 /* The texel that an index stands for, or -1 for the border. */
 static int address(int index, int extent, uint64_t sampler) {
     const int turn = (index % (2 * extent) + 2 * extent) % (2 * extent);
-    if (sampler & LATHE_SAMPLER_REPEAT)
+    if (sampler & LATHE_IMAGE_SAMPLER_REPEAT)
         return turn % extent;
-    if (sampler & LATHE_SAMPLER_MIRROR)
+    if (sampler & LATHE_IMAGE_SAMPLER_MIRROR)
         return turn < extent ? turn : 2 * extent - 1 - turn;
-    if (sampler & LATHE_SAMPLER_BORDER && (index < 0 || index >= extent))
+    if (sampler & LATHE_IMAGE_SAMPLER_BORDER && (index < 0 || index >= extent))
         return -1;
     return MIN(MAX(index, 0), extent - 1);
 }
@@ -59,7 +59,7 @@ static int address(int index, int extent, uint64_t sampler) {
 /* `at` counts texels. */
 static float sample_on_host(const float *texels, bool deep, const float *at, uint64_t sampler) {
     const int rank = deep ? 3 : 2;
-    const bool linear = sampler & LATHE_SAMPLER_LINEAR;
+    const bool linear = sampler & LATHE_IMAGE_SAMPLER_LINEAR;
     float sum = 0;
     for (int corner = 0; corner < (linear ? 1 << rank : 1); corner++) {
         float weight = 1;
@@ -86,7 +86,7 @@ static void check_sampler(const fixture *f, lathe_kernel *kernel, lathe_image *i
         for (int axis = 0; axis < rank; axis++)
             at[i][axis] = (float)random_below(&seed, 2 * (size_t)extents[axis] + 8) / 2 - 1.75F;
         wanted[i] = sample_on_host(texels, deep, at[i], sampler);
-        for (int axis = 0; axis < rank && sampler & LATHE_SAMPLER_NORMALIZED; axis++)
+        for (int axis = 0; axis < rank && sampler & LATHE_IMAGE_SAMPLER_NORMALIZED; axis++)
             at[i][axis] /= (float)extents[axis];
     }
     lathe_buffer *places = buffer_with(f, at, sizeof at, 0), *out = zeroed_buffer(f, sizeof got);
@@ -97,7 +97,7 @@ static void check_sampler(const fixture *f, lathe_kernel *kernel, lathe_image *i
     const lathe_shape *shape = LATHE_BLOCKS(1, SAMPLES);
     assert_ok(texture ? LATHE_LAUNCH(f->stream, kernel, shape, out, places, texture)
                       : LATHE_LAUNCH(f->stream, kernel, shape, out, places, image,
-                                     lathe_arg_sampler(sampler)));
+                                     lathe_arg_image_sampler(sampler)));
     lathe_texture_release(texture);
     assert_ok(lathe_buffer_read(f->stream, out, 0, got, sizeof got));
     for (size_t i = 0; i < SAMPLES; i++)
@@ -112,11 +112,11 @@ static void every_sampler_agrees_with_a_model(void **state) {
     const fixture *f = *state;
     NEED_FEATURE(f, LATHE_FEATURE_IMAGES);
     static const uint64_t modes[] = {0,
-                                     LATHE_SAMPLER_BORDER,
-                                     LATHE_SAMPLER_NORMALIZED,
-                                     LATHE_SAMPLER_NORMALIZED | LATHE_SAMPLER_BORDER,
-                                     LATHE_SAMPLER_NORMALIZED | LATHE_SAMPLER_REPEAT,
-                                     LATHE_SAMPLER_NORMALIZED | LATHE_SAMPLER_MIRROR};
+                                     LATHE_IMAGE_SAMPLER_BORDER,
+                                     LATHE_IMAGE_SAMPLER_NORMALIZED,
+                                     LATHE_IMAGE_SAMPLER_NORMALIZED | LATHE_IMAGE_SAMPLER_BORDER,
+                                     LATHE_IMAGE_SAMPLER_NORMALIZED | LATHE_IMAGE_SAMPLER_REPEAT,
+                                     LATHE_IMAGE_SAMPLER_NORMALIZED | LATHE_IMAGE_SAMPLER_MIRROR};
     uint8_t bytes[TEXELS];
     float texels[TEXELS];
     uint64_t seed = 4;
@@ -133,7 +133,7 @@ static void every_sampler_agrees_with_a_model(void **state) {
         lathe_kernel *kernel = kernel_named(program, deep ? "sample3" : "sample2");
         for (size_t i = 0; i < 2 * COUNT_OF(modes); i++)
             check_sampler(f, kernel, image, texels, deep,
-                          modes[i / 2] | (i % 2 ? LATHE_SAMPLER_LINEAR : 0));
+                          modes[i / 2] | (i % 2 ? LATHE_IMAGE_SAMPLER_LINEAR : 0));
         lathe_image_release(image);
     }
     lathe_program_release(program);
@@ -271,23 +271,27 @@ static void bad_arguments_are_named(void **state) {
                  __VA_ARGS__)
 #define TEXTURE(...) lathe_texture_create(LATHE_TEXTURE_DESC(__VA_ARGS__), &texture)
     if (is_cuda(f)) {
-        assert_invalid(SAMPLE("sample2", lathe_arg_sampler(0)), "lathe_texture_create");
+        assert_invalid(SAMPLE("sample2", lathe_arg_image_sampler(0)), "lathe_texture_create");
         assert_invalid(SAMPLE("sample2", lathe_arg_image(NULL)), "a NULL image");
-        assert_invalid(TEXTURE(.image = image, .sampler = LATHE_SAMPLER_LINEAR), "read as floats");
-        assert_invalid(TEXTURE(.image = image, .sampler = LATHE_SAMPLER_MIRROR), "NORMALIZED");
+        assert_invalid(TEXTURE(.image = image, .sampler = LATHE_IMAGE_SAMPLER_LINEAR),
+                       "read as floats");
+        assert_invalid(TEXTURE(.image = image, .sampler = LATHE_IMAGE_SAMPLER_MIRROR),
+                       "NORMALIZED");
         assert_invalid(TEXTURE(.buffer = buffer, .image = image), "only a sampler");
         assert_invalid(TEXTURE(.buffer = buffer, .sampler = 1), "only a texture of an image");
     } else {
-        const lathe_arg plain = lathe_arg_sampler(0);
+        const lathe_arg plain = lathe_arg_image_sampler(0);
         assert_invalid(SAMPLE("sample3", image, plain),
                        "a 2D image, but the kernel takes a 3D image");
         assert_invalid(SAMPLE("sample2", buffer, plain),
                        "a buffer, but the kernel takes a 2D image");
         assert_invalid(SAMPLE("sample2", image, image), "but the kernel takes a sampler");
         assert_invalid(SAMPLE("sample2", image, 0), "but the kernel takes a sampler");
-        assert_invalid(SAMPLE("sample2", image, lathe_arg_sampler(32)), "no LATHE_SAMPLER_");
+        assert_invalid(SAMPLE("sample2", image, lathe_arg_image_sampler(32)),
+                       "no LATHE_IMAGE_SAMPLER_");
         assert_invalid(SAMPLE("sample2", image,
-                              lathe_arg_sampler(LATHE_SAMPLER_BORDER | LATHE_SAMPLER_REPEAT)),
+                              lathe_arg_image_sampler(LATHE_IMAGE_SAMPLER_BORDER |
+                                                      LATHE_IMAGE_SAMPLER_REPEAT)),
                        "more than one");
         assert_invalid(
             LATHE_LAUNCH(f->stream, kernel_named(program, "layers"), LATHE_THREADS(1), image),

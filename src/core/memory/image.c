@@ -28,13 +28,13 @@ lathe_status texel_check(lathe_texel texel, uint32_t *channels, const char *call
 }
 
 const char *sampler_fault(uint64_t flags) {
-    const uint64_t tiled = flags & (LATHE_SAMPLER_REPEAT | LATHE_SAMPLER_MIRROR);
+    const uint64_t tiled = flags & (LATHE_IMAGE_SAMPLER_REPEAT | LATHE_IMAGE_SAMPLER_MIRROR);
     if (flags >= SAMPLER_COUNT)
-        return "has flags that are no LATHE_SAMPLER_*";
-    if (__builtin_popcountll(tiled | (flags & LATHE_SAMPLER_BORDER)) > 1)
-        return "has more than one of LATHE_SAMPLER_BORDER, _REPEAT and _MIRROR";
-    if (tiled && !(flags & LATHE_SAMPLER_NORMALIZED))
-        return "repeats or mirrors, which needs LATHE_SAMPLER_NORMALIZED";
+        return "has flags that are no LATHE_IMAGE_SAMPLER_*";
+    if (__builtin_popcountll(tiled | (flags & LATHE_IMAGE_SAMPLER_BORDER)) > 1)
+        return "has more than one of LATHE_IMAGE_SAMPLER_BORDER, _REPEAT and _MIRROR";
+    if (tiled && !(flags & LATHE_IMAGE_SAMPLER_NORMALIZED))
+        return "repeats or mirrors, which needs LATHE_IMAGE_SAMPLER_NORMALIZED";
     return NULL;
 }
 

@@ -14,5 +14,6 @@ struct lathe_image {
 /* Refuses an unknown type or a bad count of channels, and fills in the default count. */
 lathe_status texel_check(lathe_texel texel, uint32_t *channels, const char *caller, size_t *size);
 
-/* What is wrong with these LATHE_SAMPLER_* flags, to follow "the sampler"; NULL if nothing. */
+/* What is wrong with these LATHE_IMAGE_SAMPLER_* flags, to follow "the sampler"; NULL if nothing.
+ */
 const char *sampler_fault(uint64_t flags);

@@ -59,6 +59,11 @@ static lathe_status add_buffer(builder *build, size_t index, const lathe_arg *ar
                           arg->offset, buffer->size);
     const size_t offset = buffer->offset + arg->offset;
     const uint32_t alignment = offset ? build->device->info->buffer_alignment : 1;
+    if (alignment > 1 && offset % alignment && memory->host)
+        return REFUSE_ARG("is host memory at %p, and %s needs an address that is a multiple of %u; "
+                          "see aligned_alloc()",
+                          (void *)((char *)memory->host + offset), build->device->info->selector,
+                          alignment);
     if (alignment > 1 && offset % alignment)
         return REFUSE_ARG("starts at byte %zu of its allocation, and %s needs an offset that is a "
                           "multiple of %u",
@@ -119,7 +124,7 @@ static lathe_status add_arg(builder *build, size_t index, const lathe_arg *arg, 
     case LATHE_ARG_BUFFER: return add_buffer(build, index, arg, out);
     case LATHE_ARG_TEXTURE: return add_texture(build, index, arg->value.texture, out);
     case LATHE_ARG_IMAGE: return add_image(build, index, arg->value.image, out);
-    case LATHE_ARG_SAMPLER: return add_sampler(build, index, arg->value.u64, out);
+    case LATHE_ARG_IMAGE_SAMPLER: return add_sampler(build, index, arg->value.u64, out);
     case LATHE_ARG_TENSOR_MAP: return add_tensor_map(build, index, arg->value.tensor_map, out);
     case LATHE_ARG_INTEGER:
     case LATHE_ARG_FLOAT:
@@ -162,7 +167,7 @@ static const struct {
     [PARAM_VALUE] = {KIND(INTEGER) | KIND(FLOAT) | KIND(BYTES), "a value"},
     [PARAM_POINTER] = {KIND(BUFFER) | KIND(ADDRESS), "a buffer"},
     [PARAM_LOCAL] = {KIND(LOCAL), "a local buffer"},
-    [PARAM_OPAQUE] = {KIND(IMAGE) | KIND(SAMPLER), "a type that Lathe cannot pass"},
+    [PARAM_OPAQUE] = {KIND(IMAGE) | KIND(IMAGE_SAMPLER), "a type that Lathe cannot pass"},
 };
 
 /* Stored programs tell these types apart only by their labels. */
@@ -178,7 +183,7 @@ static const char *arg_name(const lathe_arg *arg) {
         [LATHE_ARG_BUFFER] = "a buffer",         [LATHE_ARG_ADDRESS] = "an address",
         [LATHE_ARG_INTEGER] = "an integer",      [LATHE_ARG_FLOAT] = "a floating-point number",
         [LATHE_ARG_BYTES] = "a struct",          [LATHE_ARG_LOCAL] = "a local buffer",
-        [LATHE_ARG_TEXTURE] = "a texture",       [LATHE_ARG_SAMPLER] = "a sampler",
+        [LATHE_ARG_TEXTURE] = "a texture",       [LATHE_ARG_IMAGE_SAMPLER] = "a sampler",
         [LATHE_ARG_TENSOR_MAP] = "a tensor map",
     };
     if (arg->kind == LATHE_ARG_IMAGE)

@@ -16,7 +16,7 @@ static lathe_status check_image(const lathe_texture_desc *desc, const char *call
                     "%s: a texture of an image takes only a sampler; the rest is the image's",
                     caller);
     const char *fault = sampler_fault(desc->sampler);
-    if (!fault && desc->sampler & LATHE_SAMPLER_LINEAR && texel_is_integer(image->desc.texel))
+    if (!fault && desc->sampler & LATHE_IMAGE_SAMPLER_LINEAR && texel_is_integer(image->desc.texel))
         fault = "interpolates, which needs texels that are read as floats";
     if (fault)
         return FAIL(LATHE_ERROR_INVALID, "%s: the sampler %s", caller, fault);

@@ -71,16 +71,16 @@ static CUDA_RESOURCE_DESC linear_resource(const texture_range *range) {
 
 static CUDA_TEXTURE_DESC sampling_of(const texture_range *range) {
     const uint32_t flags = range->sampler;
-    const CUaddress_mode outside = flags & LATHE_SAMPLER_BORDER   ? CU_TR_ADDRESS_MODE_BORDER
-                                   : flags & LATHE_SAMPLER_REPEAT ? CU_TR_ADDRESS_MODE_WRAP
-                                   : flags & LATHE_SAMPLER_MIRROR ? CU_TR_ADDRESS_MODE_MIRROR
-                                                                  : CU_TR_ADDRESS_MODE_CLAMP;
+    const CUaddress_mode outside = flags & LATHE_IMAGE_SAMPLER_BORDER   ? CU_TR_ADDRESS_MODE_BORDER
+                                   : flags & LATHE_IMAGE_SAMPLER_REPEAT ? CU_TR_ADDRESS_MODE_WRAP
+                                   : flags & LATHE_IMAGE_SAMPLER_MIRROR ? CU_TR_ADDRESS_MODE_MIRROR
+                                                                        : CU_TR_ADDRESS_MODE_CLAMP;
     return (CUDA_TEXTURE_DESC){
         .addressMode = {outside, outside, outside},
         .filterMode =
-            flags & LATHE_SAMPLER_LINEAR ? CU_TR_FILTER_MODE_LINEAR : CU_TR_FILTER_MODE_POINT,
+            flags & LATHE_IMAGE_SAMPLER_LINEAR ? CU_TR_FILTER_MODE_LINEAR : CU_TR_FILTER_MODE_POINT,
         .flags = read_flags(range->texel) |
-                 (flags & LATHE_SAMPLER_NORMALIZED ? CU_TRSF_NORMALIZED_COORDINATES : 0),
+                 (flags & LATHE_IMAGE_SAMPLER_NORMALIZED ? CU_TRSF_NORMALIZED_COORDINATES : 0),
     };
 }
 

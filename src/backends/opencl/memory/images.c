@@ -59,14 +59,15 @@ void opencl_image_destroy(backend_device *device, backend_image image, size_t si
 }
 
 static lathe_status create_sampler(backend_device *device, uint32_t flags, cl_sampler *sampler) {
-    const cl_addressing_mode outside = flags & LATHE_SAMPLER_BORDER   ? CL_ADDRESS_CLAMP
-                                       : flags & LATHE_SAMPLER_REPEAT ? CL_ADDRESS_REPEAT
-                                       : flags & LATHE_SAMPLER_MIRROR ? CL_ADDRESS_MIRRORED_REPEAT
-                                                                      : CL_ADDRESS_CLAMP_TO_EDGE;
+    const cl_addressing_mode outside = flags & LATHE_IMAGE_SAMPLER_BORDER   ? CL_ADDRESS_CLAMP
+                                       : flags & LATHE_IMAGE_SAMPLER_REPEAT ? CL_ADDRESS_REPEAT
+                                       : flags & LATHE_IMAGE_SAMPLER_MIRROR
+                                           ? CL_ADDRESS_MIRRORED_REPEAT
+                                           : CL_ADDRESS_CLAMP_TO_EDGE;
     cl_int error;
     *sampler = opencl.clCreateSampler(
-        device->context, (flags & LATHE_SAMPLER_NORMALIZED) != 0, outside,
-        flags & LATHE_SAMPLER_LINEAR ? CL_FILTER_LINEAR : CL_FILTER_NEAREST, &error);
+        device->context, (flags & LATHE_IMAGE_SAMPLER_NORMALIZED) != 0, outside,
+        flags & LATHE_IMAGE_SAMPLER_LINEAR ? CL_FILTER_LINEAR : CL_FILTER_NEAREST, &error);
     return opencl_check(error, "clCreateSampler");
 }
 
