@@ -89,7 +89,7 @@ static void it_conforms_in_every_way(void **state) {
     plan_request request;
     assert_ok(matmul_read_request(f->device, desc, matmul_families, &problem, &request));
     real = request_next_family(&request, request.task.band, NULL);
-    assert_true(real && !real->prepare); /* a copy of a plan_kernel must be all that it needs */
+    assert_true(real && !real->kernel_size); /* a copy of a plan_kernel must be all that it needs */
     plan_family in_parts = *real;
     in_parts.propose = propose, in_parts.sources = sources;
     in_parts.prepare = prepare, in_parts.encode = encode;

@@ -379,11 +379,12 @@ static void launches_overlap_inside_and_between_nodes(void **state) {
     int counts[2];
     lathe_buffer *buffer = new_zeros(f->stream, sizeof counts);
     const op_memory memory = memory_of(buffer);
-    const command pair = {.encoder = {encode_two_meetings, meet, &memory, sizeof memory, 256},
-                          .name = "two meetings",
-                          .owner = &owner,
-                          .uses = &(command_use){buffer_resource(buffer), ACCESS_WRITE},
-                          .use_count = 1};
+    const command pair = {
+        .encoder = {encode_two_meetings, meet, &memory, sizeof memory, .scratch_size = 256},
+        .name = "two meetings",
+        .owner = &owner,
+        .uses = &(command_use){buffer_resource(buffer), ACCESS_WRITE},
+        .use_count = 1};
     assert_ok(lathe_stream_begin_capture(f->stream));
     assert_ok(lathe_buffer_fill(f->stream, buffer, 0, sizeof counts, &(int){0}, sizeof(int)));
     for (int i = 0; i < MEETING / 2; i++)

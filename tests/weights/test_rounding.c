@@ -63,7 +63,7 @@ static void each_weight_takes_the_nearest_code(void **state) {
     uint64_t seed = 5;
     for (lathe_weights_format format = LATHE_WEIGHTS_FP8; format <= LATHE_WEIGHTS_INT4; format++)
         for (lathe_dtype dtype = LATHE_F32; dtype <= LATHE_BF16; dtype++) {
-            const int64_t groups[] = {K, 32, 128}, group = groups[(format + dtype) % 3];
+            const int64_t groups[] = {K, 32, 128}, group = groups[((int)format + (int)dtype) % 3];
             float dense[COUNT] = {0}; /* the first row stays so */
             for (size_t i = K; i < COUNT; i++)
                 dense[i] = through(
@@ -89,8 +89,8 @@ static void a_weight_that_is_not_finite_spoils_only_its_group(void **state) {
 static void what_cannot_be_rounded_is_refused(void **state) {
     (void)state;
     static const float dense[COUNT];
-    lathe_weights_desc desc =
-        *ROUNDED(.format = LATHE_WEIGHTS_FP8, .dtype = LATHE_F32, .values = {dense, sizeof dense});
+    lathe_weights_desc desc = *ROUNDED(.format = LATHE_WEIGHTS_FP8, .dtype = LATHE_F32,
+                                       .values = {.data = dense, .size = sizeof dense});
     assert_ok(lathe_weights_check(&desc));
     desc.scales = desc.values;
     assert_fails(lathe_weights_check(&desc), LATHE_ERROR_INVALID, "scales was given");
