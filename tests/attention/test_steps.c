@@ -137,7 +137,7 @@ static bool waits_for(const step *it, lathe_kernel *late_copy, lathe_buffer *ope
 
 static void nothing_stale_survives_a_dependent_launch(void **state) {
     const fixture *f = *state;
-    if (f->info.compute_capability < 90)
+    if (f->info.backend != LATHE_BACKEND_CUDA || f->info.compute_capability < 90)
         skip_because("the device does not overlap launches");
     lathe_program *program;
     lathe_kernel *late_copy;
