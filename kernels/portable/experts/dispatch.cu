@@ -82,6 +82,7 @@ LATHE_KERNEL void AT_MOST(THREADS) dispatch(PLACE(x), PLACE(choices), PLACE(sort
             start += totals[other];
         next[expert] += start;
     }
+    lathe_barrier(); // a wide load of span_totals may reach into the arrays that are written next
 
     for (unsigned token = begin; token < end; token += ROUND_TOKENS) {
         const unsigned tokens = min(end - token, (unsigned)ROUND_TOKENS);
