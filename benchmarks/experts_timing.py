@@ -10,7 +10,7 @@ import torch
 from figures import Case
 from figures.tables import grouped
 from quantised_peers import BF16, CACHES_TO_FILL, GROUP, random_scales
-from quantised_timing import GRAPH_US, MOST_CALLS, MOST_ERROR, or_missing
+from quantised_timing import GRAPH_US, MOST_CALLS, MOST_ERROR, REFUSALS, or_missing
 from torch.nn.functional import silu
 from torch_timing import time_calls
 
@@ -210,8 +210,21 @@ def time_candidate(candidate: Candidate, case: Case, seconds: float) -> tuple[fl
     return us, error
 
 
+def time_step(step: list[Candidate], case: Case, seconds: float) -> tuple[float, float]:
+    """The fastest candidate that runs and is right."""
+    timed, failures = [], []
+    for candidate in step:
+        try:
+            timed.append(time_candidate(candidate, case, seconds / len(step)))
+        except REFUSALS as failure:
+            failures.append(failure)
+    if not timed:
+        raise failures[0]
+    return min(timed)
+
+
 def time_peer(peer: Peer, steps: Steps, case: Case, seconds: float) -> Case:
-    best = [min(time_candidate(each, case, seconds / len(step)) for each in step) for step in steps]
+    best = [time_step(step, case, seconds) for step in steps]
     times, errors = zip(*best, strict=True)
     figures = {"device_us": sum(times), "steps_us": times, "error": max(errors)}
     release = {"name": peer.name, "library": peer.library, "version": peer.version}

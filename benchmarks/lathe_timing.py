@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).absolute().parent.parent  # through links, to the build that is measured
+ROOT = Path(sys.argv[0]).absolute().parent.parent  # through links, to the build that is measured
 sys.path.append(str(ROOT / "scripts"))
 
 
