@@ -41,9 +41,8 @@ static const meaning meanings[] = {
      "stage_strips=1",
      "STRIPS=2 STAGES=4 WARPS=8 PIECES=2 SPLIT=2 LEAD=6 AHEAD=3 WINDOW=2",
      "grid 128, block 288, cluster 2"},
-    {"cuda:0", "hopper-quant-groups:8,4,3,2,1", 1,
-     "tile_m=8 warps=4 stages=3 blocks_per_sm=2 prefetch=1",
-     "M_ROWS=8 WARPS=4 STAGES=3 BLOCKS_PER_SM=2 AHEAD=1", "grid 64, block 160"},
+    {"cuda:0", "hopper-quant-groups:8,4,3,2", 1, "tile_m=8 warps=4 stages=3 blocks_per_sm=2",
+     "M_ROWS=8 WARPS=4 STAGES=3 BLOCKS_PER_SM=2", "grid 64, block 160"},
     {"cuda:0", "hopper-fp8:32,128,5,1,2,4,3,1,2", 1,
      "tile_m=32 tile_n=128 stages=5 cluster_m=1 cluster_n=2 split_k=4 prefetch=3 transposed=1 "
      "global_split_k=2",

@@ -15,12 +15,17 @@
 #include "experts/top_k.h"
 #include "matmul/epilogue.cuh"
 #include "matmul/quant_record.cuh"
+#include "matmul/quant_slices.cuh"
 
 constexpr int THREADS = WARPS * 32;
 constexpr int RUN = ceil_div(UNITS * K_RECORDS, WARPS);
 constexpr int OUTPUTS = UNITS * STRIP_ROWS, TURNS = ceil_div(OUTPUTS, THREADS);
 
-using Activations = ActivationsFor<1>::type;
+#if W_GROUP <= 32
+using Activations = SlicedActivations<1, SPAN>;
+#else
+using Activations = SpanActivations<1, SPAN>;
+#endif
 using Sums = Activations::StripSums[MATRICES];
 
 struct Stage {

@@ -8,9 +8,6 @@
 // A tile is up to M_ROWS rows of one product, and two strips for each of WARPS warps: B's and the
 // gate's, or two of B's. Several small blocks stay on each SM and take tile after tile, and the
 // producer runs ahead into the next.
-//
-// Memory is idle while earlier kernels work out the counts. Where few groups are likely to be
-// empty, AHEAD records of the first tiles' strips are brought to the L2 meanwhile.
 #include "matmul/epilogue.cuh"
 #include "matmul/hopper_operands.cuh"
 #include "matmul/products.cuh"
@@ -88,21 +85,6 @@ INLINE void load_a(const QuantInputs &inputs, const Tile &tile, int record, int 
     shared().full[stage].arrive();
 }
 
-// For a warp of each SM's first block, since the others may not have started. It supposes that each
-// group has one row of tiles.
-INLINE void prefetch_first_tiles(const QuantInputs &inputs) {
-    const u32 sms = gridDim.x / BLOCKS_PER_SM;
-    for (u32 i = threadIdx.x % 32; blockIdx.x < sms && i < BLOCKS_PER_SM * WARPS * UNITS; i += 32) {
-        const u32 index = blockIdx.x + i / (WARPS * UNITS) * sms, unit = i % (WARPS * UNITS);
-        const u32 group = index / COLUMNS_OF_TILES;
-        const u32 strip = index % COLUMNS_OF_TILES * STRIPS + unit / MATRICES;
-        const QuantInputs own = inputs.of_matrix(group);
-        if (int(group) < GROUP_COUNT && strip < N_STRIPS)
-            bulk_prefetch((unit % MATRICES ? own.strips[1] : own.strips[0]) + strip * STRIP_BYTES,
-                          min(STRIP_BYTES, i64(AHEAD) * Weights::RECORD_BYTES), EVICT_FIRST);
-    }
-}
-
 INLINE void produce(const QuantInputs &inputs, u32 m, u32 tiles, bool frozen) {
     int early = frozen ? min(STAGES, K_RECORDS) : 0;
     const Tile first(m, blockIdx.x);
@@ -155,7 +137,7 @@ INLINE void store(const float (&sums)[UNITS][eights][4], const QuantInputs &inpu
 template <int rows>
 INLINE void take_tile(const QuantInputs &inputs, const Epilogue &epilogue, const Tile &tile,
                       int warp, PipelineState<STAGES> &state) {
-    using Activations = typename ActivationsFor<rows>::type;
+    using Activations = SpanActivations<rows, SPAN>;
     typename Activations::StripSums sums[UNITS] = {};
 #pragma unroll 1
     for (int record = 0; record < K_RECORDS; record++, state.advance()) {
@@ -168,9 +150,6 @@ INLINE void take_tile(const QuantInputs &inputs, const Epilogue &epilogue, const
         if (threadIdx.x % 32 == 0)
             shared().empty[state.stage].arrive();
     }
-#pragma unroll
-    for (int i = 0; i < UNITS * 4; i++)
-        sums[i / 4][0][i % 4] = Activations::total(sums[i / 4][0][i % 4]);
     store(sums, inputs.of_matrix(tile.product),
           epilogue.of_matrix(tile.product).from_row(tile.first_row), tile, warp);
 }
@@ -183,11 +162,8 @@ extern "C" __global__ void __launch_bounds__(WARPS * 32 + 32, BLOCKS_PER_SM)
     if (warp == 1)
         init_barriers(shared().empty, WARPS);
     Mbarrier::fence_init();
-    if (GROUP_COUNT && !(flags & COUNTS_SETTLED)) {
-        if (AHEAD > 0 && flags & FROZEN && warp == WARPS)
-            prefetch_first_tiles(inputs);
+    if (GROUP_COUNT && !(flags & COUNTS_SETTLED))
         grid_dependency_wait();
-    }
     if (GROUP_COUNT && warp == WARPS)
         shared().products.fill({counts, bool(flags & COUNTS_SETTLED)}, m);
     __syncthreads();
@@ -202,8 +178,6 @@ extern "C" __global__ void __launch_bounds__(WARPS * 32 + 32, BLOCKS_PER_SM)
         const Tile tile(m, index);
         if (M_ROWS > 8 && tile.rows > 8)
             take_tile<M_ROWS>(inputs, epilogue, tile, warp, state);
-        else if (W_GROUP <= 32 && tile.rows <= 4)
-            take_tile<4>(inputs, epilogue, tile, warp, state);
         else
             take_tile<8>(inputs, epilogue, tile, warp, state);
     }

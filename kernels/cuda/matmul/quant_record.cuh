@@ -1,18 +1,9 @@
 // Whole records of a few strips times a few rows of A, all in shared memory, for one warp.
 #pragma once
 
-#include "matmul/quant_slices.cuh"
 #include "matmul/quant_span.cuh"
 
 constexpr int SPAN = 128;
-
-template <int rows, bool sliced = rows <= 4 && W_GROUP <= 32> struct ActivationsFor {
-    using type = SpanActivations<rows, SPAN>;
-};
-
-template <int rows> struct ActivationsFor<rows, true> {
-    using type = SlicedActivations<rows, SPAN>;
-};
 
 // Pieces past K may be stale: every code is finite, and A must be 0 there. a_at(row, k) is a place
 // in shared memory. Overlapping the spans hides latency, and takes more registers.

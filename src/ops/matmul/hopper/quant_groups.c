@@ -2,7 +2,7 @@
 #include "base/error.h"
 #include "ops/matmul/hopper/hopper.h"
 
-enum { TILE_M, WARPS, STAGES, RESIDENT, AHEAD, SETTING_COUNT };
+enum { TILE_M, WARPS, STAGES, RESIDENT, SETTING_COUNT };
 enum { SYSTEM_BYTES = 1 << 10 }; /* the driver's, for each block */
 
 static const setting named_settings[SETTING_COUNT] = {
@@ -10,8 +10,6 @@ static const setting named_settings[SETTING_COUNT] = {
     [WARPS] = {"warps", 2, 16, .help = "warps that multiply, each with 32 rows of the weights"},
     [STAGES] = {"stages", 2, 8, .help = "depth of the pipeline in shared memory"},
     [RESIDENT] = {"blocks_per_sm", 1, 6, .help = "blocks that share an SM"},
-    [AHEAD] = {"prefetch", 0, 8,
-               .help = "stages of frozen weights brought to the L2 before the counts are known"},
 };
 
 static int32_t shared_bytes(const matmul_problem *problem, const int32_t *s) {
@@ -54,14 +52,11 @@ static void propose(const plan_task *task, proposal_list *list) {
     /* Warps, and blocks on an SM. Four blocks leave too few registers for Q4_K's minima. */
     const int32_t shapes[][2] = {
         {4, problem->form.scales == SCALES_Q4_K ? 3 : 4}, {4, 3}, {8, 2}, {4, 2}, {6, 3}, {4, 1}};
-    const bool mostly_used =
-        problem->groups && 2 * likely_products(problem, task->band.max_m) > (double)problem->groups;
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
         plan_settings settings = {{[TILE_M] = likely_rows(problem, task->band.max_m) > 8 ? 16 : 8,
                                    [WARPS] = shapes[i][0],
                                    [STAGES] = named_settings[STAGES].max,
-                                   [RESIDENT] = shapes[i][1],
-                                   [AHEAD] = mostly_used}};
+                                   [RESIDENT] = shapes[i][1]}};
         int32_t *s = settings.values;
         while (s[STAGES] > 1 && shared_bytes(problem, s) > room_for(s[RESIDENT]))
             s[STAGES]--;
@@ -84,7 +79,7 @@ static lathe_status sources(const plan_task *task, const int32_t *s, source_sink
     return source_add(
         sink, &(plan_source){.path = "cuda/matmul/hopper_quant_groups.cu",
                              .defines = SOURCE_DEFINES({"M_ROWS", s[TILE_M]}, {"WARPS", s[WARPS]},
-                                                       {"STAGES", s[STAGES]}, {"AHEAD", s[AHEAD]},
+                                                       {"STAGES", s[STAGES]},
                                                        {"BLOCKS_PER_SM", s[RESIDENT]})});
 }
 
