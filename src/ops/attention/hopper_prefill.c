@@ -122,7 +122,7 @@ static void propose_fitting(const plan_task *task, int32_t groups, proposal_list
 static void propose(const plan_task *task, proposal_list *list) {
     const attention_problem *p = task->problem;
     const int64_t works_each = least_works(task, 3, task->band.max_m) / task->device->compute_units;
-    const bool three = p->head_size <= 128 && works_each >= MAX(p->head_size / 32, 2);
+    const bool three = p->head_size <= 128 && works_each >= (p->head_size <= 64 ? 2 : 3);
     propose_fitting(task, three ? 3 : 2, list);
     propose_fitting(task, three ? 2 : 3, list);
 }
