@@ -7,11 +7,13 @@ sizes in a contiguous cache. Every cache is cold, and what each timed graph wrot
 import argparse
 import json
 from itertools import groupby
+from typing import Any
 
 import lathe_timing
 
 DECODE = "1x512,1x4096,1x32768,16x1024,16x4096,64x4096"
 PREFILL = "1x512,1x2048,1x8192"
+PREFILL_LONGER = 10  # than a decode is timed, so that both sides meet the power limit
 
 
 def batches(text: str) -> list[list[str]]:
@@ -21,14 +23,20 @@ def batches(text: str) -> list[list[str]]:
     return pairs
 
 
-def bench_runs(args: argparse.Namespace) -> list[list[str]]:
+def bench_runs(options: list[str], listed: list[list[str]]) -> list[list[str]]:
     """One for each batch size, since opening the card takes longer than timing a case."""
-    common, runs = ["--attention", args.attention], []
-    for kind, listed in (([], args.decode), (["--prefill"], args.prefill)):
-        for batch, pairs in groupby(listed, lambda pair: pair[0]):
-            contexts = ",".join(context for _, context in pairs)
-            runs.append([*common, *kind, "--batch", batch, "--context", contexts])
-    return runs
+    return [
+        [*options, "--batch", batch, "--context", ",".join(context for _, context in pairs)]
+        for batch, pairs in groupby(listed, lambda pair: pair[0])
+    ]
+
+
+def measure(args: argparse.Namespace, runs: list[list[str]]) -> list[dict[str, Any]]:
+    cases = lathe_timing.time_lathe(args, runs)
+
+    from attention_timing import with_peers
+
+    return [with_peers(case, args.seconds) for case in cases]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -42,12 +50,14 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = parse_arguments()
-    cases = lathe_timing.time_lathe(args, bench_runs(args))
+    shape = ["--attention", args.attention]
+    cases = measure(args, bench_runs(shape, args.decode))
+    args.seconds *= PREFILL_LONGER
+    cases += measure(args, bench_runs([*shape, "--prefill"], args.prefill))
 
-    from attention_timing import with_peers
     from figures import attention_tables
 
-    report = {"schema": 1, "cases": [with_peers(case, args.seconds) for case in cases]}
+    report = {"schema": 1, "cases": cases}
     print(json.dumps(report, indent=1) if args.json else attention_tables.attention([report]))
 
 
