@@ -33,7 +33,7 @@ static size_t line_of(const text *submitted, const char *word) {
 static void check_log(const text *submitted, const char *given, const char *wanted) {
     text log = {0};
     text_add(&log, given);
-    assert_ok(opencl_restore_positions(submitted->data, &log));
+    assert_ok(opencl_restore_positions(submitted->data, NULL, 0, &log));
     assert_string_equal(text_string(&log), wanted);
     text_free(&log);
 }
@@ -76,8 +76,24 @@ static void all_else_is_left_alone(void **state) {
     text_free(&submitted);
 }
 
+static void headers_that_are_handed_over_get_their_positions_too(void **state) {
+    (void)state;
+    const lathe_header given[] = {{"copy/a.h", "\n#line 1 \"/a.h\"\n#include <stdio.h>\nfirst\n"},
+                                  {"stdio.h", "/* Built into OpenCL C. */\n"}};
+    const compile_request request = {.headers = given, .header_count = 2, .indirect_headers = true};
+    text header = {0}, log = {0};
+    assert_ok(opencl_prepare_header(&request, 0, &header));
+    assert_contains(header.data, given[1].text);
+    text_format(&log, "copy/a.h:%zu:1: error\ncopy/a.hpp:9:1: error\n", line_of(&header, "first"));
+    assert_ok(opencl_restore_positions("", &(lathe_header){given->name, header.data}, 1, &log));
+    assert_string_equal(log.data, "/a.h:2:1: error\ncopy/a.hpp:9:1: error\n");
+    text_free(&header);
+    text_free(&log);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(headers_that_are_handed_over_get_their_positions_too),
         cmocka_unit_test(messages_name_the_users_file_and_line),
         cmocka_unit_test(all_else_is_left_alone),
     };

@@ -46,29 +46,58 @@ static lathe_status create_from_text(const backend_device *device, const char *s
     return opencl_check(result, "clCreateProgramWithSource");
 }
 
-static lathe_status compile_with_headers(backend_program *program, const compile_request *request,
-                                         const char *options, build_messages *messages) {
-    const size_t count = request->header_count;
-    cl_program *headers = calloc(count + 1, sizeof *headers);
-    const char **names = calloc(count + 1, sizeof *names);
-    lathe_status status = headers && names ? LATHE_OK : FAIL_NO_HOST_MEMORY();
-    for (size_t i = 0; i < count && status == LATHE_OK; i++) {
-        const lathe_header *header = &request->headers[i];
-        names[i] = header->name;
-        status =
-            create_from_text(program->device, *header->text ? header->text : "\n", &headers[i]);
-    }
-    if (status == LATHE_OK)
-        status = finish_step(program,
-                             opencl.clCompileProgram(program->native, 1, &program->device->native,
-                                                     options, (cl_uint)count, headers, names, NULL,
-                                                     NULL),
-                             "clCompileProgram", messages);
-    for (size_t i = 0; headers && i < count && headers[i]; i++)
-        opencl.clReleaseProgram(headers[i]);
-    free(headers);
-    free(names);
+/* Other drivers' positions in a header obey its #line markers already. */
+static lathe_status restore_positions(const backend_device *device, const char *source,
+                                      const lathe_header *headers, size_t count,
+                                      lathe_status status, build_messages *messages) {
+    text *log = status == LATHE_OK ? &messages->info : &messages->errors;
+    if (log->size && opencl_restore_positions(source, headers, opencl_is_nvidia(device) ? count : 0,
+                                              log) != LATHE_OK)
+        return LATHE_ERROR_OUT_OF_MEMORY;
     return status;
+}
+
+static lathe_status compile_with_headers(backend_program *program, const compile_request *request,
+                                         const char *source, const char *options,
+                                         build_messages *messages) {
+    const size_t count = request->header_count;
+    cl_program *natives = calloc(count + 1, sizeof *natives);
+    const char **names = calloc(count + 1, sizeof *names);
+    text *texts = calloc(count + 1, sizeof *texts);
+    lathe_header *headers = calloc(count + 1, sizeof *headers);
+    lathe_status status = natives && names && texts && headers ? LATHE_OK : FAIL_NO_HOST_MEMORY();
+    for (size_t i = 0; i < count && status == LATHE_OK; i++) {
+        names[i] = request->headers[i].name;
+        status = opencl_prepare_header(request, i, &texts[i]);
+        headers[i] = (lathe_header){names[i], texts[i].data};
+        if (status == LATHE_OK)
+            status = create_from_text(program->device, texts[i].data, &natives[i]);
+    }
+    if (status == LATHE_OK) {
+        const cl_int result =
+            opencl.clCompileProgram(program->native, 1, &program->device->native, options,
+                                    (cl_uint)count, natives, names, NULL, NULL);
+        status = finish_step(program, result, "clCompileProgram", messages);
+        status = restore_positions(program->device, source, headers, count, status, messages);
+    }
+    for (size_t i = 0; natives && texts && i < count; i++) {
+        if (natives[i])
+            opencl.clReleaseProgram(natives[i]);
+        text_free(&texts[i]);
+    }
+    free(natives);
+    free(names);
+    free(texts);
+    free(headers);
+    return status;
+}
+
+static lathe_status build_outright(backend_program *program, const char *source,
+                                   const char *options, build_messages *messages) {
+    const cl_int result =
+        opencl.clBuildProgram(program->native, 1, &program->device->native, options, NULL, NULL);
+    const lathe_status status = finish_step(program, result, "clBuildProgram", messages);
+    return restore_positions(program->device, source, NULL, 0, status, messages);
 }
 
 static void write_options(const backend_device *device, const compile_request *request,
@@ -111,14 +140,9 @@ static lathe_status compile_source(backend_program *program, const compile_reque
     if (status == LATHE_OK)
         status = create_from_text(device, source.data, &program->native);
     if (status == LATHE_OK)
-        status = to_object ? compile_with_headers(program, request, options.data, &own)
-                           : finish_step(program,
-                                         opencl.clBuildProgram(program->native, 1, &device->native,
-                                                               options.data, NULL, NULL),
-                                         "clBuildProgram", &own);
-    text *log = status == LATHE_OK ? &own.info : &own.errors;
-    if (log->size && opencl_restore_positions(source.data, log) != LATHE_OK)
-        status = LATHE_ERROR_OUT_OF_MEMORY;
+        status = to_object ? compile_with_headers(program, request, source.data, options.data, &own)
+                           : build_outright(program, source.data, options.data, &own);
+    const text *log = status == LATHE_OK ? &own.info : &own.errors;
     text_append(status == LATHE_OK ? &messages->info : &messages->errors, log->data, log->size);
     folder_aliases_close(&aliases);
     text_free(&source);

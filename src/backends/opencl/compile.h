@@ -25,10 +25,15 @@ lathe_status opencl_build_binary(backend_program *program, const text *code,
  * all it takes. */
 lathe_status opencl_prepare_source(const compile_request *request, text *source);
 
+/* The same for a header that is handed to the driver beside it. */
+lathe_status opencl_prepare_header(const compile_request *request, size_t index, text *header);
+
 bool opencl_stand_in(const char *name, text *header);
 
-/* Rewrites a log's positions in that text, `<kernel>:154`, as the user's file and line. */
-lathe_status opencl_restore_positions(const char *source, text *log);
+/* Rewrites a log's positions in that text, `<kernel>:154`, as the user's file and line, and
+ * those in the headers that were handed over. */
+lathe_status opencl_restore_positions(const char *source, const lathe_header *headers, size_t count,
+                                      text *log);
 
 /* Adds every kernel of a built program to the image, with its signature if the driver tells it. */
 lathe_status opencl_list_kernels(const backend_program *program, program_image *image);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char whole_text[] = "<kernel>:", included_from[] = "In file included from ";
+static const char whole_text[] = "<kernel>", included_from[] = "In file included from ";
 static const char marker[] = "#line ";
 
 typedef struct origin {
@@ -48,17 +48,24 @@ static void add_name(text *out, const char *name) {
     }
 }
 
-lathe_status opencl_restore_positions(const char *source, text *log) {
+static bool is_position_in(const char *at, const char *name) {
+    const size_t length = strlen(name);
+    return starts_with(at, name) && at[length] == ':' && isdigit((unsigned char)at[length + 1]);
+}
+
+lathe_status opencl_restore_positions(const char *source, const lathe_header *headers, size_t count,
+                                      text *log) {
     const char *copied = text_string(log);
-    if (!strstr(copied, whole_text))
-        return LATHE_OK;
     text out = {0};
     for (const char *line = copied; *line; line = next_line(line)) {
         const char *at = line + (starts_with(line, included_from) ? strlen(included_from) : 0);
-        if (!starts_with(at, whole_text) || !isdigit((unsigned char)at[strlen(whole_text)]))
+        lathe_header in = {whole_text, source};
+        for (size_t i = 0; i < count && !is_position_in(at, in.name); i++)
+            in = headers[i];
+        if (!is_position_in(at, in.name))
             continue;
         char *rest;
-        const origin found = find_origin(source, strtoul(at + strlen(whole_text), &rest, 10));
+        const origin found = find_origin(in.text, strtoul(at + strlen(in.name) + 1, &rest, 10));
         if (!found.name)
             continue;
         text_append(&out, copied, (size_t)(at - copied));

@@ -1,6 +1,7 @@
 #include "base/source/source.h"
 #include "backends/opencl/compile.h"
 #include "base/source/directive.h"
+#include "base/system/file.h"
 
 #include <string.h>
 
@@ -21,19 +22,37 @@ static bool is_stand_in(const lathe_header *header) {
     return same;
 }
 
-/* A header that is to be written out. Those of the C library always are, since NVIDIA's compiler
- * would find the host's first. */
+/* NVIDIA's compiler looks among the host's headers before those that it is given. */
+static bool is_shadowed(const lathe_header *header) {
+    char path[PATH_MAX];
+    return is_stand_in(header) ||
+           (path_format(path, "/usr/include/%s", header->name) && is_file(path)) ||
+           (path_format(path, "/usr/local/include/%s", header->name) && is_file(path));
+}
+
+/* A header that is to be written out. */
 static const lathe_header *find_header(const compile_request *request, const char *name) {
     for (size_t i = 0; i < request->header_count; i++) {
         const lathe_header *header = &request->headers[i];
         if (strcmp(header->name, name) == 0)
-            return !request->indirect_headers || is_stand_in(header) ? header : NULL;
+            return !request->indirect_headers || is_shadowed(header) ? header : NULL;
     }
     return NULL;
 }
 
 static bool is_open(const inclusion *open, const lathe_header *header) {
     return open && (open->header == header || is_open(open->outer, header));
+}
+
+/* A copy of a file opens with a marker of two lines, which gives its true name. */
+static void resume_at(text *out, const lathe_header *header, size_t line) {
+    static const char opening[] = "\n#line 1 ";
+    if (!starts_with(header->text, opening)) {
+        source_add_line_marker(out, line, header->name);
+        return;
+    }
+    const char *quoted = header->text + strlen(opening);
+    text_format(out, "\n#line %zu %.*s\n", line - 2, (int)strcspn(quoted, "\n"), quoted);
 }
 
 /* A header that includes itself is taken to have a guard. #pragma once becomes one. */
@@ -62,7 +81,7 @@ static lathe_status expand(const compile_request *request, const inclusion *open
             TRY(expand(request, &(inclusion){header, open, open->depth + 1}, out));
             text_add(out, "\n\n#endif");
         }
-        source_add_line_marker(out, line, name);
+        resume_at(out, open->header, line);
     }
     text_append(out, source + copied, size - copied);
     return text_status(out);
@@ -77,4 +96,11 @@ lathe_status opencl_prepare_source(const compile_request *request, text *source)
         text_format(source, "#define LATHE_BUILD_%s\n", request->nonce);
     const lathe_header whole = {request->name, request->source->data};
     return expand(request, &(inclusion){&whole, NULL, 0}, source);
+}
+
+lathe_status opencl_prepare_header(const compile_request *request, size_t index, text *header) {
+    if (request->indirect_headers)
+        return expand(request, &(inclusion){&request->headers[index], NULL, 0}, header);
+    text_format(header, "%s\n", request->headers[index].text);
+    return text_status(header);
 }
