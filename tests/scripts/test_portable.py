@@ -105,9 +105,9 @@ class Portable(unittest.TestCase):
         (toolkit / "bin").mkdir(parents=True)
         (toolkit / "bin/compute-sanitizer").touch(0o755)
         plan = (
-            "import gpu_tests\n"
+            "import gpu_jobs\n"
             "gpu = {'selector': 'cuda:0', 'backend': 'cuda', 'kind': 'GPU'}\n"
-            "for job in gpu_tests.plan_jobs([gpu]): print(job.name)"
+            "for job in gpu_jobs.plan_jobs([gpu]): print(job.name)"
         )
         scripts = str(self.folder / "scripts")
         result = run(sys.executable, "-c", plan, PYTHONPATH=scripts, CUDA_HOME=str(toolkit))

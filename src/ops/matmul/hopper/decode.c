@@ -1,4 +1,4 @@
-/* The family of kernels/cuda/matmul/hopper_decode.cu, which explains the settings. */
+/* The family of kernels/cuda/matmul/decode/hopper_decode.cu, which explains the settings. */
 #include "base/error.h"
 #include "base/util.h"
 #include "ops/matmul/cuda/unaligned.h"
@@ -155,7 +155,7 @@ static lathe_status sources(const plan_task *task, const int32_t *s, source_sink
                     shared_bytes(task, s), (unsigned long long)task->device->max_shared_bytes);
     const bool shares_sm = has_aligned_rows(problem) && shared_bytes(task, s) <= HALF_SM_BYTES;
     return source_add(
-        sink, &(plan_source){.path = "cuda/matmul/hopper_decode.cu",
+        sink, &(plan_source){.path = "cuda/matmul/decode/hopper_decode.cu",
                              .defines = SOURCE_DEFINES(
                                  {"M_ROWS", a_rows(band)}, {"ROWS", s[ROWS]}, {"STAGES", s[STAGES]},
                                  {"WARPS", s[WARPS]}, {"SPLIT", s[SPLIT]}, {"LEAD", s[LEAD]},

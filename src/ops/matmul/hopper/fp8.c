@@ -1,4 +1,4 @@
-/* The family that quantises A to fp8, and runs hopper_wgmma.cu with wgmma_fp8.cuh. */
+/* The family that quantises A to fp8, and runs hopper_wgmma.cu with wgmma/fp8.cuh. */
 #include "base/error.h"
 #include "ops/matmul/cuda/split_k.h"
 #include "ops/matmul/hopper/fp8_search.h"

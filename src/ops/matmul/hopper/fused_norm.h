@@ -1,5 +1,5 @@
 /* What the two decode families need to take the RMS norm of A themselves; the device's side is
- * kernels/cuda/matmul/normed_rows.cuh. */
+ * kernels/cuda/matmul/decode/normed_rows.cuh. */
 #pragma once
 
 #include "ops/matmul/hopper/hopper.h"

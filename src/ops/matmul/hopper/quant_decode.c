@@ -1,4 +1,4 @@
-/* The family of kernels/cuda/matmul/hopper_quant_decode.cu, which explains the settings. */
+/* The family of kernels/cuda/matmul/decode/hopper_quant_decode.cu, which explains the settings. */
 #include "base/error.h"
 #include "ops/matmul/hopper/fused_norm.h"
 #include "ops/matmul/norm.h"
@@ -221,7 +221,7 @@ static lathe_status sources(const plan_task *task, const int32_t *s, source_sink
         return FAIL(LATHE_ERROR_INVALID, "it needs %d bytes of shared memory, and a block has %llu",
                     bytes, (unsigned long long)task->device->max_shared_bytes);
     return source_add(
-        sink, &(plan_source){.path = "cuda/matmul/hopper_quant_decode.cu",
+        sink, &(plan_source){.path = "cuda/matmul/decode/hopper_quant_decode.cu",
                              .defines = SOURCE_DEFINES(
                                  {"M_ROWS", a_rows(task)}, {"STRIPS", s[TILE_N] / STRIP_ROWS},
                                  {"BLOCKS", cluster_count(task, s)}, {"STAGES", s[STAGES]},

@@ -1,4 +1,4 @@
-/* The family of kernels/cuda/matmul/hopper_wgmma.cu. */
+/* The family of kernels/cuda/matmul/wgmma/hopper_wgmma.cu. */
 #include "ops/matmul/hopper/wgmma.h"
 
 #include "backends/cuda/objects.h"
@@ -34,7 +34,7 @@ lathe_status wgmma_sources(const plan_task *task, const int32_t *s, source_sink 
         sink,
         &(plan_source){
             .slot = MULTIPLY,
-            .path = "cuda/matmul/hopper_wgmma.cu",
+            .path = "cuda/matmul/wgmma/hopper_wgmma.cu",
             .target = "sm_90a",
             .problem = problem,
             .defines = SOURCE_DEFINES(

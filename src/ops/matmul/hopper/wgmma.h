@@ -1,4 +1,5 @@
-/* How kernels/cuda/matmul/hopper_wgmma.cu is built and launched, for the two families that use it.
+/* How kernels/cuda/matmul/wgmma/hopper_wgmma.cu is built and launched, for the two families that
+ * use it.
  */
 #pragma once
 

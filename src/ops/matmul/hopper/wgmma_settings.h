@@ -1,5 +1,5 @@
-/* hopper-wgmma's settings, and the block that they describe. kernels/cuda/matmul/hopper_wgmma.cu
- * explains them. */
+/* hopper-wgmma's settings, and the block that they describe.
+ * kernels/cuda/matmul/wgmma/hopper_wgmma.cu explains them. */
 #pragma once
 
 #include "ops/matmul/hopper/hopper.h"

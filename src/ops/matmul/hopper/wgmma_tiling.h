@@ -1,5 +1,5 @@
 /* How hopper-wgmma's settings cut C into tiles; the device's side is
- * kernels/cuda/matmul/wgmma_scheduler.cuh.
+ * kernels/cuda/matmul/wgmma/scheduler.cuh.
  */
 #pragma once
 

@@ -17,8 +17,8 @@
 // SPLIT blocks of a cluster, which add up through distributed shared memory, and among PARTS
 // clusters, which leave their sums in global memory for split_k_reduce.cu.
 //
-// Quantised weights take the same way, with wgmma_quant.cuh in place of wgmma_dense.cuh, or
-// wgmma_fp8.cuh if A is quantised too.
+// Quantised weights take the same way, with wgmma/quant.cuh in place of wgmma/dense.cuh, or
+// wgmma/fp8.cuh if A is quantised too.
 //
 // A grouped or a batched matmul has neither narrow tiles nor a split of K. A tile of a group loads
 // the rows that follow the group's too, and does not store their sums. With CUTS, a group's tiles
@@ -28,14 +28,14 @@
 // kernel still runs. PRODUCERS is one warp's threads, or a whole warpgroup's where the consumers
 // need its registers.
 #include "arch/cluster.cuh"
-#include "matmul/wgmma_picked_rows.cuh"
-#include "matmul/wgmma_store.cuh"
+#include "matmul/wgmma/picked_rows.cuh"
+#include "matmul/wgmma/store.cuh"
 #if A_CODES
-#include "matmul/wgmma_fp8.cuh"
+#include "matmul/wgmma/fp8.cuh"
 #elif W_CODES
-#include "matmul/wgmma_quant.cuh"
+#include "matmul/wgmma/quant.cuh"
 #else
-#include "matmul/wgmma_dense.cuh"
+#include "matmul/wgmma/dense.cuh"
 #endif
 
 #if CUTS

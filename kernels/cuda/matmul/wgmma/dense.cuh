@@ -3,7 +3,7 @@
 #pragma once
 
 #include "arch/wgmma.cuh"
-#include "matmul/wgmma_scheduler.cuh"
+#include "matmul/wgmma/scheduler.cuh"
 
 USE_WGMMA_WIDTH(ACROSS);
 #if WIDTHS > 1

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "arch/mma.cuh"
-#include "matmul/decode_outputs.cuh"
+#include "matmul/decode/outputs.cuh"
 
 // A kernel's argument.
 struct Norm {

@@ -15,9 +15,9 @@
 // way (0: all), then has AHEAD more slabs brought to the L2. M_ROWS is the largest M, rounded up to
 // 8, 16 or 32. With a fused norm, A comes from normed_rows.cuh and not through the rings.
 #include "arch/mma.cuh"
-#include "matmul/decode_outputs.cuh"
+#include "matmul/decode/normed_rows.cuh"
+#include "matmul/decode/outputs.cuh"
 #include "matmul/hopper_operands.cuh"
-#include "matmul/normed_rows.cuh"
 
 constexpr int GROUPS = MATRICES * ROWS / 8, M_TILES = ceil_div(M_ROWS, 16);
 constexpr int A_ROWS = NORM_ROWS ? 0 : M_ROWS; // in a stage

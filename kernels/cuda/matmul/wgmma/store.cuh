@@ -4,7 +4,7 @@
 
 #include "arch/mma.cuh"
 #include "matmul/epilogue.cuh"
-#include "matmul/wgmma_scheduler.cuh"
+#include "matmul/wgmma/scheduler.cuh"
 
 constexpr int RUN = 16 / sizeof(output); // elements that a lane moves at once
 

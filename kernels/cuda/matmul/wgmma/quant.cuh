@@ -4,7 +4,7 @@
 #pragma once
 
 #include "arch/wgmma.cuh"
-#include "matmul/wgmma_strips.cuh"
+#include "matmul/wgmma/strips.cuh"
 
 USE_WGMMA_WIDTH(ACROSS);
 

@@ -19,9 +19,9 @@
 // brought to the L2. M_ROWS is the largest M, rounded up to a power of two. A grouped or a batched
 // matmul has BLOCKS blocks for each M_ROWS rows of each product. With a fused norm, A comes from
 // normed_rows.cuh.
-#include "matmul/decode_outputs.cuh"
+#include "matmul/decode/normed_rows.cuh"
+#include "matmul/decode/outputs.cuh"
 #include "matmul/hopper_operands.cuh"
-#include "matmul/normed_rows.cuh"
 #include "matmul/products.cuh"
 #include "matmul/quant_slices.cuh"
 #include "matmul/quant_span.cuh"

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "matmul/quant_operands.cuh"
-#include "matmul/wgmma_scheduler.cuh"
+#include "matmul/wgmma/scheduler.cuh"
 
 using StageInputs = QuantInputs;
 using StageMaps = Maps<Weights::HEADER_BYTES ? 2 : 1>; // of 8-byte words, with a row for each strip

@@ -14,7 +14,7 @@
 #pragma once
 
 #include "arch/wgmma.cuh"
-#include "matmul/wgmma_strips.cuh"
+#include "matmul/wgmma/strips.cuh"
 
 USE_FP8_WGMMA_WIDTH(CHUNK);
 

@@ -2,7 +2,7 @@
 // follow a list, so the producer's three idle warps in hopper_wgmma.cu copy them to the stages.
 #pragma once
 
-#include "matmul/wgmma_scheduler.cuh"
+#include "matmul/wgmma/scheduler.cuh"
 
 // A kernel's argument. Without a list, A is read as usual.
 struct PickedRows {
