@@ -145,7 +145,8 @@ void run_styles(const fixture *f, const style *styles, size_t count) {
         attention_problem problem;
         plan_request request;
         assert_ok(attention_read_request(f->device, &desc, &problem, &request));
-        const lineup wanted = {.settings = scale == SCALE_LARGE || (scale == SCALE_SMALL && i % 4 == 3),
+        const lineup wanted = {.settings =
+                                   scale == SCALE_LARGE || (scale == SCALE_SMALL && i % 4 == 3),
                                .rotation = i};
         contenders all;
         contenders_gather(&request, wanted, &all);
