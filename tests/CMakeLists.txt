@@ -4,6 +4,8 @@ add_library(test_support STATIC ${support})
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC lathe_internal cmocka m)
 
+include(long_tests.cmake)
+
 file(GLOB areas CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
 
 # Tests with "thread" in their name also run under ThreadSanitizer.
@@ -27,6 +29,7 @@ function(lathe_add_tests)
     set_target_properties(test_${area}_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY
                                                           ${PROJECT_BINARY_DIR}/tests)
     add_test(NAME ${area}/${name} COMMAND test_${area}_${name})
+    lathe_shorten_test(${area}/${name})
     if(name MATCHES thread)
       add_dependencies(thread_tests test_${area}_${name})
     endif()

@@ -10,4 +10,5 @@ foreach(case IN LISTS cases)
   add_test(NAME package/${case} COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/check.sh ${case}
                                         ${PROJECT_BINARY_DIR} ${PROJECT_VERSION})
   set_tests_properties(package/${case} PROPERTIES SKIP_RETURN_CODE 77)
+  lathe_shorten_test(package/${case})
 endforeach()

@@ -18,4 +18,5 @@ foreach(path IN LISTS tests ITEMS frameworks)
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(python/${name} PROPERTIES ENVIRONMENT
     "PYTHONPATH=${PROJECT_BINARY_DIR}/python;PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/pycache")
+  lathe_shorten_test(python/${name})
 endforeach()

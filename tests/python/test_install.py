@@ -27,6 +27,7 @@ TOP_FILES = (".gitignore", "CMakeLists.txt", "README.md", "pyproject.toml")
 QUICKLY = (
     *("--no-index", "--no-deps", "--no-cache-dir", "--no-build-isolation"),
     *("--check-build-dependencies", "--config-settings=cmake.build-type=None"),
+    f"--config-settings=cmake.define.CMAKE_PROJECT_INCLUDE={ROOT}/tests/python/unity.cmake",
 )
 
 USE = """
