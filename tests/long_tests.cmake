@@ -8,7 +8,7 @@ set(long_tests
 # PoCL compiles each kernel for any block size, and again for the size that it is launched with.
 # These tests have many kernels, and run the first form only. Each operator keeps a test that runs
 # the second, as users do.
-set(unspecialised_tests matmul/modes matmul/norm weights/conformance)
+set(unspecialised_tests attention/ragged matmul/batch matmul/modes matmul/norm weights/conformance)
 
 # These are about the code around kernels that the conformance suites check, so PoCL does not
 # optimise them either. That halves its work.

@@ -126,15 +126,19 @@ case_fetch_content() {
     [[ ! -e outside ]] || die "installing the outside project installed Lathe's files"
 }
 
+# With Makefiles, CPack would first go through every target of the finished build. It has no such
+# step for Ninja, and does not run it.
+pack() { cpack -G "$1" -D CPACK_CMAKE_GENERATOR=Ninja --config "$build/CPackConfig.cmake" -B .; }
+
 case_tarball() {
-    cpack -G TGZ --config "$build/CPackConfig.cmake" -B .
+    pack TGZ
     tar xf lathe-*.tar.gz
     check_tree lathe-"$version"-linux-*/
 }
 
 case_deb() {
     require dpkg-deb dpkg-shlibdeps file
-    cpack -G DEB --config "$build/CPackConfig.cmake" -B .
+    pack DEB
     dpkg-deb -x lathe_"$version"_*.deb tree
     check_tree tree/usr
     same "$(dpkg-deb -f lathe_*.deb Depends | sed 's/ ([^)]*)//g')" "libc6, libjansson4"
