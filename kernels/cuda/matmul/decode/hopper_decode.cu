@@ -39,12 +39,8 @@ INLINE Shared &shared() {
     return *(Shared *)memory;
 }
 
-// Behind that come the deliveries of a split, and then these.
 INLINE NormedRows &normed() {
-    return *(
-        NormedRows *)(memory +
-                      ceil_div<int>(sizeof(Shared) + (SPLIT - 1) * sizeof(Outputs::Delivery), 16) *
-                          16);
+    return NormedRows::behind<Shared, Outputs::Delivery>(memory);
 }
 
 // This block's part of the problem.

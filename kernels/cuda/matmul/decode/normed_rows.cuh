@@ -26,6 +26,12 @@ struct NormedRows {
     alignas(16) input rows[COUNT][LENGTH + 8]; // the extra keeps rows apart in the banks
     float squares[COUNT][WARPS];
 
+    // They follow a kernel's own shared memory and the deliveries of a split.
+    template <class Shared, class Delivery> static INLINE NormedRows &behind(char *memory) {
+        constexpr int taken = sizeof(Shared) + (SPLIT - 1) * sizeof(Delivery);
+        return *(NormedRows *)(memory + ceil_div(taken, 16) * 16);
+    }
+
     // A thread's part of a row, eight elements a turn.
     struct Part {
         u32 pairs[TURNS][4];

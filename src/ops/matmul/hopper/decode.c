@@ -99,12 +99,30 @@ static int32_t best_split(const plan_task *task) {
     return tiles <= hopper_cluster_room(task->device, 4) * (long_k ? 2 : 1) ? 4 : 2;
 }
 
+/* Narrow or wide rows, on half of an SM or the whole of it. */
+typedef enum block_shape { NARROW_HALF, WIDE_HALF, WIDE_WHOLE, NARROW_WHOLE } block_shape;
+
+static block_shape best_shape(const plan_task *task, const plan_settings *shapes) {
+    const matmul_problem *problem = task->problem;
+    const int64_t sms = task->device->compute_units;
+    const int64_t rows = CEIL_DIV(problem->n * weight_matrices(problem), sms);
+    const bool tall = task->band.max_m > 16; /* A would fill half of a narrow block's rings */
+    const bool is_short = !tall && rows <= 32 && rows * problem->k * 2 <= SHORT_STREAM_BYTES;
+    if (is_short || shapes[NARROW_HALF].values[SPLIT] > 1)
+        return NARROW_HALF;
+    /* A block that takes the norm stalls at its start. In a later wave another must cover that. */
+    const int64_t wide_waves = CEIL_DIV(block_count(problem, shapes[WIDE_HALF].values), sms);
+    if (shapes[NARROW_HALF].values[FUSED_NORM] && wide_waves > 1)
+        return wide_waves > 2 ? NARROW_HALF : WIDE_HALF;
+    if (problem->k < 24 * SLAB)
+        return WIDE_HALF;
+    return rows <= 192 || tall ? WIDE_WHOLE : NARROW_WHOLE;
+}
+
 static void propose(const plan_task *task, proposal_list *list) {
     const lathe_device_info *device = task->device;
     const matmul_problem *problem = task->problem;
-    const plan_band band = task->band;
     const int32_t split = best_split(task);
-    const int64_t rows = CEIL_DIV(problem->n * weight_matrices(problem), device->compute_units);
     const int64_t quarter_rows = CEIL_DIV(problem->n, MAX(1, hopper_cluster_room(device, 4)));
     const int32_t narrow =
         split == 4 ? (int32_t)MAX(32 / weight_matrices(problem), ROUND_UP(quarter_rows, 8))
@@ -113,22 +131,14 @@ static void propose(const plan_task *task, proposal_list *list) {
     const int32_t wide_warps =
         wide * weight_matrices(problem) >= WIDE_ROWS ? FEW_WARPS : WHOLE_SM_WARPS;
     const plan_settings shapes[] = {
-        complete(task, narrow, split > 1 ? FEW_WARPS : HALF_SM_WARPS, split, SHARING_BYTES),
-        complete(task, wide, FEW_WARPS, 1, SHARING_BYTES),
-        complete(task, wide, wide_warps, 1, WHOLE_SM_BYTES),
-        complete(task, even_rows(device, problem, 32, 1), WHOLE_SM_WARPS, 1, WHOLE_SM_BYTES),
+        [NARROW_HALF] =
+            complete(task, narrow, split > 1 ? FEW_WARPS : HALF_SM_WARPS, split, SHARING_BYTES),
+        [WIDE_HALF] = complete(task, wide, FEW_WARPS, 1, SHARING_BYTES),
+        [WIDE_WHOLE] = complete(task, wide, wide_warps, 1, WHOLE_SM_BYTES),
+        [NARROW_WHOLE] =
+            complete(task, even_rows(device, problem, 32, 1), WHOLE_SM_WARPS, 1, WHOLE_SM_BYTES),
     };
-    const bool is_short =
-        band.max_m <= 16 && rows <= 32 && rows * problem->k * 2 <= SHORT_STREAM_BYTES;
-    const bool tall = band.max_m > 16; /* A would fill half of a narrow block's rings */
-    /* A block that takes the norm stalls at its start. In a later wave another must cover that. */
-    const int64_t wide_waves = CEIL_DIV(CEIL_DIV(problem->n, wide), device->compute_units);
-    const bool stalls = shapes[0].values[FUSED_NORM] && wide_waves > 1;
-    const size_t best = is_short || split > 1 || (stalls && wide_waves > 2) ? 0
-                        : problem->k < 24 * SLAB || stalls                  ? 1
-                        : rows <= 192 || tall                               ? 2
-                                                                            : 3;
-
+    const block_shape best = best_shape(task, shapes);
     for (size_t i = 0; i < 3 * COUNT_OF(shapes); i++) {
         plan_settings settings = shapes[(best + i) % COUNT_OF(shapes)];
         if (i / COUNT_OF(shapes) == 1)
