@@ -297,7 +297,7 @@ def to_numpy(bits: NDArray[Any], dtype: str) -> NDArray[Any]:
 
 def library_stream(library: str, device: Device) -> Stream:
     """The current stream of "torch" or "cupy", which is loaded."""
-    module, index = sys.modules[library], device.info.id.index
+    module, index = sys.modules[library], device._index
     if library == "torch":  # torch.cuda.current_stream() takes longer than a launch
         return device._adopt_stream(module._C._cuda_getCurrentRawStream(index))
     theirs = module.cuda.get_current_stream(index)

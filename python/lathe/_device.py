@@ -93,6 +93,10 @@ class Device(Object):
         return Pool._around(c.device_pool(self), device=self)
 
     @cached_property
+    def _index(self) -> int:
+        return self.info.id.index
+
+    @cached_property
     def _token(self) -> _native.Handle:
         return c.buffer_create(self.stream, {"size": 1})
 
@@ -151,6 +155,7 @@ class Device(Object):
         return f"<lathe.Device {self.info.selector}: {self.info.name}>"
 
 
+@cache
 @cache
 def cuda_device(index: int) -> Device:
     return Device(f"cuda:{index}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from lathe import _dtypes, _native
@@ -213,18 +214,30 @@ class InterfaceArray(Foreign):
         return _borrow(self.interface["data"][0], shape, strides, dtype, self.value, stream)
 
 
-def locate(value: Any) -> tuple[int, int, int, Stream] | None:
-    """The address, bytes, elements and stream of a plain, contiguous tensor or CuPy array."""
-    library, name = type(value).__module__, type(value).__name__
-    if (library, name) == ("torch", "Tensor") and value.is_cuda and value.is_contiguous():
-        if value.requires_grad or value.is_conj() or value.is_neg():
-            return None
-        stream = library_stream(library, cuda_device(value.get_device()))
-        return value.data_ptr(), value.nbytes, value.numel(), stream
-    if (library, name) == ("cupy", "ndarray") and value._c_contiguous:
-        stream = library_stream(library, cuda_device(value.data.device_id))
-        return value.data.ptr, value.nbytes, value.size, stream
-    return None
+# The address, bytes, elements and stream of a plain, contiguous array.
+Place = tuple[int, int, int, Stream]
+
+
+def _locate_tensor(value: Any) -> Place | None:
+    if not value.is_cuda or not value.is_contiguous():
+        return None
+    if value.requires_grad or value.is_conj() or value.is_neg():
+        return None
+    stream = library_stream("torch", cuda_device(value.get_device()))
+    return value.data_ptr(), value.nbytes, value.numel(), stream
+
+
+def _locate_cupy(value: Any) -> Place | None:
+    if not value._c_contiguous:
+        return None
+    data = value.data
+    return data.ptr, value.nbytes, value.size, library_stream("cupy", cuda_device(data.device_id))
+
+
+def locator(kind: type) -> Callable[[Any], Place | None] | None:
+    """For the two types of array that a launch takes directly."""
+    known = {("torch", "Tensor"): _locate_tensor, ("cupy", "ndarray"): _locate_cupy}
+    return known.get((kind.__module__, kind.__name__))
 
 
 def recognise(value: Any, name: str) -> Foreign:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import numbers
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lathe import _native
 from lathe._array import Array
 from lathe._calls import Object, flags
 from lathe._device import Device, Stream, current
-from lathe._foreign import HostArray, locate
+from lathe._foreign import HostArray, locator
 from lathe._images import Image, ImageSampler, TensorMap, Texture
 from lathe._memory import Buffer
 from lathe._native import c
@@ -59,13 +60,18 @@ def _plain(value: Any) -> Any:
     return NotImplemented
 
 
-def _describe(value: Any) -> tuple[Any, ...] | None:
-    """What a direct launch needs of an argument that it does not know. None sends it the long way."""
-    found = locate(value) or _plain(value)
+def _describe_plain(value: Any) -> tuple[Any, ...] | None:
+    found = _plain(value)
     return found if isinstance(found, tuple) else None
 
 
-_native.prepare_launches(Array, Stream, current, _describe)
+@lru_cache
+def _describer(kind: type) -> Callable[[Any], tuple[Any, ...] | None]:
+    """What tells a direct launch about an argument of a type. Its None sends that the long way."""
+    return locator(kind) or _describe_plain
+
+
+_native.prepare_launches(Array, Stream, current, _describer)
 
 
 def arrays_among(args: Sequence[Any]) -> dict[str, Any]:

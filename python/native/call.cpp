@@ -22,6 +22,7 @@ nb::object call(const c_function &function, PyObject *const *given, size_t given
     if (given_count > function.count || given_count + function.output_count < function.count)
         nb::raise_type_error("%s takes %zu arguments, not %zu", function.name,
                              function.count - function.output_count, given_count);
+    end_hold();
     Frame frame;
     void **args = static_cast<void **>(frame.zeroed(function.count * sizeof(void *)));
     for (size_t i = 0; i < function.count; i++) {

@@ -108,7 +108,7 @@ nb::bytes pack_arguments(nb::handle kernel, const nb::list &values) {
 }
 
 /* These come from lathe._kernel, and live as long as the process. */
-nb::handle array_type, stream_type, current, describe;
+nb::handle array_type, stream_type, current, describer;
 
 struct interned_names {
     nb::handle threads = interned("threads"), grid = interned("grid"), block = interned("block"),
@@ -143,7 +143,8 @@ class DirectLaunch {
     DirectLaunch(nb::handle launched, nb::handle given_stream, size_t arg_count)
         : kernel(static_cast<lathe_kernel *>(handle_of(launched, "Kernel", "kernel"))),
           device(nb::getattr(launched, names().device)), stream(nb::borrow(given_stream)),
-          args(static_cast<lathe_arg *>(frame.zeroed(arg_count * sizeof(lathe_arg)))) {
+          args(static_cast<lathe_arg *>(frame.zeroed(arg_count * sizeof(lathe_arg)))),
+          foreign(static_cast<foreign_array *>(frame.zeroed(arg_count * sizeof(foreign_array)))) {
     }
 
     bool add(nb::handle value) {
@@ -152,7 +153,7 @@ class DirectLaunch {
             return add_array(value, &args[index]);
         if (plain_arg(kernel, index, value, &args[index]))
             return true;
-        const nb::object described = describe(value);
+        const nb::object described = describer(value.type())(value);
         if (described.is_none())
             return false;
         if (PyUnicode_Check(nb::object(described[0]).ptr())) {
@@ -162,7 +163,7 @@ class DirectLaunch {
         return add_foreign(value, nb::borrow<nb::tuple>(described), &args[index]);
     }
 
-    bool enqueue(lathe_shape &shape) {
+    bool enqueue(lathe_shape shape) {
         if (stream.is_none() && !device.is_none())
             stream = nb::getattr(device, names().stream);
         if (!stream.type().is(stream_type) || !nb::getattr(stream, names().device).is(device) ||
@@ -174,6 +175,13 @@ class DirectLaunch {
             shape.global[0] = first_size;
         }
         auto *queue = static_cast<lathe_stream *>(handle_of(stream, "Stream", "stream"));
+        lathe_buffer *held = nullptr;
+        if (foreign_count) {
+            const nb::handle buffer = frame.keep(hold_arrays(stream, foreign, foreign_count));
+            held = static_cast<lathe_buffer *>(find_handle(buffer)->pointer);
+            shape.uses = &held;
+            shape.use_count = 1;
+        }
         lathe_status status;
         {
             const without_gil released;
@@ -207,27 +215,21 @@ class DirectLaunch {
 
     /* `place` has its address, its bytes, its elements and its stream. */
     bool add_foreign(nb::handle array, const nb::tuple &place, lathe_arg *arg) {
-        static const c_type &buffer_type = find_type("Buffer");
         const nb::object used_on = place[3];
-        lathe_wrap_desc desc = {sizeof desc, PyLong_AsVoidPtr(nb::object(place[0]).ptr()),
-                                nb::cast<size_t>(place[1]), drop_later, array.ptr()};
-        if (!desc.size || !joins(used_on, place[2]) ||
-            !nb::getattr(used_on, names().device).is(device))
-            return false;
-        lathe_buffer *buffer = nullptr;
-        check(
-            lathe_buffer_wrap(lathe_program_device(lathe_kernel_program(kernel)), &desc, &buffer));
-        array.inc_ref();
-        frame.keep(from_c(buffer_type, &buffer, true));
-        *arg = lathe_arg_buffer(buffer, 0);
-        return true;
+        const foreign_array found = {array.ptr(), PyLong_AsVoidPtr(nb::object(place[0]).ptr()),
+                                     nb::cast<size_t>(place[1])};
+        foreign[foreign_count++] = found;
+        *arg = lathe_arg_address(reinterpret_cast<uintptr_t>(found.address));
+        return found.bytes && joins(used_on, place[2]) &&
+               nb::getattr(used_on, names().device).is(device);
     }
 
     Frame frame;
     lathe_kernel *kernel;
     nb::object device, stream;
     lathe_arg *args;
-    size_t count = 0;
+    foreign_array *foreign;
+    size_t count = 0, foreign_count = 0;
     uint64_t first_size = 0;
 };
 
@@ -281,6 +283,6 @@ void bind_launch(nb::module_ &native) {
         array_type = array.inc_ref();
         stream_type = stream.inc_ref();
         current = thread_state.inc_ref();
-        describe = function.inc_ref();
+        describer = function.inc_ref();
     });
 }

@@ -87,6 +87,21 @@ const c_type &find_type(const char *name);
 
 [[noreturn]] void wrong_type(const char *what, const char *wanted, nb::handle value);
 
+/* hold.cpp */
+
+struct foreign_array {
+    PyObject *object;
+    void *address;
+    size_t bytes;
+};
+
+/* The Handle of a buffer that a launch on `stream` must use. The arrays live as long as that does.
+ */
+nb::object hold_arrays(nb::handle stream, const foreign_array *arrays, size_t count);
+
+/* Lets the held arrays go once the device has done with them. Any other call into Lathe does so. */
+void end_hold();
+
 /* Each adds its file's part to a module. */
 void bind_records(nb::module_ &api);
 void bind_calls(nb::module_ &native, nb::module_ &api);

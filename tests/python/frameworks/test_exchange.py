@@ -181,6 +181,39 @@ def test_an_array_lives_while_the_device_uses_it():
     assert alive() is None
 
 
+def test_arrays_launched_directly_live_until_the_device_has_done(with_streams):
+    kernels, alive = program(), []
+    dawdle, scale = kernels["dawdle"], kernels["scale"]
+    first, *others = (with_streams.put(np.ones(4, np.float32)) for _ in range(150))
+    scale(first, 1)
+    dawdle(first, 10 * SLOW, 1)
+    while others:
+        alive.append(weakref.ref(others[-1]))
+        scale(others.pop(), 2)
+    assert all(each() is not None for each in alive)
+    kernels.device.synchronize()
+    assert all(each() is None for each in alive)
+
+
+@pytest.mark.parametrize(("size", "most_held"), [(4, 128), (1 << 20, 8), (1 << 23, 1)])
+def test_a_loop_of_launches_holds_few_arrays(with_streams, size, most_held):
+    scale, host, alive = program()["scale"], np.ones(size, np.float32), []
+    for _ in range(3 * most_held + 2):
+        x = with_streams.put(host)
+        alive.append(weakref.ref(x))
+        scale(x, 2)
+        assert with_streams.get(x[-1:]) == 2
+    assert sum(each() is not None for each in alive) <= most_held
+
+
+def test_direct_launches_follow_a_change_of_stream(with_streams):
+    scale, x = program()["scale"], with_streams.put(np.ones(4, np.float32))
+    scale(x, 2)
+    with with_streams.side_stream():
+        scale(with_streams.late(x, 3), 5)
+        assert list(with_streams.get(x)) == [15] * 4
+
+
 def test_jax_arrays_are_not_written(random):
     x = Jax().put(random(3, 8))
     with pytest.raises(ValueError, match="read-only"):
