@@ -199,6 +199,9 @@ template <class Form, int span> struct SpanScales {
             return scales.word(group);
         if (Form::SCALES == SCALES_E4M3)
             return e4m3_pair<T>(group);
+        if (Form::SCALES == SCALES_E8M0 && is_same<T, bf16>)
+            return __byte_perm(scales.word(group / 2), 0, group % 2 ? 0x4342 : 0x4140)
+                   << FRACTION_BITS<T>;
         return narrow_pair<T>(scale(group, 0), scale(group, 1));
     }
 

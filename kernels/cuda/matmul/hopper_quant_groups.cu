@@ -50,20 +50,21 @@ struct Tile {
     }
 };
 
-// A lane for each unit. Strips past N repeat the last.
+// Strips past N repeat the last.
 INLINE void load_weights(const QuantInputs &inputs, const Tile &tile, int record, int stage) {
-    const u32 unit = threadIdx.x % 32;
     const i64 start = i64(record) * Weights::RECORD_BYTES;
     const u32 bytes = min(STRIP_BYTES - start, i64(Weights::RECORD_BYTES));
-    const char *const strips = unit % MATRICES ? inputs.strips[1] : inputs.strips[0];
-    if (unit == 0)
-        shared().full[stage].arrive_expecting(WARPS * UNITS * bytes);
-    __syncwarp();
-    if (unit < WARPS * UNITS)
+    if (!elect_one())
+        return;
+    shared().full[stage].arrive_expecting(WARPS * UNITS * bytes);
+#pragma unroll
+    for (int unit = 0; unit < WARPS * UNITS; unit++) {
+        const i64 strip = N_STRIPS % STRIPS ? min(tile.strip_of(unit), N_STRIPS - 1)
+                                            : i64(tile.first_strip) + unit / MATRICES;
         bulk_load(shared_address(shared().ring[stage].records[unit]),
-                  strips + min(tile.strip_of(unit), N_STRIPS - 1) * STRIP_BYTES + start, bytes,
+                  inputs.strips[unit % MATRICES] + strip * STRIP_BYTES + start, bytes,
                   shared().full[stage], STRIDE_B ? EVICT_FIRST : EVICT_NORMAL);
-    __syncwarp();
+    }
 }
 
 // With zeros past K. Each lane arrives at the stage's barrier.
@@ -137,7 +138,7 @@ INLINE void store(const float (&sums)[UNITS][eights][4], const QuantInputs &inpu
 template <int rows>
 INLINE void take_tile(const QuantInputs &inputs, const Epilogue &epilogue, const Tile &tile,
                       int warp, PipelineState<STAGES> &state) {
-    using Activations = SpanActivations<rows, SPAN>;
+    using Activations = SpanActivations<rows, SPAN, UNITS>;
     typename Activations::StripSums sums[UNITS] = {};
 #pragma unroll 1
     for (int record = 0; record < K_RECORDS; record++, state.advance()) {

@@ -5,17 +5,20 @@
 #include "arch/mma.cuh"
 #include "matmul/quant_operands.cuh"
 
-// `rows` × `span` of A in a warp's registers, as mma's second operand.
-template <int rows, int span> struct SpanActivations {
+// `rows` × `span` of A in a warp's registers, as mma's second operand, which about `uses` strips
+// multiply.
+template <int rows, int span, int uses = 4> struct SpanActivations {
     using Codes = PieceCodes<input, Weights>;
     using Scales = SpanScales<Weights, span>;
     static constexpr int TILES = ceil_div(rows, 8), STEPS = span / 16;
     static constexpr int GROUP_STEPS = STEPS / Scales::GROUPS;
 
     // What a group's codes are too large by can leave as a multiple of the sum of its activations,
-    // which saves an instruction a pair, and costs a little for each group.
+    // which saves an instruction a pair, and costs a little for each group. But the sums take mmas,
+    // each as long as eight other instructions, and enough strips must share them.
+    static constexpr bool SUMS_PAY = Weights::GROUP >= 64 && uses >= 2 * TILES;
     static constexpr bool BY_SUMS_OF_A =
-        Weights::CODES == CODES_UNSIGNED && (Weights::GROUP >= 64 || Scales::HAS_MINIMUM);
+        Weights::CODES == CODES_UNSIGNED && (SUMS_PAY || Scales::HAS_MINIMUM);
 
     // Short groups save more yet if their sums start at that multiple, which takes registers.
     static constexpr bool STARTS_LOW = Scales::HAS_MINIMUM && rows > 8;

@@ -61,7 +61,7 @@ constexpr int RELEASERS = A_CODES ? 4 : 1;
 extern __shared__ __align__(1024) char ring[];
 
 struct Shared {
-    Staging stagings[WARPGROUPS * 4];
+    Staging stagings[WARPGROUPS * 4 / TEAM_WARPS];
     Mbarrier full[STAGES], empty[STAGES];
     Mbarrier delivered[WARPGROUPS * 4]; // the sums that other blocks send to each warp
     Products products;                  // there only if the matmul is grouped
@@ -175,7 +175,7 @@ INLINE void pass_stages(const TileScheduler &tile, int warp, PipelineState<STAGE
 #pragma unroll 1
     for (int step = 0; step < tile.steps; step++, state.advance()) {
         shared().full[state.stage].wait(state.parity);
-        sync_at<128>(2 + warp / 4);
+        sync_warpgroup();
         release(state.stage, tile);
     }
 }
@@ -280,12 +280,9 @@ INLINE void reduce_scatter(Sums &sums, const TileScheduler &tile, int warp, bool
 INLINE void finish_tile(Sums &sums, const TileScheduler &tile, int warp, bool narrow,
                         PendingStore<OWNED> &pending) {
     const Epilogue epilogue = pending.epilogue.of_matrix(tile.product);
-    Patch patch = {(TRANSPOSED ? tile.columns() : tile.rows()).past(warp * 16),
-                   (TRANSPOSED ? tile.rows() : tile.columns()).past(tile.rank_k * OWNED)};
-    const bool has_work = patch.down.begin < 16 && patch.down.end > 0;
-    patch.across.end = has_work ? min(patch.across.end, OWNED) : 0;
+    const Patch patch = Patch::of(tile, OWNED, warp, 1);
     if (SPLIT > 1)
-        reduce_scatter(sums, tile, warp, has_work);
+        reduce_scatter(sums, tile, warp, patch.has_down(16));
     if (tile.leaves_partial_sums())
         return store_partial_sums<OWNED>(sums, patch, (float *)epilogue.c, tile);
     const int first = TRANSPOSED ? down_of(0) : across_of(0); // of this lane's columns
@@ -300,7 +297,8 @@ INLINE void finish_tile(Sums &sums, const TileScheduler &tile, int warp, bool na
         sums[i] =
             epilogue.activated(sums[i], gate, biased ? epilogue.biases_at(column + at) : Biases{});
     }
-    pending.take(sums, patch, tile.product);
+    pending.take(sums, Patch::of(tile, OWNED, warp / TEAM_WARPS * TEAM_WARPS, TEAM_WARPS),
+                 tile.product);
     if (!DEFER)
         pending.store_all();
 }
@@ -309,7 +307,7 @@ INLINE void consume(TileScheduler tile, int warp, const StageInputs &inputs,
                     const Epilogue &epilogue, bool mapped) {
     // A C that the L2 cannot keep should not push the inputs out.
     const u64 policy = i64(tile.m) * N > (32 << 20) / sizeof(output) ? EVICT_FIRST : EVICT_NORMAL;
-    PendingStore<OWNED> pending = {shared().stagings[warp], epilogue, policy};
+    PendingStore<OWNED> pending = {shared().stagings[warp / TEAM_WARPS], epilogue, policy};
     PipelineState<STAGES> state;
     grid_dependency_wait();
     do {

@@ -23,6 +23,10 @@ constexpr u32 COLUMNS_OF_TILES = ceil_div<i64>(N, WIDTH *CLUSTER_N);
 
 using Sums = float[MATRICES * MATRIX_ACROSS / 2];
 
+INLINE void sync_warpgroup() {
+    sync_at<128>(2 + threadIdx.x / 128);
+}
+
 // Tiles, counted in whole clusters, are numbered down the columns of one stripe of rows after
 // another. The last stripe may end in narrow tiles, which spread the last wave over all SMs.
 struct Tiling {

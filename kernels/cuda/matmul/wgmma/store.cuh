@@ -1,5 +1,5 @@
-// A warp's finished sums, 16 down, from wgmma's registers to C. They pass through shared memory,
-// STAGED across at a time, which turns them into whole sectors of C's rows.
+// Finished sums, from wgmma's registers to C. They pass through shared memory, STAGED across at a
+// time, which turns them into whole lines of C's rows.
 #pragma once
 
 #include "arch/mma.cuh"
@@ -7,6 +7,18 @@
 #include "matmul/wgmma/scheduler.cuh"
 
 constexpr int RUN = 16 / sizeof(output); // elements that a lane moves at once
+
+// The warps that store together. Transposed, one warp has only a sector of each row. But a team's
+// barriers would hold up the decoding of quantised weights, if stores are deferred.
+constexpr int TEAM_WARPS = TRANSPOSED && !(DEFER && W_CODES) ? 4 : 1;
+constexpr int TEAM = TEAM_WARPS * 32, TEAM_DOWN = TEAM_WARPS * 16;
+
+INLINE void sync_team() {
+    if (TEAM_WARPS == 1)
+        __syncwarp();
+    else
+        sync_warpgroup();
+}
 
 // Two neighbours across, rounded.
 #if OUT_TYPE == 1
@@ -31,7 +43,7 @@ INLINE float2 split_pair(Pair pair) {
 }
 #endif
 
-// The part of C that a warp stores.
+// The part of C that a warp or a team has.
 struct Patch {
     Span down, across;
 
@@ -49,6 +61,18 @@ struct Patch {
 
     INLINE Patch past(int skipped) const {
         return {down, across.past(skipped)};
+    }
+
+    // A block's share of a tile, for `warps` warps from `first` on. It may be empty.
+    static INLINE Patch of(const TileScheduler &tile, int owned, int first, int warps) {
+        Patch it = {(TRANSPOSED ? tile.columns() : tile.rows()).past(first * 16),
+                    (TRANSPOSED ? tile.rows() : tile.columns()).past(tile.rank_k * owned)};
+        it.across.end = it.has_down(warps * 16) ? min(it.across.end, owned) : 0;
+        return it;
+    }
+
+    INLINE bool has_down(int length) const {
+        return down.begin < length && down.end > 0;
     }
 };
 
@@ -88,11 +112,16 @@ INLINE void store_partial_sums(const float *sums, Patch patch, float *partials,
 }
 
 struct Staging {
-    static constexpr int ROWS = TRANSPOSED ? STAGED : 16, COLUMNS = TRANSPOSED ? 16 : STAGED;
+    static constexpr int ROWS = TRANSPOSED ? STAGED : 16, COLUMNS = TRANSPOSED ? TEAM_DOWN : STAGED;
     output elements[ROWS][COLUMNS + 8]; // the extra keeps rows apart in the banks
 
+    static INLINE int own_down() {
+        return threadIdx.x % TEAM / 32 * 16;
+    }
+
     INLINE output &of_sum(int i) {
-        return TRANSPOSED ? elements[across_of(i)][down_of(i)] : elements[down_of(i)][across_of(i)];
+        const int down = own_down() + down_of(i);
+        return TRANSPOSED ? elements[across_of(i)][down] : elements[down][across_of(i)];
     }
 
     // The elements for sums `i` and `i` + 1.
@@ -107,7 +136,7 @@ struct Staging {
         constexpr int TURNS = 16 * STAGED / (32 * length);
 #pragma unroll(length > 1 ? TURNS : 1)
         for (u32 turn = 0; turn < TURNS; turn++) {
-            const u32 at = (turn * 32 + threadIdx.x % 32) * length;
+            const u32 at = (turn * TEAM + threadIdx.x % TEAM) * length;
             const int row = at / COLUMNS, column = at % COLUMNS;
             visit(turn, row, column, patch.rows().has(row) && patch.columns().has(column));
         }
@@ -119,7 +148,7 @@ struct Staging {
 
     INLINE void fetch(Patch patch, const output *matrix, i64 stride) {
         const output *const from = matrix + patch.corner(stride);
-        __syncwarp();
+        sync_team();
         if (moves_in_runs(matrix, stride)) {
             each<RUN>(patch, [&](int, int row, int column, bool inside) {
                 if (inside)
@@ -133,7 +162,7 @@ struct Staging {
                     elements[row][column] = from[row * stride + column];
             });
         }
-        __syncwarp();
+        sync_team();
     }
 
     template <int count> INLINE void fill(const Pair *pairs) {
@@ -147,7 +176,8 @@ struct Staging {
                 else
                     (Pair &)of_sum(2 * j) = pairs[j];
 #else
-            const int lane = threadIdx.x % 32, down = lane & 8, across = i * 4 + lane / 16 * 8;
+            const int lane = threadIdx.x % 32, down = own_down() + (lane & 8),
+                      across = i * 4 + lane / 16 * 8;
             const output &line =
                 TRANSPOSED ? elements[across + lane % 8][down] : elements[down + lane % 8][across];
             stmatrix<TRANSPOSED>(shared_address(&line), pairs + i);
@@ -221,9 +251,9 @@ template <int length> struct PendingStore {
     }
 
     INLINE void store_part() {
-        __syncwarp();
+        sync_team();
         stage_part();
-        __syncwarp();
+        sync_team();
         staging.store(patch.past(stored), epilogue.of_matrix(product).c, policy);
         stored += STAGED;
     }

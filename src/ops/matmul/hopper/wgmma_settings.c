@@ -82,7 +82,7 @@ static int32_t stage_bytes(const matmul_problem *problem, const int32_t *s) {
     return s[TILE_M] * SLAB_ROW_BYTES + wgmma_weight_bytes(problem, s);
 }
 
-/* Each warp has a staging area and a barrier. */
+/* Each warp has a staging area and a barrier. Warps that join their areas need less of the pad. */
 static int32_t warp_bytes(const matmul_problem *problem, const int32_t *s, int32_t staged) {
     const int32_t elements =
         s[TRANSPOSED] ? staged * (16 + STAGING_PAD) : 16 * (staged + STAGING_PAD);
