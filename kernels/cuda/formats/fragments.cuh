@@ -209,6 +209,14 @@ template <class Form, int span> struct SpanScales {
         return HAS_MINIMUM ? times(d[half].y, sixes[half][1].above_2_23(group)) : 0;
     }
 
+    // The weight of the MIDDLE code. Counted from there, both terms of a weight are small, which
+    // halves the error of rounding them.
+    static constexpr int MIDDLE = HAS_MINIMUM ? 1 << (Form::BITS - 1) : 0;
+
+    INLINE float offset(int group, int half) const {
+        return MIDDLE ? fmaf(MIDDLE, scale(group, half), -minimum(group, half)) : -0.0f;
+    }
+
     // What dmin multiplies, in the one of four groups that the lane holds of an mma's K.
     INLINE float own_minimum_code(int quad, int half) const {
         const u32 choice = 0x7440 + threadIdx.x % 4;
@@ -260,29 +268,39 @@ INLINE uint4 nvfp4_fragment(const PieceCodes<T, Form> &codes, int step,
     return {pair(0), pair(1), pair(2), pair(3)};
 }
 
+// What makes weights of a group's centred codes, for both halves, rounded to T.
+struct Scaling {
+    u32 scales, offsets;
+};
+
+template <class T, class Form, int span>
+INLINE Scaling scaling_of(const SpanScales<Form, span> &scales, int group) {
+    return {scales.template scale_pair<T>(group),
+            narrow_pair<T>(scales.offset(group, 0), scales.offset(group, 1))};
+}
+
 // A fragment's weights, rounded to T, but for the row's scale.
 template <class T, class Form, int span>
 INLINE uint4 scaled_fragment(const PieceCodes<T, Form> &codes, int step,
-                             const SpanScales<Form, span> &scales, int group) {
-    // Counted from the middle code, both terms are small, which halves the error of rounding them.
-    constexpr int MIDDLE = SpanScales<Form, span>::HAS_MINIMUM ? 1 << (Form::BITS - 1) : 0;
-    auto offset = [&](int half) {
-        return MIDDLE ? fmaf(MIDDLE, scales.scale(group, half), -scales.minimum(group, half))
-                      : -0.0f;
-    };
+                             const SpanScales<Form, span> &scales, int group, Scaling scaling) {
     auto scaled = [&](u32 pair, int half) {
         if (Form::SCALES == SCALES_NONE)
             return pair;
         // f16 can hold a weight and not its scale, so there the product is made in f32.
         if (is_same<T, f16> && Form::SCALES != SCALES_F16 && Form::SCALES != SCALES_E4M3) {
             const float2 wide = widen_pair<T>(pair);
-            const float scale = scales.scale(group, half), less = offset(half);
-            return narrow_pair<T>(fmaf(wide.x, scale, less), fmaf(wide.y, scale, less));
+            const float scale = scales.scale(group, half), offset = scales.offset(group, half);
+            return narrow_pair<T>(fmaf(wide.x, scale, offset), fmaf(wide.y, scale, offset));
         }
-        const u32 less =
-            scales.HAS_MINIMUM ? splat(narrow_pair<T>(offset(0), offset(1)), half) : PAIR_SIGNS;
-        return pair_fma<T>(pair, splat(scales.template scale_pair<T>(group), half), less);
+        return pair_fma<T>(pair, splat(scaling.scales, half),
+                           scales.HAS_MINIMUM ? splat(scaling.offsets, half) : PAIR_SIGNS);
     };
-    const uint4 a = centred_fragment(codes, step, scales, group, MIDDLE);
+    const uint4 a = centred_fragment(codes, step, scales, group, scales.MIDDLE);
     return {scaled(a.x, 0), scaled(a.y, 1), scaled(a.z, 0), scaled(a.w, 1)};
+}
+
+template <class T, class Form, int span>
+INLINE uint4 scaled_fragment(const PieceCodes<T, Form> &codes, int step,
+                             const SpanScales<Form, span> &scales, int group) {
+    return scaled_fragment(codes, step, scales, group, scaling_of<T>(scales, group));
 }

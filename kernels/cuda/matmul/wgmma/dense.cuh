@@ -54,9 +54,12 @@ INLINE void gather_step(char *stage, const Inputs &inputs, const TileScheduler &
                                                     tile.k_of(step));
 }
 
+struct KeptScales {}; // dense weights have none
+
 // Starts multiplying the stage at `offset` in the ring.
 template <int across>
-INLINE void start_stage(Sums &sums, int warp, const char *ring, u32 offset, int, bool accumulate) {
+INLINE void start_stage(Sums &sums, int warp, const char *ring, u32 offset, int, bool accumulate,
+                        KeptScales &) {
     const u32 a = wgmma_place(ring) + offset / 16, weights = a + A_BYTES / 16;
     wgmma_fence();
 #pragma unroll

@@ -195,10 +195,12 @@ INLINE void multiply_from_ring(Sums &sums, const TileScheduler &tile, int warp,
     });
 #else
     int previous = 0;
+    KeptScales kept = {};
 #pragma unroll UNROLLED_STEPS
     for (int step = 0; step < tile.steps; step++, state.advance()) {
         shared().full[state.stage].wait(state.parity);
-        start_stage<across>(sums, warp, ring, state.stage * STAGE_BYTES, tile.k_of(step), step);
+        start_stage<across>(sums, warp, ring, state.stage * STAGE_BYTES, tile.k_of(step), step,
+                            kept);
         wgmma_wait<OVERLAP>();
         if (!OVERLAP)
             release(state.stage, tile);
@@ -222,11 +224,12 @@ INLINE void multiply_gathered(Sums &sums, const TileScheduler &tile, int warp,
         gather_step<GATHERED_AT_ONCE>(ring + step % 2 * STAGE_BYTES, inputs, tile, step);
         fence_async_proxy();
     };
+    KeptScales kept = {};
     gather(0);
     sync_first<THREADS>();
 #pragma unroll 1
     for (int step = 0; step < tile.steps; step++) {
-        start_stage<ACROSS>(sums, warp, ring, step % 2 * STAGE_BYTES, tile.k_of(step), step);
+        start_stage<ACROSS>(sums, warp, ring, step % 2 * STAGE_BYTES, tile.k_of(step), step, kept);
         if (step + 1 < tile.steps)
             gather(step + 1);
         wgmma_wait<0>();

@@ -12,17 +12,53 @@ USE_WGMMA_WIDTH(ACROSS);
 // of wgmma. Other warpgroups keep the tensor cores busy instead.
 constexpr bool OVERLAP = !CUTS;
 
+using Scales = SpanScales<Weights, PIECE_DEPTH>;
+
+// A K-quant's scales take nearly as long to decode as its codes, and the four lanes of a quad need
+// the same ones. So each lane decodes those of one piece of a record, and keeps them for the
+// others.
+struct KeptScales {
+    static constexpr bool IN_USE =
+        is_same<input, bf16> && (Weights::SCALES == SCALES_Q4_K || Weights::SCALES == SCALES_Q6_K);
+
+    Scaling own[MATRICES][Scales::GROUPS];
+
+    INLINE void decode(const char *weights, int warp) {
+#pragma unroll
+        for (int i = 0; i < MATRICES; i++) {
+            Scales scales;
+            scales.load(weights + header_in_stage(i, warp), threadIdx.x % 4 * PIECE_DEPTH);
+#pragma unroll
+            for (int group = 0; group < Scales::GROUPS; group++)
+                own[i][group] = scaling_of<input>(scales, group);
+        }
+    }
+
+    INLINE Scaling of(int matrix, int group, u32 k) const {
+        auto from_keeper = [=](u32 kept) { return __shfl_sync(~0u, kept, k / PIECE_DEPTH, 4); };
+        const Scaling &it = own[matrix][group];
+        return {from_keeper(it.scales), Scales::HAS_MINIMUM ? from_keeper(it.offsets) : 0};
+    }
+};
+
 // Starts multiplying the stage at `offset` in the ring.
 template <int across>
-INLINE void start_stage(Sums &sums, int warp, const char *ring, u32 offset, int k,
-                        bool accumulate) {
-    using Scales = SpanScales<Weights, PIECE_DEPTH>;
+INLINE void start_stage(Sums &sums, int warp, const char *ring, u32 offset, u32 k, bool accumulate,
+                        KeptScales &kept) {
+    const char *const weights = ring + offset + A_BYTES;
+    if (kept.IN_USE && (!accumulate || k % RECORD_DEPTH == 0))
+        kept.decode(weights, warp);
     PieceCodes<input, Weights> codes[MATRICES];
     Scales scales[MATRICES];
+    Scaling scalings[MATRICES][Scales::GROUPS];
 #pragma unroll
     for (int i = 0; i < MATRICES; i++) {
-        codes[i].load(ring + offset + A_BYTES + piece_in_stage(i, warp));
-        scales[i].load(ring + offset + A_BYTES + header_in_stage(i, warp), u32(k) % RECORD_DEPTH);
+        codes[i].load(weights + piece_in_stage(i, warp));
+        scales[i].load(weights + header_in_stage(i, warp), k % RECORD_DEPTH);
+#pragma unroll
+        for (int group = 0; group < Scales::GROUPS; group++)
+            scalings[i][group] =
+                kept.IN_USE ? kept.of(i, group, k) : scaling_of<input>(scales[i], group);
     }
 #pragma unroll
     for (int first = 0; first < 4; first += 2) {
@@ -32,8 +68,9 @@ INLINE void start_stage(Sums &sums, int warp, const char *ring, u32 offset, int 
 #pragma unroll
         for (int i = 0; i < 2 * MATRICES; i++) {
             const int step = first + i / MATRICES, matrix = i % MATRICES;
-            fragments[i] =
-                scaled_fragment(codes[matrix], step, scales[matrix], step * Scales::GROUPS / 4);
+            const int group = step * Scales::GROUPS / 4;
+            fragments[i] = scaled_fragment(codes[matrix], step, scales[matrix], group,
+                                           scalings[matrix][group]);
             fence_registers(fragments[i]);
         }
         wgmma_fence();

@@ -8,9 +8,8 @@
 
 constexpr int RUN = 16 / sizeof(output); // elements that a lane moves at once
 
-// The warps that store together. Transposed, one warp has only a sector of each row. But a team's
-// barriers would hold up the decoding of quantised weights, if stores are deferred.
-constexpr int TEAM_WARPS = TRANSPOSED && !(DEFER && W_CODES) ? 4 : 1;
+// The warps that store together. Transposed, one warp has only a sector of each row.
+constexpr int TEAM_WARPS = TRANSPOSED ? 4 : 1;
 constexpr int TEAM = TEAM_WARPS * 32, TEAM_DOWN = TEAM_WARPS * 16;
 
 INLINE void sync_team() {

@@ -26,14 +26,12 @@ const setting wgmma_settings[SETTING_COUNT] = {
          .help = "1 lets a cluster's two tiles lie in different columns, for an odd count of rows"},
 };
 
-/* It takes registers for two tiles, which fp8 needs for partial sums. A small tile's steps are so
- * short that the loop's own instructions would count for more. */
+/* It takes registers for two tiles, which quantised weights need for decoding and fp8 for partial
+ * sums. A small tile's steps are so short that the loop's own instructions would count for more. */
 bool wgmma_defers_stores(const matmul_problem *problem, const int32_t *s) {
-    static const int32_t dense[] = {0, 2 * WGMMA_MOST_GATED_ROWS, 168, 104},
-                         quantised[] = {0, 256, 128, 0};
+    static const int32_t most_across[] = {0, 2 * WGMMA_MOST_GATED_ROWS, 168, 104};
     const int32_t groups = wgmma_warpgroups(s), across = wgmma_sums_across(problem, s);
-    return !problem->a_codes && groups * across > 256 &&
-           across <= (problem->form.codes ? quantised[groups - 1] : dense[groups - 1]) &&
+    return !problem->form.codes && groups * across > 256 && across <= most_across[groups - 1] &&
            wgmma_slices(s) == 1 && problem->out_dtype != LATHE_F32 && has_aligned_rows(problem);
 }
 
@@ -82,7 +80,7 @@ static int32_t stage_bytes(const matmul_problem *problem, const int32_t *s) {
     return s[TILE_M] * SLAB_ROW_BYTES + wgmma_weight_bytes(problem, s);
 }
 
-/* Each warp has a staging area and a barrier. Warps that join their areas need less of the pad. */
+/* Each warp has a staging area and a barrier. A team joins its areas, and needs fewer pads. */
 static int32_t warp_bytes(const matmul_problem *problem, const int32_t *s, int32_t staged) {
     const int32_t elements =
         s[TRANSPOSED] ? staged * (16 + STAGING_PAD) : 16 * (staged + STAGING_PAD);
