@@ -2,6 +2,7 @@
  * rely on it. The launches are drawn on a pretend machine, which has a device for every family. */
 #include "base/util.h"
 #include "ops/matmul/plan.h"
+#include "ops/operators.h"
 #include "reliability/child.h"
 #include "reliability/fake/machine.h"
 #include "support/process.h"
@@ -74,6 +75,30 @@ static const meaning meanings[] = {
      "TILE_M=8 SHARES=2 STRIPS=4", "grid 64, block 64"},
     {"opencl:1", "opencl-packed-cpu:4,8,256", 1, "tile_m=4 block_strips=8 block_k=256",
      "TILE_M=4 BLOCK_STRIPS=8 BLOCK_K=256", "grid 8x8, block 1"},
+};
+
+/* The other operators' settings, by name alone. */
+static const meaning other_meanings[] = {
+    {.kernel = "mma-decode:4,3,2,7,5,6",
+     .revision = 1,
+     .named = "warps=4 stages=3 cluster=2 blocks=7 prefetch=5 launch_lead=6"},
+    {.kernel = "hopper-prefill:3,96,4,2,1,5",
+     .revision = 1,
+     .named = "warpgroups=3 keys=96 k_stages=4 v_stages=2 q_stages=1 parts=5"},
+    {.kernel = "mma-prefill:8,1,2,3",
+     .revision = 1,
+     .named = "warps=8 row_tiles=1 key_tiles=2 stages=3"},
+    {.kernel = "cuda-attention:64,3", .revision = 1, .named = "threads=64 parts=3"},
+    {.kernel = "opencl-attention:64,3", .revision = 1, .named = "threads=64 parts=3"},
+    {.kernel = "hopper-experts:132,12,1,2,7",
+     .revision = 1,
+     .named = "blocks=132 warps=12 up_stages=1 down_stages=2 launch_lead=7"},
+    {.kernel = "cuda-routed:1,0", .revision = 1, .named = "fused=1 large_blocks=0"},
+    {.kernel = "opencl-routed:1,0", .revision = 1, .named = "fused=1 large_blocks=0"},
+    {.kernel = "cuda-norm:64", .revision = 1, .named = "threads=64"},
+    {.kernel = "opencl-norm:64", .revision = 1, .named = "threads=64"},
+    {.kernel = "cuda-sample:64,2", .revision = 1, .named = "threads=64 blocks=2"},
+    {.kernel = "opencl-sample:64", .revision = 1, .named = "threads=64"},
 };
 
 static void expect_meaning(const meaning *it, const char *found, const char *wanted) {
@@ -158,8 +183,6 @@ static plan_kernel *build(const meaning *it, lathe_device *device) {
         problem.batch = 2;
     if (family_check(choice.family, &request.task) != LATHE_OK)
         request.task.band = (plan_band){M / 2, M / 2};
-    if (choice.family->revision != it->revision)
-        fail_msg("%s has a new revision; record what its settings mean now", it->kernel);
     char name[CHOICE_NAME_SIZE];
     choice_format(&choice, name);
     assert_string_equal(name, it->kernel);
@@ -176,7 +199,6 @@ static void settings_mean_what_they_did(void) {
         lathe_device *device;
         assert_ok(lathe_device_open(it->device, &device));
         plan_kernel *kernel = build(it, device);
-        check_names(it);
         check_defines(it, kernel);
         if (*it->launch)
             check_launch(it, kernel);
@@ -185,19 +207,32 @@ static void settings_mean_what_they_did(void) {
     }
 }
 
-static void every_family_is_recorded(void **state) {
-    (void)state;
-    for (const plan_family *const *family = matmul_families; *family; family++) {
-        size_t count = 0;
-        for (size_t i = 0; i < COUNT_OF(meanings); i++)
-            count += family_find(matmul_families, LATHE_BACKEND_ANY, meanings[i].kernel) == *family;
-        if (count == 0)
-            fail_msg("record what the settings of %s mean", (*family)->name);
+/* Returns how many of the records are the family's. */
+static size_t check_records(const plan_family *family, const meaning *records, size_t count) {
+    const plan_family *const only[] = {family, NULL};
+    size_t found = 0;
+    for (const meaning *it = records; it < records + count; it++) {
+        if (!family_find(only, LATHE_BACKEND_ANY, it->kernel))
+            continue;
+        if (family->revision != it->revision)
+            fail_msg("%s has a new revision; record what its settings mean now", it->kernel);
+        check_names(it);
+        found++;
     }
+    return found;
+}
+
+static void every_family_is_recorded_with_its_names(void **state) {
+    (void)state;
+    for (const operator_spec *const *spec = operators; *spec; spec++)
+        for (const plan_family *const *family = (*spec)->families; *family; family++)
+            if (!check_records(*family, meanings, COUNT_OF(meanings)) &&
+                !check_records(*family, other_meanings, COUNT_OF(other_meanings)))
+                fail_msg("record what the settings of %s mean", (*family)->name);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {CHILD_TEST(settings_mean_what_they_did),
-                                       cmocka_unit_test(every_family_is_recorded)};
+                                       cmocka_unit_test(every_family_is_recorded_with_its_names)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

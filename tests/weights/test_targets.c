@@ -1,34 +1,13 @@
 /* The CUDA kernels for weights, through NVRTC, for cards that are not here. */
 #include "base/util.h"
+#include "conformance/absent_cards.h"
 #include "core/program/objects.h"
 #include "matmul/contenders.h"
 #include "ops/matmul/packed/operands.h"
 #include "ops/matmul/packed/quantise.h"
+#include "support/process.h"
 #include "weights/packer.h"
 #include "weights/weights.h"
-
-#include <stdio.h>
-
-typedef struct compiler {
-    source_sink sink;
-    plan_task task;
-    char target[16];
-} compiler;
-
-static lathe_status compile(source_sink *sink, const plan_source *given) {
-    const compiler *it = CONTAINER_OF(sink, compiler, sink);
-    plan_source source = *given;
-    source.target = it->target;
-    lathe_program *program;
-    lathe_kernel *kernel;
-    assert_ok(source_build(&source, &it->task, NULL, &program, &kernel, NULL));
-    lathe_kernel_info info = {.struct_size = sizeof info};
-    assert_ok(lathe_kernel_get_info(kernel, &info));
-    print_message("%s for %s: %u registers\n", source.path, source.target, info.registers);
-    assert_int_equal(info.private_bytes, 0);
-    lathe_program_release(program);
-    return LATHE_OK;
-}
 
 /* The host and the device lay it out alike. */
 static void assert_job_size(lathe_program *program, const char *name, size_t size) {
@@ -55,13 +34,8 @@ static const struct target {
 static void the_plain_kernels_compile_for(void **state) {
     const struct target *target = *state;
     const size_t turn = (size_t)(target - targets);
-    const lathe_device_info device = {.selector = "cuda:0",
-                                      .backend = LATHE_BACKEND_CUDA,
-                                      .kind = LATHE_KIND_GPU,
-                                      .compute_units = 80,
-                                      .compute_capability = target->capability,
-                                      .max_block_size = 1024,
-                                      .max_shared_bytes = 64 << 10};
+    const lathe_device_info device = absent_card(target->capability);
+    require_compiler_for(&device);
     const lathe_dtype dtype = turn % 2 ? LATHE_BF16 : LATHE_F32;
     const matmul_problem problem = {.n = 4100,
                                     .k = 2816,
@@ -77,32 +51,23 @@ static void the_plain_kernels_compile_for(void **state) {
                                     .form = target->form,
                                     .up_shift = turn == 5 ? 4 : 0,
                                     .gather_lda = 3000};
-    compiler it = {
-        {compile}, matmul_task(&device, &problem, (plan_band){target->m, target->m}), ""};
-    snprintf(it.target, sizeof it.target, "sm_%u", target->capability);
-
-    lathe_program *probe;
-    if (lathe_program_compile(
-            LATHE_PROGRAM_DESC(.source = "__global__ void k() {}", .target = it.target), &probe,
-            NULL) != LATHE_OK)
-        skip_because("%s", lathe_last_error());
-    lathe_program_release(probe);
+    const plan_task task = matmul_task(&device, &problem, (plan_band){target->m, target->m});
     const plan_family *family = cuda_choice("cuda-packed-fma").family;
     plan_choice choice;
-    assert_ok(family_check(family, &it.task));
-    assert_ok(choice_default(family, &it.task, NULL, &choice));
-    assert_ok(family->sources(&it.task, choice.settings.values, &it.sink));
+    assert_ok(family_check(family, &task));
+    assert_ok(choice_default(family, &task, NULL, &choice));
+    assert_int_equal(compile_choice(&choice, &task), 0);
     if (target->form.codes == CODES_E4M3 || target->capability == 75) {
         matmul_problem rounded = problem;
         rounded.a_scales = target->capability == 75 ? A_SCALES_ROW : A_SCALES_GROUP;
-        const plan_task task = matmul_task(&device, &rounded, it.task.band);
-        assert_ok(matmul_quantising.source(&task, &it.sink));
+        const plan_task quantising = matmul_task(&device, &rounded, task.band);
+        assert_int_equal(compile_prologue(&matmul_quantising, &quantising), 0);
     }
     if (target->capability != 75 && target->capability != 90)
         return;
-    assert_ok(matmul_gather.source(&it.task, &it.sink));
+    assert_int_equal(compile_prologue(&matmul_gather, &task), 0);
     lathe_program *packing;
-    assert_ok(packer_build(NULL, it.target, &packing));
+    assert_ok(packer_build(NULL, format_text("sm_%u", target->capability), &packing));
     assert_job_size(packing, "pack", sizeof(pack_job));
     assert_job_size(packing, "expand", sizeof(expand_job));
     lathe_program_release(packing);
