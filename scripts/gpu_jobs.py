@@ -59,6 +59,7 @@ LONG_TESTS = {
     "programs/language": (28, 1),
     "devices/copies": (25, 1),
     "trace/command": (20, 1),
+    "weights/hopper": (25, 1),
     "compat/stored": (20, 1),
     "reliability/endurance": (17, 1),
     "devices/model_threads": (15, 1),
@@ -69,7 +70,7 @@ LONG_TESTS = {
     "weights/formats": (11, 1),
 }
 SHORT_TEST = (7, 1)
-CUDA_ONLY = ("matmul/hopper", "matmul/ampere")
+CUDA_ONLY = ("matmul/hopper", "matmul/ampere", "weights/hopper")
 
 # The files of tests/python, with their seconds.
 PYTHON_TESTS = {"arrays": 5, "kernels": 7, "operators": 15}
@@ -110,6 +111,7 @@ TESTS_OF_ATTENTION_KERNEL = {
 SANITIZED_WHOLE = (
     "matmul/hopper",
     "matmul/ampere",
+    "weights/hopper",
     "weights/formats",
     "rows/norm",
     "rows/sampler",

@@ -98,7 +98,10 @@ contender contender_of(void *plan, const char *pin) {
 
 void contenders_gather(const plan_request *request, lineup wanted, contenders *all) {
     *all = (contenders){0};
-    choose(all, request, wanted);
+    if (wanted.pin)
+        add(all, wanted.pin);
+    else
+        choose(all, request, wanted);
     const size_t count = all->count;
     build *builds = calloc(count + 1, sizeof *builds);
     assert_non_null(builds);

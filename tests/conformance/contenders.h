@@ -21,6 +21,7 @@ typedef struct lineup {
     bool best_only;  /* leaves out the families that the default choice would not take */
     size_t settings; /* how many of each family's other settings to add */
     size_t rotation; /* which of them */
+    const char *pin; /* if not NULL, only this */
 } lineup;
 
 /* Each plan costs a compilation, so the smaller scales take turns with families and settings. */

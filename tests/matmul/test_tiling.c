@@ -90,10 +90,12 @@ static void tiles_cover_c_in_the_fewest_waves(void **state) {
 static void the_most_tiles_are_numbered_exactly(void **state) {
     (void)state;
     const lathe_device_info device = {.compute_units = 132};
-    const int32_t settings[SETTING_COUNT] = {32, 32, 4, 1, 1, 1, [PARTS] = 1};
-    for (int64_t rows = 1; rows <= 200; rows++) {
-        const matmul_problem problem = {.n = WGMMA_MOST_TILES / rows * 32};
-        check_tiling((wgmma_work){&device, &problem, rows * 32, settings}, 32);
+    for (int32_t height = 16; height <= 32; height += 8) {
+        const int32_t settings[SETTING_COUNT] = {height, 32, 4, 1, 1, 1, [PARTS] = 1};
+        for (int64_t rows = 1; rows * height <= 6400; rows++) {
+            const matmul_problem problem = {.n = wgmma_most_tiles(settings) / rows * 32};
+            check_tiling((wgmma_work){&device, &problem, rows * height, settings}, 32);
+        }
     }
 }
 

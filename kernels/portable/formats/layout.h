@@ -59,6 +59,10 @@ LAYOUT_FUNCTION int is_dense(weights_form form) {
     return form.codes < CODES_UNSIGNED;
 }
 
+LAYOUT_FUNCTION int is_k_quant(weights_form form) {
+    return form.scales == SCALES_Q4_K || form.scales == SCALES_Q6_K;
+}
+
 // The zero of a form that stores none.
 LAYOUT_FUNCTION int fixed_zero(weights_form form) {
     return form.codes == CODES_UNSIGNED && form.scales != SCALES_Q4_K ? 1 << (form.bits - 1) : 0;

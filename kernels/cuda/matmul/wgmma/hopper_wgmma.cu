@@ -54,9 +54,11 @@ constexpr int OWNED = MATRIX_ACROSS / SPLIT; // how far across this block finish
 constexpr int STAGE_BYTES = A_BYTES + WEIGHT_BYTES;
 // One thread releases a stage for its warpgroup, unless warps read scales from it as they end.
 constexpr int RELEASERS = A_CODES ? 4 : 1;
+#if !A_CODES
 // A small tile's steps are so short that the loop's own instructions count.
-[[maybe_unused]] constexpr int UNROLLED_STEPS =
-    CUTS || (W_CODES ? ACROSS * MATRICES > 64 : ACROSS *WARPGROUPS > 256) ? 1 : 4;
+constexpr int UNROLLED_STEPS =
+    CUTS || (W_CODES ? ACROSS * MATRICES > 64 : ACROSS *WARPGROUPS > 256) ? LEAST_UNROLLED : 4;
+#endif
 
 extern __shared__ __align__(1024) char ring[];
 

@@ -1,6 +1,6 @@
 // Quantised weights and 16-bit activations in hopper_wgmma.cu, whose tiles are then transposed. A
-// warp turns its codes into wgmma's register operand, rounded to the activations' type, half a
-// stage at a time while the half before is multiplied.
+// warp turns its codes into wgmma's register operand, rounded to the activations' type, a stage
+// or half of one at a time, while the one before is multiplied.
 #pragma once
 
 #include "arch/wgmma.cuh"
@@ -12,14 +12,21 @@ USE_WGMMA_WIDTH(ACROSS);
 // of wgmma. Other warpgroups keep the tensor cores busy instead.
 constexpr bool OVERLAP = !CUTS;
 
+// Steps of 16 that are decoded together. Each batch of wgmmas costs a fence and a wait, but a whole
+// stage needs twice the registers, and without OVERLAP two other warpgroups to cover its decoding.
+constexpr int AT_ONCE =
+    !GATED && ACROSS >= 64 && (WARPGROUPS == 3 || (WARPGROUPS == 2 && OVERLAP)) ? 4 : 2;
+
+// A whole stage is decoded while the one before is multiplied, from registers that must differ.
+constexpr int LEAST_UNROLLED = OVERLAP && AT_ONCE == 4 ? 2 : 1;
+
 using Scales = SpanScales<Weights, PIECE_DEPTH>;
 
 // A K-quant's scales take nearly as long to decode as its codes, and the four lanes of a quad need
 // the same ones. So each lane decodes those of one piece of a record, and keeps them for the
 // others.
 struct KeptScales {
-    static constexpr bool IN_USE =
-        is_same<input, bf16> && (Weights::SCALES == SCALES_Q4_K || Weights::SCALES == SCALES_Q6_K);
+    static constexpr bool IN_USE = is_same<input, bf16> && is_k_quant(Weights::IT);
 
     Scaling own[MATRICES][Scales::GROUPS];
 
@@ -61,12 +68,12 @@ INLINE void start_stage(Sums &sums, int warp, const char *ring, u32 offset, u32 
                 kept.IN_USE ? kept.of(i, group, k) : scaling_of<input>(scales[i], group);
     }
 #pragma unroll
-    for (int first = 0; first < 4; first += 2) {
+    for (int first = 0; first < 4; first += AT_ONCE) {
         if (first)
             wgmma_wait<1>();
-        uint4 fragments[2 * MATRICES];
+        uint4 fragments[AT_ONCE * MATRICES];
 #pragma unroll
-        for (int i = 0; i < 2 * MATRICES; i++) {
+        for (int i = 0; i < AT_ONCE * MATRICES; i++) {
             const int step = first + i / MATRICES, matrix = i % MATRICES;
             const int group = step * Scales::GROUPS / 4;
             fragments[i] = scaled_fragment(codes[matrix], step, scales[matrix], group,
@@ -75,7 +82,7 @@ INLINE void start_stage(Sums &sums, int warp, const char *ring, u32 offset, u32 
         }
         wgmma_fence();
 #pragma unroll
-        for (int i = 0; i < 2 * MATRICES; i++) {
+        for (int i = 0; i < AT_ONCE * MATRICES; i++) {
             const int step = first + i / MATRICES;
             Wgmma<input, across>::from_registers(sums + i % MATRICES * (ACROSS / 2), fragments[i],
                                                  wgmma_place(ring) + offset / 16 + 2 * step,

@@ -22,6 +22,12 @@ static inline int32_t hopper_slab(const matmul_problem *problem) {
     return SLAB << problem->a_codes;
 }
 
+/* The most rows at which mma is faster than wgmma on quantised weights. A K-quant's scales cost mma
+ * work for every eight rows, and cost wgmma little in bf16. */
+static inline int32_t hopper_most_mma_rows(const matmul_problem *problem) {
+    return is_k_quant(problem->form) && problem->dtype == LATHE_BF16 ? 8 : 16;
+}
+
 lathe_status hopper_check(const plan_task *task);
 
 /* Clusters that run at once, at a block an SM. Pairs use every SM, and larger ones ten in eleven.

@@ -96,7 +96,7 @@ static lathe_status check(const plan_task *task) {
 }
 
 static bool preferred(const plan_task *task) {
-    return likely_rows(task->problem, task->band.max_m) <= LARGEST_M;
+    return likely_rows(task->problem, task->band.max_m) <= hopper_most_mma_rows(task->problem);
 }
 
 /* With short groups, decoding the weights takes nearly as long as loading them. A needs no time. */
@@ -142,7 +142,6 @@ static block_shape best_shape(const plan_task *task, const int32_t *s) {
     const weights_form form = problem->form;
     const int32_t units = weight_matrices(problem) * s[TILE_N] / STRIP_ROWS;
     const bool wide_codes = form.bits > 5;
-    const bool k_quant = form.scales == SCALES_Q4_K || form.scales == SCALES_Q6_K;
     const int64_t depth = problem->k / s[SPLIT];
     if (a_rows(task) > 8) {
         const int32_t batch = form.bits == 8 ? 2 : 4;
@@ -150,7 +149,7 @@ static block_shape best_shape(const plan_task *task, const int32_t *s) {
             return (block_shape){4, 128, batch, SHARING_BYTES};
         if (depth >= LONG_DEPTH)
             return (block_shape){8, 128, batch, WHOLE_SM_BYTES};
-        return (block_shape){units > 4 || k_quant ? 4 : 8, 128, 2, SHARING_BYTES};
+        return (block_shape){units > 4 || is_k_quant(form) ? 4 : 8, 128, 2, SHARING_BYTES};
     }
     if (a_rows(task) <= 2 && units <= (wide_codes ? 2 : 3) && depth >= 8 * 256)
         return (block_shape){8, 256, 1, SHARING_BYTES};

@@ -42,7 +42,7 @@ static lathe_status check(const plan_task *task) {
 static bool preferred(const plan_task *task) {
     const matmul_problem *problem = task->problem;
     const int64_t m = task->band.max_m;
-    return likely_rows(problem, m) <= named_settings[TILE_M].max &&
+    return likely_rows(problem, m) <= hopper_most_mma_rows(problem) &&
            likely_products(problem, m) * (double)tile_columns(problem, 4) >=
                2 * task->device->compute_units;
 }

@@ -24,9 +24,9 @@ lathe_status wgmma_sources(const plan_task *task, const int32_t *s, source_sink 
     const matmul_problem *problem = task->problem;
     const wgmma_work largest = {task->device, problem, task->band.max_m, s};
     TRY(wgmma_check_settings(task->device, problem, s));
-    if (wgmma_wide_tiles(largest) > WGMMA_MOST_TILES)
+    if (wgmma_wide_tiles(largest) > wgmma_most_tiles(s))
         return FAIL(LATHE_ERROR_UNSUPPORTED, "C has %lld tiles, and it takes up to %d",
-                    (long long)wgmma_wide_tiles(largest), WGMMA_MOST_TILES);
+                    (long long)wgmma_wide_tiles(largest), wgmma_most_tiles(s));
     if (s[PARTS] > 1)
         TRY(split_k_source(task, s[PARTS], REDUCE, sink));
     const int32_t narrow_n = wgmma_narrow_n(largest);

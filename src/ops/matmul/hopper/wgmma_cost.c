@@ -1,5 +1,5 @@
 /* The constants are fitted to an H100's times for some 20 tilings of each of 416 shapes. Those for
- * a second launch and for quantised weights come from about 40 more each. */
+ * a second launch come from about 40 more, and those for quantised weights from 79 on an H200. */
 #include "ops/matmul/hopper/wgmma_cost.h"
 
 #include "base/util.h"
@@ -39,16 +39,16 @@ enum { LONG_K = 12288 };
 /* Cycles a step without TMA: for each batch of loads, and for each row. */
 static const double GATHER_BATCH = 600, GATHER_ROW = 4;
 
-/* Cycles a step for quantised weights: a warp's own instructions beside its fragments', a
- * scheduler's cycles for each, and a warpgroup's waits for its wgmmas. */
-static const double DECODE_STEP = 100, DECODE_ISSUE = 1.3, DECODE_WAIT = 180,
-                    DECODE_WAIT_ACROSS = 0.4;
+/* Cycles a step for quantised weights: a warp's own instructions beside its fragments', and the
+ * waits for its wgmmas. Of decoding and multiplying, this share of the shorter is not hidden by the
+ * other, in a lone warpgroup. */
+static const double DECODE_STEP = 100, DECODE_WAIT = 180, DECODE_UNHIDDEN = 0.13;
 
 /* Cycles that a call gains where its blocks start beside those of the previous one. */
-static const double EARLY_START = 1900;
+static const double EARLY_START = 1400;
 
-/* Cycles more for a second launch, where decoding cannot catch up on a late start. */
-static const double DECODE_LATE_START = 3000;
+/* Cycles more for each part of K, where decoding cannot catch up on a late start. */
+static const double DECODE_LATE_PART = 400;
 
 /* The share of that time which groups were measured to take: tall ones in pairs along M, where a
  * block with no rows draws no power, and others in cut tiles, which keep in step and so share their
@@ -79,14 +79,14 @@ static double gather_cycles(wgmma_work work) {
     return batches * GATHER_BATCH + rows * GATHER_ROW;
 }
 
-/* An SM's four schedulers each decode a quarter of the fragments, and a warpgroup waits for each.
- */
-static double decoding_cycles(wgmma_work work) {
+/* An SM's four schedulers each have a warp of every warpgroup. */
+static double with_decoding(wgmma_work work, double multiplying) {
     const int32_t *s = work.settings;
     const double a_warp = DECODE_STEP + 4 * weight_matrices(work.problem) *
                                             instructions_a_fragment(work.problem->form);
-    return slower(wgmma_warpgroups(s) * a_warp * DECODE_ISSUE,
-                  a_warp + DECODE_WAIT + wgmma_sums_across(work.problem, s) * DECODE_WAIT_ACROSS);
+    const double decoding = wgmma_warpgroups(s) * a_warp + DECODE_WAIT;
+    return slower(multiplying, decoding) +
+           MIN(multiplying, decoding) * DECODE_UNHIDDEN / wgmma_warpgroups(s);
 }
 
 static double row_cycles(int64_t stride) {
@@ -111,7 +111,7 @@ static double step_cycles(wgmma_work work, int32_t tile_n, wave each) {
     double multiplying = MAX(s[TILE_M], s[TRANSPOSED] ? 0 : 64) * weight_rows / 32.0 *
                          (wgmma_warpgroups(s) == 2 ? 1 : 1.023);
     if (quantised)
-        multiplying = slower(multiplying, decoding_cycles(work));
+        multiplying = with_decoding(work, multiplying);
     if (!has_aligned_rows(work.problem))
         return slower(multiplying, gather_cycles(work));
     const double rows_sent =
@@ -145,7 +145,7 @@ static double last_store_cycles(wgmma_work work) {
         return STORE_LAST * elements_stored(work);
     const double sums =
         (double)work.m * (double)work.problem->n * weight_matrices(work.problem) * s[PARTS];
-    return SECOND_LAUNCH + (work.problem->form.codes ? DECODE_LATE_START : 0) +
+    return SECOND_LAUNCH + (work.problem->form.codes ? DECODE_LATE_PART * s[PARTS] : 0) +
            PARTIAL_STORED * s[TILE_M] * s[TILE_N] / s[SPLIT] + PARTIAL_SUM * sums;
 }
 
@@ -226,7 +226,7 @@ static double cost_of_products(wgmma_work work) {
 }
 
 double wgmma_cost(wgmma_work work) {
-    if (wgmma_wide_tiles(work) > WGMMA_MOST_TILES)
+    if (wgmma_wide_tiles(work) > wgmma_most_tiles(work.settings))
         return INFINITY;
     return has_products(work.problem) ? cost_of_products(work)
                                       : plain_cost(work, wgmma_narrow_n(work));

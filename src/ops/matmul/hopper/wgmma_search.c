@@ -52,7 +52,7 @@ static bool fits_m(wgmma_work work) {
         return false;
     const int32_t shorter = s[TILE_M] - wgmma_across_step(work.problem, s);
     const bool left_to_plain = !work.problem->form.codes && (s[TILE_M] == 64 || s[TILE_M] == 128);
-    return !left_to_plain && (shorter < WGMMA_LEAST_ACROSS || shorter * rows < m);
+    return !left_to_plain && (shorter < wgmma_least_across(work.problem) || shorter * rows < m);
 }
 
 /* With few rows the weights come from memory, and an early start pays; with more, a long one only
@@ -127,7 +127,7 @@ static void enter_tiles(search *all, plan_settings settings) {
     wgmma_work work = all->work;
     work.settings = s;
     const int32_t step = wgmma_across_step(work.problem, s);
-    for (int32_t across = ROUND_UP(WGMMA_LEAST_ACROSS, step);
+    for (int32_t across = ROUND_UP(wgmma_least_across(work.problem), step);
          across <= wgmma_most_across(work.problem, s); across += step) {
         s[s[TRANSPOSED] ? TILE_M : TILE_N] = across;
         pins_apply(all->pins, &settings);

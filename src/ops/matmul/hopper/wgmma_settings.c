@@ -6,7 +6,7 @@
 enum { STAGING_PAD = 8, BARRIER_BYTES = 8 };
 
 const setting wgmma_settings[SETTING_COUNT] = {
-    [TILE_M] = {"tile_m", 32, 256,
+    [TILE_M] = {"tile_m", 16, 256,
                 .help = "a tile's rows: 32, or a multiple of 64, unless transposed", .multiple = 8},
     [TILE_N] = {"tile_n", 32, 256, .help = "a tile's columns: a multiple of 64 if transposed",
                 .multiple = 8},
@@ -142,9 +142,10 @@ static lathe_status check_tile(const matmul_problem *problem, const int32_t *s) 
                     s[TRANSPOSED] ? "a transposed tile's columns must be"
                                   : "a tile's rows must be 32,");
     const int32_t step = wgmma_across_step(problem, s);
-    if (across < WGMMA_LEAST_ACROSS || across > wgmma_most_across(problem, s) || across % step)
+    if (across < wgmma_least_across(problem) || across > wgmma_most_across(problem, s) ||
+        across % step)
         return FAIL(LATHE_ERROR_INVALID, "this tile's %s must be a multiple of %d, from %d to %d",
-                    s[TRANSPOSED] ? "rows" : "columns", step, WGMMA_LEAST_ACROSS,
+                    s[TRANSPOSED] ? "rows" : "columns", step, wgmma_least_across(problem),
                     wgmma_most_across(problem, s));
     return LATHE_OK;
 }

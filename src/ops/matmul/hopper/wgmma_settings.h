@@ -57,6 +57,11 @@ static inline int32_t wgmma_sums_across(const matmul_problem *problem, const int
     return wgmma_across(s) * weight_matrices(problem) / wgmma_matrices_across(problem, s);
 }
 
+/* Decoding weights takes turns with multiplying them, so there a shorter wgmma saves time. */
+static inline int32_t wgmma_least_across(const matmul_problem *problem) {
+    return problem->form.codes && !problem->a_codes && !problem->groups ? 16 : WGMMA_LEAST_ACROSS;
+}
+
 /* More warpgroups have fewer registers each. */
 static inline int32_t wgmma_most_across(const matmul_problem *problem, const int32_t *s) {
     static const int32_t dense[] = {256, 256, 192, 136}, quantised[] = {256, 256, 160, 96};

@@ -35,8 +35,14 @@ int64_t wgmma_wide_tiles(wgmma_work work) {
  * all the weights again for little work, so a lone one may be taller. */
 enum { TALLEST_STRIPE = 2896, TALLEST_LONE_STRIPE = 3200 };
 
-_Static_assert(WGMMA_MOST_TILES < INT32_MAX / (TALLEST_LONE_STRIPE / WGMMA_LEAST_ACROSS),
+/* Tiles shorter than WGMMA_LEAST_ACROSS make a stripe more rows, and so must be fewer. */
+enum { MOST_TILES = 20000000 };
+_Static_assert(MOST_TILES < INT32_MAX / (TALLEST_LONE_STRIPE / WGMMA_LEAST_ACROSS),
                "inverse_height would not divide exactly");
+
+int32_t wgmma_most_tiles(const int32_t *settings) {
+    return MOST_TILES / WGMMA_LEAST_ACROSS * MIN(settings[TILE_M], WGMMA_LEAST_ACROSS);
+}
 
 static int64_t power_of_two_up_to(int64_t most) {
     return INT64_C(1) << (63 - __builtin_clzll((uint64_t)most));

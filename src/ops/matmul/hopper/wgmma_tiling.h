@@ -33,9 +33,9 @@ int64_t wgmma_room(wgmma_work work);
 /* The most rows of tiles that are worked on at once. */
 int64_t wgmma_wave_height(wgmma_work work);
 
-/* Tiles, if none is narrow. The functions below need at most WGMMA_MOST_TILES. */
+/* Tiles, if none is narrow. The functions below need at most wgmma_most_tiles(). */
 int64_t wgmma_wide_tiles(wgmma_work work);
-enum { WGMMA_MOST_TILES = 20000000 };
+int32_t wgmma_most_tiles(const int32_t *settings);
 
 /* The least value in place of TILE_N with which the last wave still reaches N. */
 int32_t wgmma_narrow_n(wgmma_work work);
