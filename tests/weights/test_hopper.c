@@ -14,7 +14,7 @@ typedef struct path {
 
 /* Those with several waves are sized for 114 to 132 SMs. */
 static const path paths[] = {
-    {"the shortest tile, halved by a split", "16,256,4,1,1,2,3,1", "q4_k", 13, 300, 768, STACKED,
+    {"the shortest tile, halved by a split", "16,256,4,1,1,2,3,1", "q4_k", 13, 304, 768, STACKED,
      LATHE_BF16, 0},
     {"parts of K that start within a record", "16,192,5,1,1,2,5,1,3", "q6_k", 16, 401, 1280, BIAS,
      LATHE_F32, 0},
@@ -22,10 +22,12 @@ static const path paths[] = {
     {"a short tile, gathered", "16,128,2,1,1,2,2,1", "q4_k", 11, 136, 768, PLAIN, LATHE_BF16, 3},
     {"whole stages, an odd count", "256,128,4,1,1,1,2,1", "int4-g32-zeros", 200, 17500, 192, BIAS,
      LATHE_BF16, 0},
+    {"whole stages, in uneven shares", "64,128,7,1,1,4,7,1", "q4_k", 60, 200, 1792, BIAS,
+     LATHE_BF16, 0},
     {"whole stages in three warpgroups", "144,192,4,1,1,2,2,1", "q4_k", 140, 210, 1280, BIAS,
      LATHE_BF16, 0},
     {"whole stages, gathered", "136,128,2,1,1,1,2,1", "q6_k", 130, 136, 768, PLAIN, LATHE_BF16, 1},
-    {"kept scales in waves", "128,128,4,1,1,1,2,1", "q4_k", 130, 8600, 512, STACKED, LATHE_BF16, 0},
+    {"kept scales in waves", "128,128,4,1,1,1,2,1", "q4_k", 130, 8608, 512, STACKED, LATHE_BF16, 0},
     {"scales that are exponents", "64,192,4,1,1,1,2,1", "mxfp4", 60, 200, 352, PLAIN, LATHE_F32, 0},
 };
 

@@ -57,7 +57,8 @@ constexpr int RELEASERS = A_CODES ? 4 : 1;
 #if !A_CODES
 // A small tile's steps are so short that the loop's own instructions count.
 constexpr int UNROLLED_STEPS =
-    CUTS || (W_CODES ? ACROSS * MATRICES > 64 : ACROSS *WARPGROUPS > 256) ? LEAST_UNROLLED : 4;
+    CUTS || STEPS_ALTERNATE || (W_CODES ? ACROSS * MATRICES > 64 : ACROSS *WARPGROUPS > 256) ? 1
+                                                                                             : 4;
 #endif
 
 extern __shared__ __align__(1024) char ring[];
@@ -198,8 +199,7 @@ INLINE void multiply_from_ring(Sums &sums, const TileScheduler &tile, int warp,
 #else
     int previous = 0;
     KeptScales kept = {};
-#pragma unroll UNROLLED_STEPS
-    for (int step = 0; step < tile.steps; step++, state.advance()) {
+    auto take_step = [&](int step) {
         shared().full[state.stage].wait(state.parity);
         start_stage<across>(sums, warp, ring, state.stage * STAGE_BYTES, tile.k_of(step), step,
                             kept);
@@ -210,6 +210,13 @@ INLINE void multiply_from_ring(Sums &sums, const TileScheduler &tile, int warp,
             release(previous, tile);
         previous = state.stage;
         store_in_turn(step);
+        state.advance();
+    };
+#pragma unroll UNROLLED_STEPS
+    for (int step = 0; step < tile.steps; step += 1 + STEPS_ALTERNATE) {
+        take_step(step);
+        if (STEPS_ALTERNATE && step + 1 < tile.steps)
+            take_step(step + 1);
     }
     wgmma_wait<0>();
     if (OVERLAP)

@@ -17,8 +17,9 @@ constexpr bool OVERLAP = !CUTS;
 constexpr int AT_ONCE =
     !GATED && ACROSS >= 64 && (WARPGROUPS == 3 || (WARPGROUPS == 2 && OVERLAP)) ? 4 : 2;
 
-// A whole stage is decoded while the one before is multiplied, from registers that must differ.
-constexpr int LEAST_UNROLLED = OVERLAP && AT_ONCE == 4 ? 2 : 1;
+// A stage is then decoded while wgmmas still read the fragments of the one before. The same code
+// would overwrite those, and the assembler does not warn. So two copies of it must take turns.
+constexpr bool STEPS_ALTERNATE = OVERLAP && AT_ONCE == 4;
 
 using Scales = SpanScales<Weights, PIECE_DEPTH>;
 
