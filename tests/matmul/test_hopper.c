@@ -186,25 +186,27 @@ static void only_frozen_weights_let_blocks_share_an_sm(void **state) {
 static void a_run_is_spread_unless_the_one_before_leaves_one_place(void **state) {
     const fixture *f = *state;
     require_hopper(f);
-    enum { DENSE, QUANTISED, FILL };
+    enum { DENSE, QUANTISED, TILED, FILL };
     static const struct {
         int what;
         bool spread;
     } steps[] = {{FILL, false},  {DENSE, true},     {DENSE, false}, {QUANTISED, true},
-                 {DENSE, false}, {QUANTISED, true}, {FILL, false},  {DENSE, true}};
-    lathe_weights *weights[2];
-    lathe_matmul *plans[2];
+                 {DENSE, false}, {QUANTISED, true}, {FILL, false},  {DENSE, true},
+                 {TILED, true},  {TILED, false},    {DENSE, true}};
+    lathe_weights *weights[FILL];
+    lathe_matmul *plans[FILL];
     uint64_t seed = test_seed();
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < FILL; i++) {
         weights_sample sample = weights_sample_draw(
             weights_variant_named(i == DENSE ? "dense-bf16" : "int4-g128"), 64, 256, 1, &seed);
         assert_ok(lathe_weights_create(f->stream, &sample.desc, &weights[i]));
         weights_sample_free(&sample);
-        assert_ok(lathe_matmul_create(f->device,
-                                      LATHE_MATMUL_DESC(.m = 1, .dtype = LATHE_BF16,
-                                                        .weights = weights[i],
-                                                        .flags = LATHE_MATMUL_UNTUNED),
-                                      &plans[i]));
+        assert_ok(lathe_matmul_create(
+            f->device,
+            LATHE_MATMUL_DESC(.m = 1, .dtype = LATHE_BF16, .weights = weights[i],
+                              .kernel = i == TILED ? "hopper-wgmma:16,64,5,1,1,2,5,1" : NULL,
+                              .flags = LATHE_MATMUL_UNTUNED),
+            &plans[i]));
     }
     lathe_buffer *both;
     lathe_graph *graph;
@@ -225,7 +227,7 @@ static void a_run_is_spread_unless_the_one_before_leaves_one_place(void **state)
     }
     lathe_graph_release(graph);
     lathe_buffer_release(both);
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < FILL; i++) {
         lathe_matmul_release(plans[i]);
         lathe_weights_release(weights[i]);
     }

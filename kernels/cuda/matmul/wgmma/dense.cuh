@@ -16,7 +16,6 @@ using StageMaps = Maps<WIDTHS>;
 constexpr int WEIGHT_BYTES = TILE_N * 128; // in a stage
 // Starting a step before the last has ended holds a stage back, which only a deep ring can spare.
 constexpr bool OVERLAP = STAGES > 3;
-constexpr bool STEPS_ALTERNATE = false;
 
 INLINE u32 weight_bytes(const TileScheduler &tile) {
     return MATRICES * tile.width() * 128;

@@ -54,12 +54,9 @@ constexpr int OWNED = MATRIX_ACROSS / SPLIT; // how far across this block finish
 constexpr int STAGE_BYTES = A_BYTES + WEIGHT_BYTES;
 // One thread releases a stage for its warpgroup, unless warps read scales from it as they end.
 constexpr int RELEASERS = A_CODES ? 4 : 1;
-#if !A_CODES
 // A small tile's steps are so short that the loop's own instructions count.
-constexpr int UNROLLED_STEPS =
-    CUTS || STEPS_ALTERNATE || (W_CODES ? ACROSS * MATRICES > 64 : ACROSS *WARPGROUPS > 256) ? 1
-                                                                                             : 4;
-#endif
+[[maybe_unused]] constexpr int UNROLLED_STEPS =
+    CUTS || (W_CODES ? ACROSS * MATRICES > 64 : ACROSS *WARPGROUPS > 256) ? 1 : 4;
 
 extern __shared__ __align__(1024) char ring[];
 
@@ -199,7 +196,8 @@ INLINE void multiply_from_ring(Sums &sums, const TileScheduler &tile, int warp,
 #else
     int previous = 0;
     KeptScales kept = {};
-    auto take_step = [&](int step) {
+#pragma unroll UNROLLED_STEPS
+    for (int step = 0; step < tile.steps; step++, state.advance()) {
         shared().full[state.stage].wait(state.parity);
         start_stage<across>(sums, warp, ring, state.stage * STAGE_BYTES, tile.k_of(step), step,
                             kept);
@@ -210,13 +208,6 @@ INLINE void multiply_from_ring(Sums &sums, const TileScheduler &tile, int warp,
             release(previous, tile);
         previous = state.stage;
         store_in_turn(step);
-        state.advance();
-    };
-#pragma unroll UNROLLED_STEPS
-    for (int step = 0; step < tile.steps; step += 1 + STEPS_ALTERNATE) {
-        take_step(step);
-        if (STEPS_ALTERNATE && step + 1 < tile.steps)
-            take_step(step + 1);
     }
     wgmma_wait<0>();
     if (OVERLAP)

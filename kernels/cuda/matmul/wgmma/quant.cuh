@@ -13,13 +13,9 @@ USE_WGMMA_WIDTH(ACROSS);
 constexpr bool OVERLAP = !CUTS;
 
 // Steps of 16 that are decoded together. Each batch of wgmmas costs a fence and a wait, but a whole
-// stage needs twice the registers, and without OVERLAP two other warpgroups to cover its decoding.
-constexpr int AT_ONCE =
-    !GATED && ACROSS >= 64 && (WARPGROUPS == 3 || (WARPGROUPS == 2 && OVERLAP)) ? 4 : 2;
-
-// A stage is then decoded while wgmmas still read the fragments of the one before. The same code
-// would overwrite those, and the assembler does not warn. So two copies of it must take turns.
-constexpr bool STEPS_ALTERNATE = OVERLAP && AT_ONCE == 4;
+// stage needs two other warpgroups to cover its decoding. With OVERLAP it would also overwrite the
+// fragments that the last batch still reads, and the assembler does not always warn of that.
+constexpr int AT_ONCE = !OVERLAP && !GATED && WARPGROUPS == 3 ? 4 : 2;
 
 using Scales = SpanScales<Weights, PIECE_DEPTH>;
 

@@ -55,10 +55,14 @@ lathe_status wgmma_sources(const plan_task *task, const int32_t *s, source_sink 
 
 static lathe_status prepare(plan_kernel *kernel) {
     const plan_task *task = &kernel->task;
-    ((wgmma_kernel *)kernel)->narrow_n = wgmma_narrow_n(
-        (wgmma_work){task->device, task->problem, task->band.max_m, kernel->settings.values});
-    kernel->workspace_bytes = split_k_bytes(task, kernel->settings.values[PARTS]);
-    return LATHE_OK;
+    const int32_t *s = kernel->settings.values;
+    const wgmma_work largest = {task->device, task->problem, task->band.max_m, s};
+    ((wgmma_kernel *)kernel)->narrow_n = wgmma_narrow_n(largest);
+    kernel->workspace_bytes = split_k_bytes(task, s[PARTS]);
+    if (has_products(task->problem) || !wgmma_may_share_sm(task->problem, s))
+        return LATHE_OK;
+    const int64_t blocks = wgmma_wide_tiles(largest) * wgmma_cluster_size(s) * s[PARTS];
+    return hopper_prepare_sharing(kernel, blocks, wgmma_shared_bytes(task->problem, s));
 }
 
 /* Each block of a cluster loads a part of the rows that they share, or of packed ones a whole
@@ -79,13 +83,13 @@ lathe_status wgmma_encode(const plan_kernel *kernel, int32_t narrow_n, const mat
     const wgmma_work work = {kernel->task.device, kernel->programs[MULTIPLY].problem, call->m, s};
     const wgmma_tiling tiling = wgmma_tile(work, narrow_n);
     const int32_t cluster = wgmma_cluster_size(s);
+    const int32_t bytes = MAX(wgmma_shared_bytes(work.problem, s), call->spread ? SPREAD_BYTES : 0);
     matmul_call to_partials = *call;
     to_partials.c = call->workspace;
-    hopper_encode_launch(out, kernel->programs[MULTIPLY].entry,
-                         (hopper_grid){wgmma_clusters(work, tiling) * (uint32_t)cluster,
-                                       (uint32_t)s[PARTS], cluster,
-                                       wgmma_warpgroups(s) * 128 + wgmma_producers(work.problem, s),
-                                       wgmma_shared_bytes(work.problem, s)});
+    hopper_encode_launch(
+        out, kernel->programs[MULTIPLY].entry,
+        (hopper_grid){wgmma_clusters(work, tiling) * (uint32_t)cluster, (uint32_t)s[PARTS], cluster,
+                      wgmma_warpgroups(s) * 128 + wgmma_producers(work.problem, s), bytes});
     TRY(hopper_encode_operands(out, kernel, s[PARTS] > 1 ? &to_partials : call,
                                boxes_for(work, narrow_n)));
     ENCODE(out, wgmma_tiling, tiling);

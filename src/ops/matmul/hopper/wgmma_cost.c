@@ -187,7 +187,7 @@ static double plain_cost(wgmma_work work, int32_t narrow_n) {
                                                               : s[CLUSTER_N] > 1 ? 1.005
                                                                                  : 1);
     const bool starts_early =
-        wgmma_may_share_sm(work.problem, s) && wgmma_shared_bytes(work.problem, s) <= HALF_SM_BYTES;
+        wgmma_may_share_sm(work.problem, s) && wgmma_shared_bytes(work.problem, s) <= SHARING_BYTES;
     return running + (s[PARTS] > 1 ? last_store_cycles(work) : 0) +
            (each.busy > 0.5 ? START_UP : 0) - (starts_early ? EARLY_START : 0) +
            NEIGHBOUR * (s[CLUSTER_M] * s[CLUSTER_N] - 1);

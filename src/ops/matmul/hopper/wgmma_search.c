@@ -74,7 +74,7 @@ static void enter_ring(search *all, plan_settings settings) {
 
 static void enter_half_ring(search *all, plan_settings settings) {
     int32_t *s = settings.values;
-    while (s[STAGES] >= LEAST_HALF_RING && wgmma_shared_bytes(all->work.problem, s) > HALF_SM_BYTES)
+    while (s[STAGES] >= LEAST_HALF_RING && wgmma_shared_bytes(all->work.problem, s) > SHARING_BYTES)
         s[STAGES]--;
     s[AHEAD] = s[STAGES];
     if (s[STAGES] >= LEAST_HALF_RING)
