@@ -200,6 +200,7 @@ static void no_form_of_a_hopper_kernel_loses_speed(void **state) {
                  {"hopper-decode:32,3,4,4,16,8", 16, 4096, NULL},
                  {"hopper-wgmma:256,128,4,1,1,1,2,1", 2048, 4096, &forms[INT4]},
                  {"hopper-wgmma:64,256,6,1,1,2,2,1", 64, 2816, &forms[Q4_K]},
+                 {"hopper-wgmma:16,256,5,1,1,2,5,1", 16, 2816, &forms[Q6_K]},
                  {"hopper-wgmma:128,128,4,1,2,1,2,1", 128, 2880, &forms[NVFP4]},
                  {"hopper-wgmma:160,192,4,1,1,1,2,1", 160, 4096, &forms[FP8_BLOCK]},
                  {"hopper-quant-decode:32,4,8,128,2,6,3,2,1", 16, 4096, &forms[Q6_K]}};
@@ -302,7 +303,9 @@ static void wgmma_settings_are_refused_with_the_rule(void **state) {
     } cases[] = {{"152,64,8,2,1,1,2,1", "no gated form", true},
                  {"152,64,8,2,1,1,2", "rows must be 32, 64, 128, 192 or 256", false},
                  {"152,32,8,2,1,1,2,1", "columns must be 64, 128, 192 or 256", false},
-                 {"150,64,8,2,1,1,2,1", "must be a multiple of 8 from 32 to 256", false},
+                 {"150,64,8,2,1,1,2,1", "must be a multiple of 8 from 16 to 256", false},
+                 {"16,64,8,1,1,1,2,1", "rows must be a multiple of 8, from 32 to 256", false},
+                 {"16,64,8,1,1,1,2", "rows must be 32, 64, 128, 192 or 256", false},
                  {"192,200,4,1,1,1,2", "columns must be a multiple of 8, from 32 to 192", false},
                  {"128,80,4,1,1,2,2", "a multiple of 32", true},
                  {"152,64,8,2,1,1,2,2", "transposed is 2, but must be 0 or 1", false},
@@ -415,6 +418,26 @@ static void unaligned_rows_take_ampere_mma_on_hopper(void **state) {
         }
 }
 
+static void k_quants_leave_mma_sooner_than_other_weights(void **state) {
+    (void)state;
+    static const struct {
+        int form;
+        lathe_dtype dtype;
+        int64_t m;
+        const char *family;
+    } cases[] = {
+        {Q4_K, LATHE_BF16, 8, "hopper-quant-decode"},  {Q4_K, LATHE_BF16, 9, "hopper-wgmma"},
+        {Q6_K, LATHE_BF16, 16, "hopper-wgmma"},        {Q6_K, LATHE_F16, 16, "hopper-quant-decode"},
+        {INT4, LATHE_BF16, 16, "hopper-quant-decode"}, {INT4, LATHE_BF16, 17, "hopper-wgmma"}};
+    const lathe_device_info device = card(90, 132, 227);
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        matmul_problem problem = packed(4096, 4096, cases[i].dtype, LATHE_LAYOUT_NK);
+        problem.form = forms[cases[i].form];
+        const plan_task task = matmul_task(&device, &problem, (plan_band){cases[i].m, cases[i].m});
+        assert_string_equal(first_family(&task), cases[i].family);
+    }
+}
+
 /* Its search counts registers before any compiler has. */
 static void quantised_plans_take_ampere_mma_and_stay_in_registers(void **state) {
     (void)state;
@@ -440,12 +463,13 @@ static void quantised_plans_take_ampere_mma_and_stay_in_registers(void **state) 
 
 int main(void) {
     use_test_cache();
-    enum { NAMED = 11 };
+    enum { NAMED = 12 };
     struct CMUnitTest tests[NAMED + COUNT_OF(cards)] = {
         cmocka_unit_test(every_proposal_is_valid),
         cmocka_unit_test(wgmma_settings_are_refused_with_the_rule),
         cmocka_unit_test(quantised_plans_take_ampere_mma_and_stay_in_registers),
         cmocka_unit_test(unaligned_rows_take_ampere_mma_on_hopper),
+        cmocka_unit_test(k_quants_leave_mma_sooner_than_other_weights),
         cmocka_unit_test(tiles_fit_any_m),
         cmocka_unit_test(the_largest_tiles_stay_in_registers),
         cmocka_unit_test(a_narrow_layer_with_a_long_k_fills_the_card),
