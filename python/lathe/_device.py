@@ -156,7 +156,6 @@ class Device(Object):
 
 
 @cache
-@cache
 def cuda_device(index: int) -> Device:
     return Device(f"cuda:{index}")
 
@@ -179,6 +178,7 @@ class Stream(Object):
 
     device: Device
     _graph: Graph | None = None  # that it is being captured into
+    _may_capture = True  # CUDA cannot capture its default stream
 
     def __init__(self, device: Device | str | None = None, *, priority: int = 0) -> None:
         self.device = Device(device)
@@ -207,7 +207,7 @@ class Stream(Object):
     @classmethod
     def _wrap(cls, device: Device, handle: int, owner: object) -> Stream:
         wrapped = wrap(lambda desc: c.stream_wrap(device, desc), owner, handle=handle)
-        return cls._around(wrapped, device=device)
+        return cls._around(wrapped, device=device, _may_capture=bool(handle))
 
     @property
     def native(self) -> int:

@@ -214,8 +214,9 @@ class InterfaceArray(Foreign):
         return _borrow(self.interface["data"][0], shape, strides, dtype, self.value, stream)
 
 
-# The address, bytes, elements and stream of a plain, contiguous array.
-Place = tuple[int, int, int, Stream]
+# A plain, contiguous array's address, bytes, elements and stream, and the bytes that it keeps alive.
+# Under its library's capture it has none, since the graph would keep its neighbours in a run too.
+Place = tuple[int, int, int, Stream, int]
 
 
 def _locate_tensor(value: Any) -> Place | None:
@@ -224,14 +225,20 @@ def _locate_tensor(value: Any) -> Place | None:
     if value.requires_grad or value.is_conj() or value.is_neg():
         return None
     stream = library_stream("torch", cuda_device(value.get_device()))
-    return value.data_ptr(), value.nbytes, value.numel(), stream
+    if stream._may_capture and sys.modules["torch"]._C._cuda_isCurrentStreamCapturing():
+        return None
+    return value.data_ptr(), value.nbytes, value.numel(), stream, value.untyped_storage().nbytes()
 
 
 def _locate_cupy(value: Any) -> Place | None:
-    if not value._c_contiguous:
+    cuda, data = sys.modules["cupy"].cuda, value.data
+    memory = data.mem
+    if not value._c_contiguous or type(memory) is cuda.UnownedMemory:  # that may be anywhere
         return None
-    data = value.data
-    return data.ptr, value.nbytes, value.size, library_stream("cupy", cuda_device(data.device_id))
+    stream = library_stream("cupy", cuda_device(data.device_id))
+    if stream._may_capture and cuda.get_current_stream(data.device_id).is_capturing():
+        return None
+    return data.ptr, value.nbytes, value.size, stream, memory.size
 
 
 def locator(kind: type) -> Callable[[Any], Place | None] | None:

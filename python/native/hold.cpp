@@ -20,6 +20,10 @@ struct Hold {
 
 Hold *open_hold; /* no smart pointer, which exit() would destroy without the GIL */
 
+/* Holds of MOST_BYTES or more that the device still uses. Until they have gone, each launch ends
+ * its own hold, which looks for them. */
+size_t large_holds;
+
 /* Any memory of the device will do for the buffer, so it has the first array's. */
 std::unique_ptr<Hold> begin_hold(nb::handle stream, const foreign_array &first) {
     static const c_type &buffer_type = find_type("Buffer");
@@ -44,10 +48,14 @@ nb::object hold_arrays(nb::handle stream, const foreign_array *arrays, size_t co
         hold = begin_hold(stream, arrays[0]);
     for (size_t i = 0; i < count; i++) {
         hold->arrays.append(nb::handle(arrays[i].object));
-        hold->bytes += arrays[i].bytes;
+        hold->bytes += arrays[i].kept_bytes;
     }
     nb::object buffer = hold->buffer;
-    if (!open_hold && hold->arrays.size() < MOST_ARRAYS && hold->bytes < MOST_BYTES)
+    if (hold->bytes >= MOST_BYTES) {
+        hold->arrays.append(nb::capsule(&large_holds, [](void *) noexcept { large_holds--; }));
+        large_holds++;
+    }
+    if (!open_hold && !large_holds && hold->arrays.size() < MOST_ARRAYS)
         open_hold = hold.release();
     return buffer;
 }

@@ -213,14 +213,14 @@ class DirectLaunch {
         return joins(used_on, nb::getattr(array, names().size));
     }
 
-    /* `place` has its address, its bytes, its elements and its stream. */
+    /* `place` is a Place of lathe._foreign. The general way refuses storage that has been freed. */
     bool add_foreign(nb::handle array, const nb::tuple &place, lathe_arg *arg) {
         const nb::object used_on = place[3];
         const foreign_array found = {array.ptr(), PyLong_AsVoidPtr(nb::object(place[0]).ptr()),
-                                     nb::cast<size_t>(place[1])};
+                                     nb::cast<size_t>(place[1]), nb::cast<size_t>(place[4])};
         foreign[foreign_count++] = found;
         *arg = lathe_arg_address(reinterpret_cast<uintptr_t>(found.address));
-        return found.bytes && joins(used_on, place[2]) &&
+        return found.bytes && found.bytes <= found.kept_bytes && joins(used_on, place[2]) &&
                nb::getattr(used_on, names().device).is(device);
     }
 

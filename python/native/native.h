@@ -92,14 +92,14 @@ const c_type &find_type(const char *name);
 struct foreign_array {
     PyObject *object;
     void *address;
-    size_t bytes;
+    size_t bytes, kept_bytes; /* a view keeps all of its base */
 };
 
 /* The Handle of a buffer that a launch on `stream` must use. The arrays live as long as that does.
  */
 nb::object hold_arrays(nb::handle stream, const foreign_array *arrays, size_t count);
 
-/* Lets the held arrays go once the device has done with them. Any other call into Lathe does so. */
+/* Lets the held arrays go once the device has done with them. Calls of the C API do so. */
 void end_hold();
 
 /* Each adds its file's part to a module. */

@@ -1,6 +1,7 @@
 """PyTorch's, CuPy's and JAX's arrays on a CUDA device: no copies, and the rules for streams."""
 
 import gc
+import time
 import weakref
 
 import numpy as np
@@ -200,10 +201,32 @@ def test_a_loop_of_launches_holds_few_arrays(with_streams, size, most_held):
     scale, host, alive = program()["scale"], np.ones(size, np.float32), []
     for _ in range(3 * most_held + 2):
         x = with_streams.put(host)
-        alive.append(weakref.ref(x))
-        scale(x, 2)
+        view = x[-4:]
+        alive.append(weakref.ref(view))
+        scale(view, 2)
         assert with_streams.get(x[-1:]) == 2
     assert sum(each() is not None for each in alive) <= most_held
+
+
+def test_a_large_array_goes_at_the_first_launch_after_its_own(with_streams):
+    scale = program()["scale"]
+    large, small = (with_streams.put(np.ones(size, np.float32)) for size in (1 << 23, 4))
+    alive = weakref.ref(large)
+    scale(large, 2)
+    del large
+    with_streams.get(small)
+    scale(small, 2)
+    assert alive() is None
+
+
+def test_a_tensor_whose_storage_was_freed_is_refused():
+    torch, scale = need("torch"), program()["scale"]
+    kept, freed = torch.ones(4, device="cuda"), torch.ones(4, device="cuda")
+    freed.untyped_storage().resize_(0)
+    scale(kept, 2)
+    with pytest.raises((ValueError, RuntimeError)):
+        scale(freed, 2)
+    assert kept.tolist() == [2] * 4
 
 
 def test_direct_launches_follow_a_change_of_stream(with_streams):
@@ -230,6 +253,21 @@ def test_a_graph_keeps_tensors_and_streams_are_shared(random):
     side.synchronize()
     assert x.tolist() == [4] * 4
     assert lathe.Stream.wrap(side).native == side.cuda_stream
+
+
+def test_pytorchs_graph_does_not_keep_another_graphs_tensors():
+    torch, scale = need("torch"), program()["scale"]
+    graphs = [torch.cuda.CUDAGraph() for _ in range(2)]
+    tensors = [torch.ones(4, device="cuda") for _ in graphs]
+    for index in range(2):
+        with torch.cuda.graph(graphs[index]):
+            scale(tensors[index], 3)
+    alive = weakref.ref(tensors.pop())
+    graphs.pop()
+    for _ in range(50):  # the driver tells of a graph's end from a thread of its own
+        time.sleep(0.02)
+        scale.device.synchronize()
+    assert alive() is None
 
 
 def test_a_kernel_runs_under_pytorchs_graph():

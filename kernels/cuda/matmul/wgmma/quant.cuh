@@ -12,9 +12,10 @@ USE_WGMMA_WIDTH(ACROSS);
 // of wgmma. Other warpgroups keep the tensor cores busy instead.
 constexpr bool OVERLAP = !CUTS;
 
-// Steps of 16 that are decoded together. Each batch of wgmmas costs a fence and a wait, but a whole
-// stage needs two other warpgroups to cover its decoding. With OVERLAP it would also overwrite the
-// fragments that the last batch still reads, and the assembler does not always warn of that.
+// Steps of 16 that are decoded together. Each batch of wgmmas costs a fence and a wait, so one
+// matrix takes a whole stage where two other warpgroups cover its decoding. With OVERLAP that would
+// overwrite the fragments that the last batch still reads, and the assembler does not always warn
+// of that.
 constexpr int AT_ONCE = !OVERLAP && !GATED && WARPGROUPS == 3 ? 4 : 2;
 
 using Scales = SpanScales<Weights, PIECE_DEPTH>;
@@ -45,12 +46,12 @@ struct KeptScales {
     }
 };
 
-// Starts multiplying the stage at `offset` in the ring.
+// Starts multiplying the stage at `offset` in the ring. It `follows` unless it is a tile's first.
 template <int across>
-INLINE void start_stage(Sums &sums, int warp, const char *ring, u32 offset, u32 k, bool accumulate,
+INLINE void start_stage(Sums &sums, int warp, const char *ring, u32 offset, u32 k, bool follows,
                         KeptScales &kept) {
     const char *const weights = ring + offset + A_BYTES;
-    if (kept.IN_USE && (!accumulate || k % RECORD_DEPTH == 0))
+    if (kept.IN_USE && (!follows || k % RECORD_DEPTH == 0))
         kept.decode(weights, warp);
     PieceCodes<input, Weights> codes[MATRICES];
     Scales scales[MATRICES];
@@ -83,7 +84,7 @@ INLINE void start_stage(Sums &sums, int warp, const char *ring, u32 offset, u32 
             const int step = first + i / MATRICES;
             Wgmma<input, across>::from_registers(sums + i % MATRICES * (ACROSS / 2), fragments[i],
                                                  wgmma_place(ring) + offset / 16 + 2 * step,
-                                                 accumulate || step);
+                                                 follows || step);
         }
         wgmma_commit();
     }

@@ -23,9 +23,11 @@ static inline int32_t hopper_slab(const matmul_problem *problem) {
 }
 
 /* The most rows at which mma is faster than wgmma on quantised weights. A K-quant's scales cost mma
- * work for every eight rows, and cost wgmma little in bf16. */
+ * work for every eight rows, and cost wgmma little in bf16. But wgmma is slow on unaligned rows. */
 static inline int32_t hopper_most_mma_rows(const matmul_problem *problem) {
-    return is_k_quant(problem->form) && problem->dtype == LATHE_BF16 ? 8 : 16;
+    return is_k_quant(problem->form) && problem->dtype == LATHE_BF16 && has_aligned_rows(problem)
+               ? 8
+               : 16;
 }
 
 lathe_status hopper_check(const plan_task *task);

@@ -59,7 +59,8 @@ static lathe_status prepare(plan_kernel *kernel) {
     const wgmma_work largest = {task->device, task->problem, task->band.max_m, s};
     ((wgmma_kernel *)kernel)->narrow_n = wgmma_narrow_n(largest);
     kernel->workspace_bytes = split_k_bytes(task, s[PARTS]);
-    if (has_products(task->problem) || !wgmma_may_share_sm(task->problem, s))
+    if (has_products(task->problem) || !has_aligned_rows(task->problem) ||
+        !wgmma_may_share_sm(task->problem, s))
         return LATHE_OK;
     const int64_t blocks = wgmma_wide_tiles(largest) * wgmma_cluster_size(s) * s[PARTS];
     return hopper_prepare_sharing(kernel, blocks, wgmma_shared_bytes(task->problem, s));

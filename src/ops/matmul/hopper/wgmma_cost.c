@@ -123,7 +123,7 @@ static double step_cycles(wgmma_work work, int32_t tile_n, wave each) {
     return slower(multiplying, slower(rows_sent * ROW_SENT * each.busy, waiting));
 }
 
-/* A block's elements of a tile, counted as more where they go to C in short pieces. */
+/* A block's elements of a tile, counted as more if they are transposed or go in short pieces. */
 static double elements_stored(wgmma_work work) {
     const int32_t *s = work.settings;
     const double pieces = s[TRANSPOSED] ? 0.32 : wgmma_owned(work.problem, s) % 16 ? 0.19 : 0;

@@ -80,7 +80,8 @@ static int32_t stage_bytes(const matmul_problem *problem, const int32_t *s) {
     return s[TILE_M] * SLAB_ROW_BYTES + wgmma_weight_bytes(problem, s);
 }
 
-/* Each warp has a staging area and a barrier. A team joins its areas, and needs fewer pads. */
+/* Each warp has a staging area and a barrier. Transposed, this is a little more than the kernel
+ * uses, so that stored settings keep their meaning. */
 static int32_t warp_bytes(const matmul_problem *problem, const int32_t *s, int32_t staged) {
     const int32_t elements =
         s[TRANSPOSED] ? staged * (16 + STAGING_PAD) : 16 * (staged + STAGING_PAD);
@@ -98,7 +99,8 @@ int32_t wgmma_most_stages(const matmul_problem *problem, const int32_t *s, int32
     return MIN(room / (stage_bytes(problem, s) + 2 * BARRIER_BYTES), WGMMA_MOST_STAGES);
 }
 
-/* A line of the cache for each row. Transposed, rows are short and many, and so are their pads. */
+/* A line of the cache for each row. Transposed, a warpgroup's 64 columns make the line, and these
+ * are its rows. */
 int32_t wgmma_most_staged(const matmul_problem *problem, const int32_t *s) {
     const int32_t most = problem->out_dtype == LATHE_F32 ? 32 : s[TRANSPOSED] ? 48 : 64;
     return MIN(ROUND_UP(wgmma_owned(problem, s), 16), most);
