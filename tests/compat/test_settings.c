@@ -208,7 +208,7 @@ static void settings_mean_what_they_did(void) {
 }
 
 /* Returns how many of the records are the family's. */
-static size_t check_records(const plan_family *family, const meaning *records, size_t count) {
+static size_t check_revisions(const plan_family *family, const meaning *records, size_t count) {
     const plan_family *const only[] = {family, NULL};
     size_t found = 0;
     for (const meaning *it = records; it < records + count; it++) {
@@ -216,7 +216,6 @@ static size_t check_records(const plan_family *family, const meaning *records, s
             continue;
         if (family->revision != it->revision)
             fail_msg("%s has a new revision; record what its settings mean now", it->kernel);
-        check_names(it);
         found++;
     }
     return found;
@@ -224,10 +223,14 @@ static size_t check_records(const plan_family *family, const meaning *records, s
 
 static void every_family_is_recorded_with_its_names(void **state) {
     (void)state;
+    for (size_t i = 0; i < COUNT_OF(meanings); i++)
+        check_names(&meanings[i]);
+    for (size_t i = 0; i < COUNT_OF(other_meanings); i++)
+        check_names(&other_meanings[i]);
     for (const operator_spec *const *spec = operators; *spec; spec++)
         for (const plan_family *const *family = (*spec)->families; *family; family++)
-            if (!check_records(*family, meanings, COUNT_OF(meanings)) &&
-                !check_records(*family, other_meanings, COUNT_OF(other_meanings)))
+            if (!check_revisions(*family, meanings, COUNT_OF(meanings)) &&
+                !check_revisions(*family, other_meanings, COUNT_OF(other_meanings)))
                 fail_msg("record what the settings of %s mean", (*family)->name);
 }
 
