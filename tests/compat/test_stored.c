@@ -60,8 +60,7 @@ static void exported_binaries_open_whole(void **state) {
 
 static void an_exported_binary_runs(void **state) {
     const fixture *f = *state;
-    if (f->info.backend != LATHE_BACKEND_CUDA || f->info.compute_capability != 90)
-        skip_because("it needs a Hopper GPU under CUDA");
+    require_hopper(f);
     lathe_program *program;
     lathe_kernel *scale;
     lathe_buffer *x;

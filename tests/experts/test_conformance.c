@@ -217,8 +217,7 @@ static void every_block_conforms(void **state) {
 
 static void so_do_the_kernels_for_large_blocks_on_hopper(void **state) {
     const fixture *f = *state;
-    if (f->info.backend != LATHE_BACKEND_CUDA || f->info.compute_capability != 90)
-        skip_because("it needs a Hopper GPU");
+    require_hopper(f);
     run_cases(f, hopper_cases, scale_of(f) == SCALE_LARGE ? COUNT_OF(hopper_cases) : 1);
 }
 

@@ -72,11 +72,6 @@ static const path paths[] = {
      LATHE_BF16},
 };
 
-static void require_hopper(const fixture *f) {
-    if (f->info.backend != LATHE_BACKEND_CUDA || f->info.compute_capability != 90)
-        skip_because("it needs a Hopper GPU under CUDA");
-}
-
 static void every_path_conforms(void **state) {
     const fixture *f = *state;
     require_hopper(f);

@@ -54,7 +54,8 @@ static void every_kernel_conforms_behind_a_norm(void **state) {
 
 static void four_rows_can_be_fused_across_a_split(void **state) {
     const fixture *f = *state;
-    if (f->info.backend != LATHE_BACKEND_CUDA || f->info.compute_capability != 90 || only_kernel())
+    require_hopper(f);
+    if (only_kernel())
         skip_because("it is for the Hopper decode kernels");
     run_pinned(f, LATHE_MATMUL_DESC(.min_m = 3, .m = 4, .n = 200, .k = 1480, .dtype = LATHE_BF16,
                                     .flags = LATHE_MATMUL_RMS_NORM, .epsilon = 0.05,

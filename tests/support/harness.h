@@ -41,6 +41,12 @@ typedef struct fixture {
     } while (0)
 bool is_on_pocl(const fixture *f);
 
+/* Skips the running test unless its device is a Hopper GPU under CUDA. */
+static inline void require_hopper(const fixture *f) {
+    if (f->info.backend != LATHE_BACKEND_CUDA || f->info.compute_capability != 90)
+        skip_because("it needs a Hopper GPU under CUDA");
+}
+
 /* Runs the tests on every device found, or on the one that $LATHE_DEVICE names, each with a fixture
  * in *state. A backend without a device counts as a skip, or as a failure if $LATHE_TEST_REQUIRE
  * names it or no backend has one. Returns the exit status. */

@@ -32,8 +32,7 @@ static const path paths[] = {
 
 static void every_path_conforms(void **state) {
     const fixture *f = *state;
-    if (f->info.backend != LATHE_BACKEND_CUDA || f->info.compute_capability != 90)
-        skip_because("it needs a Hopper GPU under CUDA");
+    require_hopper(f);
     for (const path *it = paths; it < paths + COUNT_OF(paths); it++) {
         print_message("%s\n", it->name);
         const uint64_t flags = it->fusion == PLAIN  ? 0
